@@ -1,0 +1,78 @@
+//! `outrigger bench`: off against on.
+
+mod jit;
+mod kernels;
+mod race;
+mod table;
+mod wasm;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use outrigger::Spec;
+
+use self::table::Row;
+
+#[derive(clap::Args)]
+pub(crate) struct Bench {
+    /// WASI commands. One that prints `ns=N` on standard error is timed by that, any other from start to exit
+    files: Vec<PathBuf>,
+
+    /// What to compare with `off`
+    #[arg(long, value_name = "SPEC", default_value = "on")]
+    passes: Spec,
+
+    /// Time spent on each program, which runs at least 15 times [default: 6 for a file, 1 for a kernel]
+    #[arg(long, value_name = "S", value_parser = seconds)]
+    seconds: Option<Duration>,
+
+    /// Print JSON in place of the table
+    #[arg(long)]
+    json: bool,
+
+    #[command(flatten)]
+    wasm: wasm::Options,
+}
+
+impl Bench {
+    pub(crate) fn execute(self) -> Result<ExitCode> {
+        let mut rows = Vec::new();
+        let mut add = |row: Row| -> io::Result<()> {
+            if !self.json {
+                writeln!(io::stdout(), "{}{row}", if rows.is_empty() { table::HEADER } else { "" })?;
+            }
+            rows.push(row);
+            Ok(())
+        };
+        if self.files.is_empty() {
+            ensure!(self.wasm.arguments.is_empty(), "arguments after `--` are for a WASI command, and none was given");
+            for kernel in kernels::KERNELS {
+                add(jit::measure(kernel, &self.passes, self.seconds.unwrap_or(Duration::from_secs(1)))
+                    .context(kernel.name)?)?;
+            }
+        } else {
+            for file in &self.files {
+                ensure!(
+                    file.metadata().with_context(|| format!("cannot read {}", file.display()))?.is_file(),
+                    "{} is not a file",
+                    file.display()
+                );
+            }
+            let wasmtime = wasm::Wasmtime::find(&self.wasm)?;
+            for file in &self.files {
+                let row = wasmtime.measure(file, &self.passes, self.seconds.unwrap_or(Duration::from_secs(6)));
+                add(row.with_context(|| file.display().to_string())?)?;
+            }
+        }
+        let ending = if self.json { format!("{:#}", table::json(&self.passes, &rows)) } else { table::summary(&rows) };
+        writeln!(io::stdout(), "{ending}")?;
+        Ok(ExitCode::SUCCESS)
+    }
+}
+
+fn seconds(text: &str) -> Result<Duration> {
+    Ok(Duration::try_from_secs_f64(text.parse()?)?)
+}

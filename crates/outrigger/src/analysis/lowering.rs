@@ -1,0 +1,256 @@
+//! A forecast of Cranelift's lowering: which instructions it will emit, and which registers each will read.
+//!
+//! Lowering folds constants, addresses, comparisons and more into their users. What is folded holds no register, and
+//! keeps its own operands alive instead. The forecast only steers costs, so an error in it is never a miscompile.
+
+use cranelift_codegen::dominator_tree::DominatorTree;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::{
+    Block, DataFlowGraph, Function, Inst, InstructionData, Opcode, Type, Value, ValueDef, types,
+};
+use cranelift_codegen::loop_analysis::LoopAnalysis;
+
+use super::effects::is_removable;
+use super::pattern;
+use crate::target::Target;
+
+/// Caps the casts followed to find a value's register.
+const MAX_RENAMES: usize = 8;
+
+pub(crate) struct Lowering {
+    emitted: EntitySet<Inst>,
+    /// The register values that each emitted instruction reads, as a range of `read_list`.
+    reads: SecondaryMap<Inst, (u32, u32)>,
+    read_list: Vec<Value>,
+    /// Values that Cranelift counts as used more than once, which includes all that such a value is computed from.
+    shared: EntitySet<Value>,
+    /// Blocks in reverse postorder, from 1.
+    rank: SecondaryMap<Block, u32>,
+    last_reading_rank: SecondaryMap<Value, u32>,
+}
+
+impl Lowering {
+    pub(crate) fn compute(func: &Function, domtree: &DominatorTree, target: &Target) -> Self {
+        let dfg = &func.dfg;
+        let mut this = Self {
+            emitted: EntitySet::with_capacity(dfg.num_insts()),
+            reads: SecondaryMap::with_capacity(dfg.num_insts()),
+            read_list: Vec::with_capacity(dfg.num_insts()),
+            shared: EntitySet::with_capacity(dfg.num_values()),
+            rank: SecondaryMap::with_capacity(dfg.num_blocks()),
+            last_reading_rank: SecondaryMap::with_capacity(dfg.num_values()),
+        };
+        let mut used = EntitySet::with_capacity(dfg.num_values());
+        let postorder = domtree.cfg_postorder();
+        for (&block, rank) in postorder.iter().zip((1..=postorder.len() as u32).rev()) {
+            this.rank[block] = rank;
+            for inst in func.layout.block_insts(block).rev() {
+                let results = dfg.inst_results(inst);
+                let passes_sharing = matches!(results, [result] if this.shared.contains(*result));
+                for value in dfg.inst_values(inst) {
+                    if !used.insert(value) || passes_sharing {
+                        this.shared.insert(value);
+                    }
+                }
+                if results.iter().any(|&result| this.last_reading_rank[result] != 0) || !is_removable(dfg, inst) {
+                    this.emit(dfg, target, inst, rank);
+                }
+            }
+        }
+        this
+    }
+
+    fn emit(&mut self, dfg: &DataFlowGraph, target: &Target, inst: Inst, rank: u32) {
+        self.emitted.insert(inst);
+        let start = self.read_list.len();
+        Reader { dfg, target, reads: &mut self.read_list }.instruction(inst);
+        for &value in &self.read_list[start..] {
+            self.last_reading_rank[value] = self.last_reading_rank[value].max(rank);
+        }
+        self.reads[inst] = (start as u32, self.read_list.len() as u32);
+    }
+
+    pub(crate) fn is_emitted(&self, inst: Inst) -> bool {
+        self.emitted.contains(inst)
+    }
+
+    pub(crate) fn reads(&self, inst: Inst) -> &[Value] {
+        let (start, end) = self.reads[inst];
+        &self.read_list[start as usize..end as usize]
+    }
+
+    /// Whether `value`, which `block` defines or reads, may be read after it. Exact liveness would not be linear.
+    pub(crate) fn outlives(&self, func: &Function, loops: &LoopAnalysis, value: Value, block: Block) -> bool {
+        let home = match func.dfg.value_def(value) {
+            ValueDef::Param(home, _) => Some(home),
+            def => def.inst().and_then(|inst| func.layout.inst_block(inst)),
+        };
+        let invariant = |lp| home.is_some_and(|home| self.rank[home] < self.rank[loops.loop_header(lp)]);
+        self.last_reading_rank[value] > self.rank[block] || loops.innermost_loop(block).is_some_and(invariant)
+    }
+
+    /// Whether `value` is a load that x64 can make a memory operand, if no other effect comes before its user.
+    pub(crate) fn is_foldable_load(&self, dfg: &DataFlowGraph, target: &Target, value: Value) -> bool {
+        let ty = dfg.value_type(value);
+        target.is_x64()
+            && pattern::opcode(dfg, value) == Some(Opcode::Load)
+            && !self.shared.contains(value)
+            && (ty.bits() == 32 || ty.bits() == 64 || (ty.is_vector() && target.avx))
+    }
+}
+
+/// The operand whose register `inst`'s result shares, for the casts that need no instruction.
+pub(crate) fn renamed_operand(dfg: &DataFlowGraph, inst: Inst) -> Option<Value> {
+    match dfg.insts[inst] {
+        InstructionData::Unary { opcode: Opcode::Ireduce, arg } => Some(arg),
+        InstructionData::LoadNoOffset { opcode: Opcode::Bitcast, arg, .. } => {
+            (dfg.value_type(arg).is_int() == dfg.value_type(dfg.first_result(inst)).is_int()).then_some(arg)
+        }
+        _ => None,
+    }
+}
+
+/// The value that holds `value`'s register.
+pub(crate) fn register_of(dfg: &DataFlowGraph, mut value: Value) -> Value {
+    for _ in 0..MAX_RENAMES {
+        match pattern::def(dfg, value).and_then(|inst| renamed_operand(dfg, inst)) {
+            Some(operand) => value = operand,
+            None => break,
+        }
+    }
+    value
+}
+
+/// The operands of `term` if an `opcode` of type `ty` computes it at no cost, as `madd` does a product.
+pub(crate) fn absorbed_operands<'a>(
+    dfg: &'a DataFlowGraph,
+    target: &Target,
+    opcode: Opcode,
+    ty: Type,
+    term: Value,
+) -> Option<&'a [Value]> {
+    use Opcode::*;
+    let inst = pattern::def(dfg, term)?;
+    let args = dfg.inst_args(inst);
+    let scalar = ty.is_int() && ty != types::I128;
+    let arm = !target.is_x64();
+    let absorbed = match (opcode, dfg.insts[inst].opcode()) {
+        (Iadd | Isub, Imul | Uextend | Sextend) => arm && scalar,
+        (Iadd | Isub | Band | Bor | Bxor, Ishl) => arm && scalar && pattern::signed(dfg, args[1]).is_some(),
+        (Band, Bnot) => arm || ty.is_vector() || target.bmi1,
+        (Bor | Bxor, Bnot) => arm && scalar,
+        (Imul | IaddPairwise, widening) => pattern::is_widening(widening) && (arm || ty.lane_bits() > 16),
+        _ => false,
+    };
+    absorbed.then_some(args)
+}
+
+/// Lists the registers that one instruction reads.
+struct Reader<'a> {
+    dfg: &'a DataFlowGraph,
+    target: &'a Target,
+    reads: &'a mut Vec<Value>,
+}
+
+impl Reader<'_> {
+    fn instruction(&mut self, inst: Inst) {
+        use Opcode::*;
+        let dfg = self.dfg;
+        match dfg.insts[inst] {
+            InstructionData::Load { arg, .. } => self.address(arg),
+            InstructionData::Store { args: [data, pointer], .. } => {
+                if self.target.is_x64() {
+                    self.operand(data)
+                } else {
+                    self.register(data)
+                }
+                self.address(pointer);
+            }
+            InstructionData::Binary { opcode, args: [left, right] } => {
+                let ty = dfg.value_type(dfg.first_result(inst));
+                if opcode == Iadd && self.target.is_x64() && (ty == types::I32 || ty == types::I64) {
+                    return self.sum(left, right);
+                }
+                let both = matches!(opcode, Imul | IaddPairwise);
+                let absorbed = |term| absorbed_operands(dfg, self.target, opcode, ty, term);
+                let right_parts = absorbed(right);
+                let left_parts = absorbed(left).filter(|_| opcode != Isub && (both || right_parts.is_none()));
+                let (left, right) = ([left], [right]);
+                let parts = left_parts.unwrap_or(&left).iter().chain(right_parts.unwrap_or(&right));
+                parts.for_each(|&part| self.operand(part));
+            }
+            InstructionData::IntCompare { args, .. } => args.into_iter().for_each(|arg| self.operand(arg)),
+            data if matches!(data.opcode(), Brif | Select | SelectSpectreGuard | Trapz | Trapnz) => {
+                let mut values = dfg.inst_values(inst);
+                self.condition(values.next().expect("these take a condition first"));
+                values.for_each(|value| self.register(value));
+            }
+            _ => dfg.inst_values(inst).for_each(|value| self.register(value)),
+        }
+    }
+
+    fn register(&mut self, value: Value) {
+        self.reads.push(register_of(self.dfg, value));
+    }
+
+    /// A register, unless the value fits an immediate or, on x64, is read from the constant pool.
+    fn operand(&mut self, value: Value) {
+        let immediate = match pattern::signed(self.dfg, value) {
+            Some(bits) if self.target.is_x64() => i32::try_from(bits).is_ok(),
+            Some(bits) => bits.unsigned_abs() < 1 << 12,
+            None => self.target.is_x64() && pattern::opcode(self.dfg, value) == Some(Opcode::Vconst),
+        };
+        if !immediate {
+            self.register(value);
+        }
+    }
+
+    fn condition(&mut self, value: Value) {
+        let value = pattern::operands(self.dfg, value, Opcode::Uextend).map_or(value, |[narrow]| narrow);
+        match pattern::operands::<2>(self.dfg, value, Opcode::Icmp).or(pattern::operands(self.dfg, value, Opcode::Fcmp))
+        {
+            Some(compared) => compared.into_iter().for_each(|operand| self.operand(operand)),
+            None => self.register(value),
+        }
+    }
+
+    fn address(&mut self, pointer: Value) {
+        match pattern::operands(self.dfg, pointer, Opcode::Iadd) {
+            Some([left, right]) => self.sum(left, right),
+            None if pattern::opcode(self.dfg, pointer) == Some(Opcode::StackAddr) => {}
+            None => self.register(pointer),
+        }
+    }
+
+    /// `left + right` as an addressing mode, which is also how x64 adds.
+    fn sum(&mut self, left: Value, right: Value) {
+        let dfg = self.dfg;
+        let displaced = |[a, b]: [Value; 2]| {
+            let is_displacement = |value| pattern::signed(dfg, value).is_some_and(|bits| i32::try_from(bits).is_ok());
+            if is_displacement(b) { Some(a) } else { is_displacement(a).then_some(b) }
+        };
+        let addends = |value| pattern::operands::<2>(dfg, value, Opcode::Iadd);
+        let [base, index] = match displaced([left, right]) {
+            Some(rest) => match addends(rest) {
+                Some(addends) => addends,
+                None => return self.register(rest),
+            },
+            None if !self.target.is_x64() => [left, right],
+            None => match (addends(left).and_then(displaced), addends(right).and_then(displaced)) {
+                (_, Some(right)) => [left, right],
+                (Some(left), None) => [left, right],
+                (None, None) => [left, right],
+            },
+        };
+        let unscaled = |value| {
+            let scaled = pattern::shift(dfg, value, Opcode::Ishl).filter(|(_, amount)| *amount <= 3).map(|(x, _)| x);
+            let extended = pattern::operands(dfg, value, Opcode::Uextend).map(|[narrow]| narrow);
+            scaled.or(extended.filter(|_| !self.target.is_x64()))
+        };
+        let registers = match (unscaled(base), unscaled(index)) {
+            (_, Some(index)) => [base, index],
+            (base_part, None) => [base_part.unwrap_or(base), index],
+        };
+        registers.into_iter().for_each(|value| self.register(value));
+    }
+}

@@ -1,0 +1,9 @@
+//! Read-only facts about a function, shared by the passes.
+
+pub(crate) mod address;
+pub(crate) mod block_graph;
+pub(crate) mod effects;
+pub(crate) mod lowering;
+pub(crate) mod pattern;
+pub(crate) mod pressure;
+pub(crate) mod uses;

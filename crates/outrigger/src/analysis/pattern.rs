@@ -1,0 +1,43 @@
+//! Small matchers on a value's definition. They see through aliases, which passes leave behind as they go.
+
+use cranelift_codegen::ir::{DataFlowGraph, Inst, InstructionData, Opcode, Value};
+
+pub(crate) fn def(dfg: &DataFlowGraph, value: Value) -> Option<Inst> {
+    dfg.value_def(value).inst()
+}
+
+pub(crate) fn opcode(dfg: &DataFlowGraph, value: Value) -> Option<Opcode> {
+    def(dfg, value).map(|inst| dfg.insts[inst].opcode())
+}
+
+/// The operands of `value`'s definition, if that is an `opcode`.
+pub(crate) fn operands<const N: usize>(dfg: &DataFlowGraph, value: Value, opcode: Opcode) -> Option<[Value; N]> {
+    let inst = def(dfg, value).filter(|&inst| dfg.insts[inst].opcode() == opcode)?;
+    <[Value; N]>::try_from(dfg.inst_args(inst)).ok().map(|args| args.map(|arg| dfg.resolve_aliases(arg)))
+}
+
+/// The bits of an `iconst`, zero-extended.
+pub(crate) fn unsigned(dfg: &DataFlowGraph, value: Value) -> Option<u64> {
+    signed(dfg, value).map(|bits| bits as u64 & u64::MAX >> (64 - dfg.value_type(value).bits()))
+}
+
+/// The bits of an `iconst`, sign-extended.
+pub(crate) fn signed(dfg: &DataFlowGraph, value: Value) -> Option<i64> {
+    match dfg.insts[def(dfg, value)?] {
+        InstructionData::UnaryImm { opcode: Opcode::Iconst, imm } => {
+            let unused = 64 - dfg.value_type(value).bits();
+            Some(imm.bits() << unused >> unused)
+        }
+        _ => None,
+    }
+}
+
+/// The operand and the amount of a shift or rotate by a constant, which CLIF takes modulo the lane's width.
+pub(crate) fn shift(dfg: &DataFlowGraph, value: Value, opcode: Opcode) -> Option<(Value, u32)> {
+    let [operand, amount] = operands(dfg, value, opcode)?;
+    Some((operand, (unsigned(dfg, amount)? % u64::from(dfg.value_type(value).lane_bits())) as u32))
+}
+
+pub(crate) fn is_widening(opcode: Opcode) -> bool {
+    matches!(opcode, Opcode::SwidenLow | Opcode::SwidenHigh | Opcode::UwidenLow | Opcode::UwidenHigh)
+}

@@ -1,0 +1,78 @@
+//! What instructions cost on each CPU. A wrong figure here may lose speed, never correctness.
+
+pub(crate) mod cpus;
+pub(crate) mod host;
+mod timing;
+
+use cranelift_codegen::ir::{Type, types};
+
+use crate::target::Arch;
+
+pub(crate) type Cycles = f64;
+
+#[derive(Debug)]
+pub(crate) struct Cpu {
+    pub name: &'static str,
+    pub arch: Arch,
+    /// Instructions that enter the back end per cycle.
+    pub issue_width: u32,
+    /// How many waiting instructions the core can look past.
+    pub window: usize,
+    /// What Cranelift can allocate, by `RegClass`.
+    pub registers: [u32; 2],
+    /// By `Unit`.
+    timings: [Timing; Unit::COUNT],
+    /// Latency from the accumulator of a scalar multiply-add, which may arrive later than its factors.
+    pub madd_forwarding: Cycles,
+    /// The same for a float multiply-add.
+    pub fma_forwarding: Cycles,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Timing {
+    pub latency: Cycles,
+    /// How many such instructions can start in one cycle.
+    pub per_cycle: f64,
+}
+
+/// Instructions that cost about the same. The order is that of the tables' columns.
+#[derive(Clone, Copy)]
+enum Unit {
+    IntAlu,
+    IntMul,
+    Load,
+    VectorLoad,
+    VectorAlu,
+    VectorMul16,
+    VectorMul32,
+    FloatAdd,
+    FloatMul,
+    Fma,
+    /// Between a vector and a general register.
+    Transfer,
+    Divide,
+}
+
+impl Unit {
+    const COUNT: usize = Self::Divide as usize + 1;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum RegClass {
+    Int,
+    /// Floats and vectors share these on both targets.
+    Vector,
+}
+
+impl RegClass {
+    pub(crate) const ALL: [Self; 2] = [Self::Int, Self::Vector];
+
+    pub(crate) fn of(ty: Type) -> Self {
+        if ty.is_int() { Self::Int } else { Self::Vector }
+    }
+}
+
+/// How many registers a value of this type fills.
+pub(crate) fn register_count(ty: Type) -> u32 {
+    if ty == types::I128 { 2 } else { 1 }
+}

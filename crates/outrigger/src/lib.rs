@@ -1,0 +1,48 @@
+//! An optimisation plugin for Cranelift, for aarch64 and x86_64.
+//!
+//! Outrigger runs after Cranelift's own optimiser and before its lowering. Three lines adopt it:
+//!
+//! ```
+//! # use cranelift_codegen::{Context, settings::{self, Configurable}};
+//! # use cranelift_jit::{JITBuilder, JITModule};
+//! # use cranelift_module::{Linkage, Module, default_libcall_names};
+//! # use outrigger::Outrigger;
+//! # let isa = cranelift_native::builder()?.finish(settings::Flags::new(settings::builder()))?;
+//! # let text = "function %f(i64) -> i64 system_v {\nblock0(v0: i64):\nreturn v0\n}";
+//! # let mut ctx = Context::for_function(cranelift_reader::parse_functions(text)?.remove(0));
+//! let outrigger = Outrigger::new(isa, "on".parse()?)?;
+//! let mut module = JITModule::new(JITBuilder::with_isa(outrigger.isa(), default_libcall_names()));
+//! # let id = module.declare_function("f", Linkage::Export, &ctx.func.signature)?;
+//! outrigger.define_function(&mut module, id, &mut ctx)?;
+//! # assert!(ctx.compiled_code().is_some());
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+//!
+//! A function gives the same results, the same trap code and the same memory after a trap as with Cranelift alone.
+//! [`Spec`] chooses the passes and their options, and a [`Report`] says what they did.
+
+#![warn(missing_docs)]
+
+mod analysis;
+mod cost;
+mod edit;
+mod error;
+mod passes;
+mod pipeline;
+mod plugin;
+mod report;
+mod spec;
+mod stable_hash;
+mod target;
+
+pub use cranelift_codegen;
+
+pub use crate::error::Error;
+pub use crate::plugin::Outrigger;
+pub use crate::report::{Remark, Report};
+pub use crate::spec::{Spec, SpecError};
+
+/// This crate's source files, as `(path, text)`, for the patcher to write into a build of Wasmtime.
+#[cfg(feature = "sources")]
+#[doc(hidden)]
+pub static SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));

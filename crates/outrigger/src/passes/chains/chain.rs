@@ -1,0 +1,177 @@
+//! Finds chains: which instructions are links, and which terms each tree of links sums.
+
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, Opcode, Type, Value};
+
+use super::fused;
+use crate::analysis::pattern;
+use crate::analysis::uses::Uses;
+use crate::pipeline::Cx;
+use crate::report::Refusal;
+
+pub(super) struct Chain {
+    pub root: Inst,
+    /// The associative operation. Subtractions belong to the chain of their addition.
+    pub opcode: Opcode,
+    pub ty: Type,
+    /// In the order they are written, left to right.
+    pub terms: Vec<Leaf>,
+    /// Operands before their users, and so the root last.
+    pub links: Vec<Link>,
+    /// Terms on the longest path from the root.
+    pub depth: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Leaf {
+    pub operand: Operand,
+    pub negated: bool,
+    /// The link that takes it.
+    pub link: Inst,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Operand {
+    Value(Value),
+    /// The factors of an `fma`.
+    Product(Value, Value),
+}
+
+pub(super) struct Link {
+    pub inst: Inst,
+    pub operands: [Item; 2],
+}
+
+/// A term or a partial result, by its index.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Item {
+    Term(u32),
+    Partial(u32),
+}
+
+/// The subtraction that goes with an addition.
+pub(super) fn inverse(opcode: Opcode) -> Option<Opcode> {
+    match opcode {
+        Opcode::Iadd => Some(Opcode::Isub),
+        Opcode::Fadd => Some(Opcode::Fsub),
+        _ => None,
+    }
+}
+
+/// The associative operation that `inst` is a step of. Saturating and trapping additions are not associative.
+fn family(dfg: &DataFlowGraph, inst: Inst) -> Option<Opcode> {
+    use Opcode::*;
+    let family = match dfg.insts[inst].opcode() {
+        Iadd | Isub => Iadd,
+        Fadd | Fsub | Fma => Fadd,
+        opcode @ (Imul | Band | Bor | Bxor | Smin | Smax | Umin | Umax | Fmul | Fmin | Fmax) => opcode,
+        _ => return None,
+    };
+    (!dfg.ctrl_typevar(inst).is_dynamic_vector()).then_some(family)
+}
+
+/// A link's accumulating operands: for an `fma`, only the addend.
+fn summands(dfg: &DataFlowGraph, inst: Inst) -> &[Value] {
+    let args = dfg.inst_args(inst);
+    if dfg.insts[inst].opcode() == Opcode::Fma { &args[2..] } else { args }
+}
+
+#[derive(Default)]
+pub(super) struct Links {
+    /// Links whose one user is the next link.
+    inner: EntitySet<Inst>,
+    /// Links with an inner link for an operand. Those that are not inner themselves are roots.
+    outer: EntitySet<Inst>,
+    blocks: EntitySet<Block>,
+}
+
+impl Links {
+    pub(super) fn find(func: &Function, cx: &mut Cx) -> Self {
+        let dfg = &func.dfg;
+        let uses = Uses::compute(func);
+        let addresses = fused::addresses(func);
+        let mut links = Self::default();
+        for block in func.layout.blocks() {
+            for user in func.layout.block_insts(block) {
+                let Some(opcode) = family(dfg, user) else { continue };
+                for &operand in summands(dfg, user) {
+                    let continues = |&link: &Inst| {
+                        family(dfg, link) == Some(opcode)
+                            && uses.count(operand) == 1
+                            && func.layout.inst_block(link) == Some(block)
+                    };
+                    let Some(link) = pattern::def(dfg, operand).filter(continues) else { continue };
+                    let is_float = matches!(opcode, Opcode::Fadd | Opcode::Fmul | Opcode::Fmin | Opcode::Fmax);
+                    if is_float && !cx.spec.fast_math {
+                        let next = uses.sole_user(dfg.first_result(user));
+                        if next.is_none_or(|next| family(dfg, next) != Some(opcode)) {
+                            cx.refuse(func, user, Refusal::StrictFloat);
+                        }
+                    } else if [user, link].iter().any(|&inst| fused::is_fused(dfg, cx.target, &uses, &addresses, inst))
+                    {
+                        cx.refuse(func, user, Refusal::Fused);
+                    } else {
+                        links.inner.insert(link);
+                        links.outer.insert(user);
+                        links.blocks.insert(block);
+                    }
+                }
+            }
+        }
+        links
+    }
+
+    pub(super) fn has_chains(&self) -> bool {
+        !self.blocks.is_empty()
+    }
+
+    pub(super) fn has_chains_in(&self, block: Block) -> bool {
+        self.blocks.contains(block)
+    }
+
+    /// The chain that `root` ends, if it ends one.
+    pub(super) fn chain_at(&self, func: &Function, root: Inst) -> Option<Chain> {
+        if !self.outer.contains(root) || self.inner.contains(root) {
+            return None;
+        }
+        enum Step {
+            Open { leaf: Leaf, depth: u32 },
+            Close(Inst),
+        }
+        let dfg = &func.dfg;
+        let (opcode, ty) = (family(dfg, root)?, dfg.ctrl_typevar(root));
+        let mut chain = Chain { root, opcode, ty, terms: Vec::new(), links: Vec::new(), depth: 0 };
+        let whole = Leaf { operand: Operand::Value(dfg.first_result(root)), negated: false, link: root };
+        let (mut steps, mut items) = (vec![Step::Open { leaf: whole, depth: 1 }], Vec::new());
+        while let Some(step) = steps.pop() {
+            match step {
+                Step::Open { leaf, depth } => {
+                    let link = match leaf.operand {
+                        Operand::Value(value) => pattern::def(dfg, value),
+                        Operand::Product(..) => None,
+                    };
+                    let Some(link) = link.filter(|&link| link == root || self.inner.contains(link)) else {
+                        items.push(Item::Term(chain.terms.len() as u32));
+                        chain.terms.push(leaf);
+                        chain.depth = chain.depth.max(depth);
+                        continue;
+                    };
+                    let (left, right) = match *dfg.inst_args(link) {
+                        [a, b, addend] => (Operand::Value(addend), Operand::Product(a, b)),
+                        ref args => (Operand::Value(args[0]), Operand::Value(args[1])),
+                    };
+                    let subtracts = Some(dfg.insts[link].opcode()) == inverse(opcode);
+                    let open =
+                        |operand, negated| Step::Open { leaf: Leaf { operand, negated, link }, depth: depth + 1 };
+                    steps.extend([Step::Close(link), open(right, leaf.negated ^ subtracts), open(left, leaf.negated)]);
+                }
+                Step::Close(inst) => {
+                    let (right, left) = (items.pop()?, items.pop()?);
+                    items.push(Item::Partial(chain.links.len() as u32));
+                    chain.links.push(Link { inst, operands: [left, right] });
+                }
+            }
+        }
+        Some(chain)
+    }
+}

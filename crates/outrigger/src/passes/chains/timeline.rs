@@ -1,0 +1,127 @@
+//! When each value is ready, on a core that issues in order and executes as soon as operands allow.
+
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
+use cranelift_codegen::loop_analysis::Loop;
+use cranelift_codegen::packed_option::PackedOption;
+
+use crate::analysis::lowering::Lowering;
+use crate::analysis::pattern;
+use crate::cost::Cycles;
+use crate::pipeline::Cx;
+
+/// Caps the work of telling a loop's counters from its accumulators, for headers with very many edges.
+const MAX_HEADER_EDGES: usize = 8;
+
+/// Ordered by what matters most: a loop overlaps its iterations, except along what it carries round.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd)]
+pub(super) struct Ready {
+    /// Cycles after the loop's carried values, or minus infinity for a value that needs none of them.
+    pub carried: Cycles,
+    /// Cycles after the function's start, were every loop to run once.
+    pub clock: Cycles,
+}
+
+impl Default for Ready {
+    fn default() -> Self {
+        Self::at(0.0)
+    }
+}
+
+impl Ready {
+    pub(super) fn at(clock: Cycles) -> Self {
+        Self { carried: Cycles::NEG_INFINITY, clock }
+    }
+
+    pub(super) fn is_carried(self) -> bool {
+        self.carried >= 0.0
+    }
+
+    pub(super) fn and(self, other: Self) -> Self {
+        Self { carried: self.carried.max(other.carried), clock: self.clock.max(other.clock) }
+    }
+
+    pub(super) fn after(self, cycles: Cycles) -> Self {
+        Self { carried: self.carried + cycles, clock: self.clock + cycles }
+    }
+
+    pub(super) fn total_cmp(&self, other: &Self) -> std::cmp::Ordering {
+        self.carried.total_cmp(&other.carried).then(self.clock.total_cmp(&other.clock))
+    }
+}
+
+pub(super) struct Timeline {
+    /// With the innermost loop that computed the value.
+    ready: SecondaryMap<Value, (Ready, PackedOption<Loop>)>,
+    current_loop: PackedOption<Loop>,
+    clock: Cycles,
+    /// When each instruction of the current block is issued, so far.
+    issued: Vec<Cycles>,
+}
+
+impl Timeline {
+    pub(super) fn new(func: &Function) -> Self {
+        let ready = SecondaryMap::with_capacity(func.dfg.num_values());
+        Self { ready, current_loop: None.into(), clock: 0.0, issued: Vec::new() }
+    }
+
+    /// Blocks must be entered in reverse postorder.
+    pub(super) fn enter(&mut self, func: &Function, cx: &Cx, block: Block) {
+        self.current_loop = cx.loops.innermost_loop(block).into();
+        self.issued.clear();
+        let params = func.dfg.block_params(block);
+        params.iter().for_each(|&param| self.set_ready(param, Ready::at(self.clock)));
+        let is_header = cx.loops.is_loop_header(block).is_some();
+        for predecessor in cx.cfg.pred_iter(block).take(MAX_HEADER_EDGES).filter(|_| !params.is_empty()) {
+            let dfg = &func.dfg;
+            let edges = dfg.insts[predecessor.inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables);
+            let goes_back = is_header && cx.domtree.block_dominates(block, predecessor.block);
+            for edge in edges.iter().take(MAX_HEADER_EDGES).filter(|edge| edge.block(&dfg.value_lists) == block) {
+                for (&param, arg) in params.iter().zip(edge.args(&dfg.value_lists)) {
+                    let Some(arg) = arg.as_value() else { continue };
+                    if !is_header {
+                        self.set_ready(param, self.ready(param).and(self.ready(arg)));
+                    } else if goes_back && !is_counter(func, param, arg) {
+                        self.set_ready(param, Ready { carried: 0.0, clock: self.clock });
+                    }
+                }
+            }
+        }
+    }
+
+    pub(super) fn advance(&mut self, func: &Function, cx: &Cx, lowering: &Lowering, inst: Inst) {
+        self.issued.push(self.clock);
+        let issued = if lowering.is_emitted(inst) { self.clock } else { 0.0 };
+        let start = func.dfg.inst_args(inst).iter().fold(Ready::at(issued), |start, &arg| start.and(self.ready(arg)));
+        let finish = start.after(cx.target.cpu.latency(&func.dfg, inst));
+        func.dfg.inst_results(inst).iter().for_each(|&result| self.set_ready(result, finish));
+        if lowering.is_emitted(inst) {
+            self.clock += cx.target.cpu.issue_slot();
+        }
+    }
+
+    /// What another loop computed was ready long ago.
+    pub(super) fn ready(&self, value: Value) -> Ready {
+        let (ready, home) = self.ready[value];
+        if home == self.current_loop { ready } else { Ready::default() }
+    }
+
+    pub(super) fn set_ready(&mut self, value: Value, ready: Ready) {
+        self.ready[value] = (ready, self.current_loop);
+    }
+
+    pub(super) fn issued(&self, position: u32) -> Ready {
+        Ready::at(self.issued[position as usize])
+    }
+}
+
+/// Whether a loop only steps `param` by an amount that it does not compute, so that the core can run ahead on it.
+fn is_counter(func: &Function, param: Value, next: Value) -> bool {
+    let dfg = &func.dfg;
+    let stepped = pattern::operands::<2>(dfg, next, Opcode::Iadd).or(pattern::operands(dfg, next, Opcode::Isub));
+    let is_fixed = |step| {
+        let home = |value| pattern::def(dfg, value).and_then(|inst| func.layout.inst_block(inst));
+        pattern::signed(dfg, step).is_some() || home(step) != home(next)
+    };
+    next == param || stepped.is_some_and(|[a, b]| (a == param && is_fixed(b)) || (b == param && is_fixed(a)))
+}

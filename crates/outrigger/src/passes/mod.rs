@@ -1,0 +1,4 @@
+//! The passes. Each rewrite is planned without touching the function, priced, and only then applied.
+
+pub(crate) mod chains;
+pub(crate) mod order;

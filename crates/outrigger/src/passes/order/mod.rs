@@ -1,0 +1,121 @@
+//! Orders each block so that values die early and loads fold into their users.
+//!
+//! ```text
+//! v1 = load p        v1 = load p
+//! v2 = load p+8      v4 = iadd v0, v1
+//! v3 = load p+16     v2 = load p+8
+//! v4 = iadd v0, v1   v5 = iadd v4, v2
+//! v5 = iadd v4, v2   v3 = load p+16
+//! v6 = iadd v5, v3   v6 = iadd v5, v3
+//! ```
+//!
+//! The e-graph leaves effects in place and puts every pure instruction just before its first use, which gives the
+//! order on the left. We draw up a few other orders, estimate each, and take the best if it beats the present one.
+//!
+//! Safe because: every order respects `dependences`, and nothing leaves its block.
+//! Pays when: the present order spills, or keeps a load from folding.
+
+mod dependences;
+mod estimate;
+mod fold_loads;
+mod schedule;
+
+use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::ir::{Block, Function};
+
+use self::dependences::Dependences;
+use self::estimate::Estimator;
+use self::schedule::Eagerness;
+use crate::analysis::block_graph::{BlockGraph, NodeId};
+use crate::analysis::lowering::Lowering;
+use crate::analysis::pressure::live_counts;
+use crate::cost::{Cycles, RegClass};
+use crate::pipeline::Cx;
+use crate::report::{Refusal, Rewrite};
+
+/// With fewer instructions than this, no order spills or keeps a load from folding.
+const MIN_BLOCK_LENGTH: usize = 4;
+
+pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
+    let is_long = |block| func.layout.block_insts(block).nth(MIN_BLOCK_LENGTH - 1).is_some();
+    let blocks: Vec<Block> = func.layout.blocks().filter(|&block| is_long(block) && cx.ordered.insert(block)).collect();
+    if blocks.is_empty() {
+        return;
+    }
+    fold_loads::retype(func, cx, &blocks);
+    let lowering = Lowering::compute(func, cx.domtree, cx.target);
+    let mut graph = BlockGraph::default();
+    for block in blocks {
+        graph.build(func, cx, &lowering, block);
+        let terminator = graph.nodes.last().expect("a block ends in a terminator").inst;
+        match plan(func, cx, &graph) {
+            Ok(Some((order, gain))) if cx.accept(func, terminator, Rewrite::ReorderBlock, gain) => {
+                apply(func, &graph, block, &order);
+            }
+            Ok(_) => {}
+            Err(refusal) => cx.refuse(func, terminator, refusal),
+        }
+        fold_loads::commute(func, cx, &lowering, block);
+    }
+}
+
+/// A better order and its gain, or `None` if the present one leaves nothing to gain.
+fn plan(func: &Function, cx: &Cx, graph: &BlockGraph) -> Result<Option<(Vec<NodeId>, Cycles)>, Refusal> {
+    let present: Vec<NodeId> = graph.node_ids().collect();
+    let is_crowded = |class| {
+        let limit = cx.target.registers(class) as usize;
+        graph.regs.len() > limit && live_counts(graph, class).iter().any(|&live| live as usize > limit)
+    };
+    let has_calls = graph.nodes.iter().any(|node| node.is_call);
+    let crowded = RegClass::ALL.into_iter().any(is_crowded);
+    if !crowded && !has_calls && estimate::missed_folds(graph, &present) == 0 && !cx.spec.stress {
+        return Ok(None);
+    }
+    let mut estimator = Estimator::new(graph, cx.target);
+    let before = estimator.estimate(&present);
+    if before.spills == 0 && before.missed_folds == 0 && !cx.spec.stress {
+        return Ok(None);
+    }
+
+    let dependences = Dependences::compute(func, graph);
+    let source = source_order(graph, &dependences, cx.source_insts);
+    let strategies = [
+        (&source, Eagerness::Frees),
+        (&source, Eagerness::Neutral),
+        (&present, Eagerness::Frees),
+        (&present, Eagerness::Neutral),
+    ];
+    let candidates = strategies.into_iter().map(|(guide, eagerness)| {
+        let order = schedule::schedule(graph, &dependences, guide, eagerness);
+        let cycles = estimator.estimate(&order).cycles;
+        (order, before.cycles - cycles)
+    });
+    match candidates.reduce(|best, next| if next.1 > best.1 { next } else { best }) {
+        Some((order, gain)) if gain > 0.0 || cx.spec.stress => Ok(Some((order, gain))),
+        _ if before.spills > 0 => Err(Refusal::OrderIsBest),
+        _ => Ok(None),
+    }
+}
+
+/// The order in which the embedder wrote the instructions, which a programmer or a compiler chose with care.
+/// An instruction that was made since goes right after its operands.
+fn source_order(graph: &BlockGraph, dependences: &Dependences, source_insts: usize) -> Vec<NodeId> {
+    let mut keys = vec![0; graph.nodes.len()];
+    for id in graph.node_ids() {
+        let written = Some(graph.node(id).inst.index()).filter(|&index| index < source_insts);
+        let after = dependences.before(id).iter().map(|&earlier| keys[earlier as usize]);
+        keys[id as usize] = after.chain(written).max().unwrap_or(0);
+    }
+    let mut order: Vec<NodeId> = graph.node_ids().collect();
+    order.sort_by_key(|&id| keys[id as usize]);
+    order
+}
+
+fn apply(func: &mut Function, graph: &BlockGraph, block: Block, order: &[NodeId]) {
+    for node in &graph.nodes {
+        func.layout.remove_inst(node.inst);
+    }
+    for &id in order {
+        func.layout.append_inst(graph.node(id).inst, block);
+    }
+}

@@ -1,0 +1,112 @@
+//! The passes in the order they run, and the one wrapper that runs them.
+
+use cranelift_codegen::Context;
+use cranelift_codegen::dominator_tree::DominatorTree;
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::flowgraph::ControlFlowGraph;
+use cranelift_codegen::ir::{Block, Function, Inst};
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::loop_analysis::LoopAnalysis;
+
+use crate::cost::Cycles;
+use crate::report::{Outcome, Refusal, Rewrite};
+use crate::target::Target;
+use crate::{Error, Report, Spec, edit, passes};
+
+/// The names that a SPEC may use.
+pub(crate) const PASS_NAMES: [&str; 2] = ["chains", "order"];
+
+struct Pass {
+    name: &'static str,
+    run: fn(&mut Function, &mut Cx),
+}
+
+const PIPELINE: &[Pass] = &[
+    // Chains are judged by when their terms arrive and by the registers that are free, so they need a good order.
+    Pass { name: "order", run: passes::order::run },
+    Pass { name: "chains", run: passes::chains::run },
+    // Only the blocks whose chains changed are looked at again.
+    Pass { name: "order", run: passes::order::run },
+];
+
+/// What every pass is given. No pass changes the control-flow graph, so its analyses hold throughout.
+pub(crate) struct Cx<'a> {
+    pub target: &'a Target,
+    pub spec: &'a Spec,
+    pub cfg: &'a ControlFlowGraph,
+    pub domtree: &'a DominatorTree,
+    pub loops: &'a LoopAnalysis,
+    /// Instructions numbered below this are the embedder's, and their numbers give the order it wrote them in.
+    pub source_insts: usize,
+    /// Blocks that have not changed since the ordering pass saw them.
+    pub ordered: EntitySet<Block>,
+    pass: &'static str,
+    changed: bool,
+    report: Option<&'a mut Report>,
+}
+
+impl Cx<'_> {
+    /// Decides on a legal rewrite of `at`, and records the decision. A pass applies it if and only if this is true.
+    pub(crate) fn accept(&mut self, func: &Function, at: Inst, rewrite: Rewrite, gain: Cycles) -> bool {
+        let accepted = gain > 0.0 || self.spec.stress;
+        self.changed |= accepted;
+        self.note(func, at, if accepted { Outcome::Rewrote(rewrite, gain) } else { Outcome::Refused(Refusal::NoGain) });
+        accepted
+    }
+
+    pub(crate) fn refuse(&mut self, func: &Function, at: Inst, refusal: Refusal) {
+        self.note(func, at, Outcome::Refused(refusal));
+    }
+
+    /// Whether anyone will read refusals. Work that only explains one can be skipped otherwise.
+    pub(crate) fn is_reporting(&self) -> bool {
+        self.report.is_some()
+    }
+
+    fn note(&mut self, func: &Function, at: Inst, outcome: Outcome) {
+        if let Some(report) = &mut self.report {
+            report.add(func, self.pass, at, outcome);
+        }
+    }
+}
+
+/// Runs the passes on a function that `Context::optimize` has just left.
+pub(crate) fn run(
+    ctx: &mut Context,
+    isa: &dyn TargetIsa,
+    target: &Target,
+    spec: &Spec,
+    source_insts: usize,
+    report: Option<&mut Report>,
+) -> Result<(), Error> {
+    ctx.compute_loop_analysis();
+    let Context { func, cfg, domtree, loop_analysis: loops, .. } = ctx;
+    let ordered = EntitySet::new();
+    let mut cx = Cx { target, spec, cfg, domtree, loops, source_insts, ordered, pass: "", changed: false, report };
+    // Dead code would count as users, and at `opt_level=none` nothing has removed it.
+    edit::remove_dead_code(func, domtree);
+    for pass in PIPELINE.iter().filter(|pass| spec.runs(pass.name)) {
+        cx.pass = pass.name;
+        (pass.run)(func, &mut cx);
+        if std::mem::take(&mut cx.changed) {
+            func.dfg.resolve_all_aliases();
+            edit::remove_dead_code(func, domtree);
+        }
+        if spec.verifies() {
+            cranelift_codegen::verify_function(func, isa)
+                .map_err(|errors| Error::BrokenPass { pass: pass.name, problem: errors.to_string() })?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_spec_can_name_exactly_the_passes_that_run() {
+        assert!(PIPELINE.iter().all(|pass| PASS_NAMES.contains(&pass.name)));
+        assert!(PASS_NAMES.iter().all(|name| PIPELINE.iter().any(|pass| pass.name == *name)));
+    }
+}

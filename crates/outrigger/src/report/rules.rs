@@ -1,0 +1,36 @@
+//! Every rewrite, and every reason to refuse one. The file tests check that each name here has an example.
+
+macro_rules! rules {
+    ($kind:ident { $($variant:ident => $name:literal, $text:literal;)* }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub(crate) enum $kind {
+            $(#[doc = $text] $variant,)*
+        }
+
+        impl $kind {
+            pub(crate) fn name(self) -> &'static str {
+                match self { $(Self::$variant => $name,)* }
+            }
+
+            pub(crate) fn text(self) -> &'static str {
+                match self { $(Self::$variant => $text,)* }
+            }
+        }
+    };
+}
+
+rules!(Rewrite {
+    SplitChain => "split-chain", "split a chain into parallel accumulators";
+    ReorderChain => "reorder-chain", "took a chain's terms in a better order";
+    ReorderBlock => "reorder-block", "reordered a block to keep fewer values live";
+    FoldLoad => "fold-load", "let a load fold into the instruction that uses it";
+});
+
+rules!(Refusal {
+    NoGain => "no-gain", "it would be no faster";
+    ShortChain => "short-chain", "the chain is shallower than `min-depth`";
+    StrictFloat => "strict-float", "reassociating floats changes their rounding, and needs `fast-math`";
+    Fused => "fused", "Cranelift lowers this tree to one instruction or address";
+    WouldSpill => "would-spill", "the faster form needs more registers than are free";
+    OrderIsBest => "order-is-best", "the block spills, but no order that was tried does better";
+});

@@ -1,0 +1,173 @@
+//! The SPEC language: which passes run, and with which options.
+
+use std::fmt;
+use std::str::FromStr;
+
+use crate::cost::cpus;
+use crate::pipeline::PASS_NAMES;
+
+/// Which passes run and with which options, parsed from words joined by `+`.
+///
+/// | Word | Meaning |
+/// |---|---|
+/// | `on`, `off` | Every pass, or Cranelift alone. `off` stands by itself |
+/// | a pass's name | That pass. A SPEC that names neither `on` nor a pass starts from `on` |
+/// | `no-NAME` | Not that pass |
+/// | `cpu=NAME` | Whose costs to use. It never chooses instructions: the ISA's flags do |
+/// | `min-depth=N` | Leave chains alone whose longest path has fewer than N terms (default 3) |
+/// | `max-width=N` | Split a chain into at most N accumulators (default 8) |
+/// | `fast-math` | Float chains may be reassociated |
+/// | `relaxed-traps` | Which neighbouring in-bounds stores happened before a trap is unspecified |
+/// | `verify` | Run Cranelift's verifier after every pass |
+/// | `stress` | Take legal rewrites whatever they cost, to test them |
+///
+/// ```
+/// let spec: outrigger::Spec = "on+no-order+max-width=4".parse()?;
+/// assert!(!spec.is_off());
+/// assert!("chians".parse::<outrigger::Spec>().is_err());
+/// # Ok::<(), outrigger::SpecError>(())
+/// ```
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spec {
+    off: bool,
+    /// One bit per entry of `PASS_NAMES`.
+    passes: u32,
+    pub(crate) cpu: Option<&'static str>,
+    pub(crate) min_depth: u32,
+    pub(crate) max_width: u32,
+    pub(crate) fast_math: bool,
+    pub(crate) relaxed_traps: bool,
+    verify: bool,
+    pub(crate) stress: bool,
+}
+
+const ON: Spec = Spec {
+    off: false,
+    passes: (1 << PASS_NAMES.len()) - 1,
+    cpu: None,
+    min_depth: 3,
+    max_width: 8,
+    fast_math: false,
+    relaxed_traps: false,
+    verify: false,
+    stress: false,
+};
+
+type Field<T> = fn(&mut Spec) -> &mut T;
+
+const SWITCHES: [(&str, Field<bool>); 4] = [
+    ("fast-math", |spec| &mut spec.fast_math),
+    ("relaxed-traps", |spec| &mut spec.relaxed_traps),
+    ("verify", |spec| &mut spec.verify),
+    ("stress", |spec| &mut spec.stress),
+];
+
+const NUMBERS: [(&str, Field<u32>); 2] =
+    [("min-depth", |spec| &mut spec.min_depth), ("max-width", |spec| &mut spec.max_width)];
+
+impl Spec {
+    /// Whether this is `off`, which gives Cranelift's own machine code byte for byte.
+    pub fn is_off(&self) -> bool {
+        self.off
+    }
+
+    pub(crate) fn runs(&self, pass: &str) -> bool {
+        pass_bit(pass).is_some_and(|bit| self.passes & bit != 0)
+    }
+
+    pub(crate) fn verifies(&self) -> bool {
+        self.verify
+    }
+
+    fn set_option(&mut self, word: &str) -> Result<(), SpecError> {
+        let (name, value) = word.split_once('=').unwrap_or((word, ""));
+        if let Some((_, field)) = SWITCHES.iter().find(|(switch, _)| *switch == word) {
+            *field(self) = true;
+        } else if let Some((_, field)) = NUMBERS.iter().find(|(number, _)| *number == name) {
+            let expected = || SpecError(format!("`{word}` needs a whole number up to {}, as in `{name}=4`", u32::MAX));
+            *field(self) = value.parse().map_err(|_| expected())?;
+        } else if name == "cpu" {
+            let unknown = || SpecError(format!("unknown CPU `{value}`; the CPUs are {}", cpus::names().join(", ")));
+            self.cpu = Some(cpus::names().into_iter().find(|cpu| *cpu == value).ok_or_else(unknown)?);
+        } else {
+            return Err(unknown_word(word));
+        }
+        Ok(())
+    }
+}
+
+fn pass_bit(name: &str) -> Option<u32> {
+    PASS_NAMES.iter().position(|pass| *pass == name).map(|index| 1 << index)
+}
+
+fn unknown_word(word: &str) -> SpecError {
+    let problem = if word.is_empty() { "an empty word".into() } else { format!("unknown word `{word}`") };
+    let options = NUMBERS.map(|(name, _)| format!("{name}=N")).join(", ");
+    let switches = SWITCHES.map(|(name, _)| name).join(", ");
+    SpecError(format!(
+        "{problem}; join these with `+`: on, off, {}, no-PASS, cpu=NAME, {options}, {switches}",
+        PASS_NAMES.join(", ")
+    ))
+}
+
+impl FromStr for Spec {
+    type Err = SpecError;
+
+    fn from_str(text: &str) -> Result<Self, SpecError> {
+        if text.trim() == "off" {
+            return Ok(Self { off: true, passes: 0, ..ON });
+        }
+        let mut spec = ON;
+        let (mut named, mut excluded) = (0, 0);
+        for word in text.split('+').map(str::trim) {
+            if word == "off" {
+                return Err(SpecError("`off` cannot be joined with other words".into()));
+            } else if word == "on" {
+                named = ON.passes;
+            } else if let Some(bit) = pass_bit(word) {
+                named |= bit;
+            } else if let Some(bit) = word.strip_prefix("no-").and_then(pass_bit) {
+                excluded |= bit;
+            } else {
+                spec.set_option(word)?;
+            }
+        }
+        spec.passes = if named == 0 { ON.passes } else { named } & !excluded;
+        Ok(spec)
+    }
+}
+
+/// The canonical spelling, which parses back to an equal `Spec`.
+impl fmt::Display for Spec {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.off {
+            return f.write_str("off");
+        }
+        f.write_str("on")?;
+        for pass in PASS_NAMES.iter().filter(|pass| !self.runs(pass)) {
+            write!(f, "+no-{pass}")?;
+        }
+        if let Some(cpu) = self.cpu {
+            write!(f, "+cpu={cpu}")?;
+        }
+        let (mut this, mut default) = (self.clone(), ON);
+        for (name, field) in NUMBERS {
+            if field(&mut this) != field(&mut default) {
+                write!(f, "+{name}={}", field(&mut this))?;
+            }
+        }
+        SWITCHES.iter().filter(|(_, field)| *field(&mut this)).try_for_each(|(name, _)| write!(f, "+{name}"))
+    }
+}
+
+/// A SPEC that does not parse. Its message lists the valid words.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SpecError(String);
+
+impl fmt::Display for SpecError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "invalid Outrigger SPEC: {}", self.0)
+    }
+}
+
+impl std::error::Error for SpecError {}

@@ -1,0 +1,81 @@
+//! What the passes know of the machine: its architecture, its instructions and its costs.
+
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::settings;
+use target_lexicon::{Architecture, Endianness, PointerWidth};
+
+use crate::cost::{Cpu, RegClass, cpus, host};
+use crate::{Error, Spec};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Arch {
+    X64,
+    Aarch64,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Target {
+    pub arch: Arch,
+    pub cpu: &'static Cpu,
+    pub ssse3: bool,
+    pub sse41: bool,
+    pub avx: bool,
+    pub bmi1: bool,
+    pub vbmi: bool,
+    /// False under Wasmtime's fuel, where work moved out of a loop would go unmetered.
+    pub may_hoist: bool,
+    pinned_register: bool,
+}
+
+impl Target {
+    /// `None` for a target that Outrigger has no passes for.
+    pub(crate) fn new(isa: &dyn TargetIsa, spec: &Spec) -> Result<Option<Self>, Error> {
+        let triple = isa.triple();
+        let arch = match triple.architecture {
+            Architecture::X86_64 | Architecture::X86_64h => Arch::X64,
+            Architecture::Aarch64(_) => Arch::Aarch64,
+            _ => return Ok(None),
+        };
+        if triple.endianness() != Ok(Endianness::Little) || triple.pointer_width() != Ok(PointerWidth::U64) {
+            return Ok(None);
+        }
+        let cpu = match spec.cpu {
+            Some(cpu) => cpus::find(arch, cpu)
+                .ok_or_else(|| Error::ForeignCpu { cpu, architecture: triple.architecture.to_string() })?,
+            None => host::cpu_for(isa).and_then(|name| cpus::find(arch, name)).unwrap_or(cpus::generic(arch)),
+        };
+        // Flags are read by name, since patch releases of Cranelift add some.
+        let flags: Vec<settings::Value> = isa.flags().iter().chain(isa.isa_flags()).collect();
+        let flag = |name: &str| flags.iter().find(|flag| flag.name == name).and_then(settings::Value::as_bool);
+        let has = |name: &str| flag(name) == Some(true);
+        Ok(Some(Self {
+            arch,
+            cpu,
+            ssse3: has("has_ssse3"),
+            sse41: has("has_sse41"),
+            avx: has("has_avx"),
+            bmi1: has("has_bmi1"),
+            vbmi: has("has_avx512vl") && has("has_avx512vbmi"),
+            may_hoist: flag("enable_licm") != Some(false),
+            pinned_register: has("enable_pinned_reg"),
+        }))
+    }
+
+    pub(crate) fn is_x64(&self) -> bool {
+        self.arch == Arch::X64
+    }
+
+    /// How many values of a class fit in registers at once.
+    pub(crate) fn registers(&self, class: RegClass) -> u32 {
+        self.cpu.registers[class as usize] - u32::from(class == RegClass::Int && self.pinned_register)
+    }
+
+    /// How many of them a call leaves alone, under the usual calling conventions.
+    pub(crate) fn callee_saved(&self, class: RegClass) -> u32 {
+        match (self.arch, class) {
+            (Arch::X64, RegClass::Int) => 5,
+            (Arch::Aarch64, RegClass::Int) => 10,
+            (_, RegClass::Vector) => 0,
+        }
+    }
+}
