@@ -1,1 +1,6 @@
+//! Program generators and oracles, shared by the tests and the fuzz targets.
 
+pub mod generate;
+pub mod machine_code;
+pub mod oracle;
+pub mod trace;

@@ -1,0 +1,219 @@
+//! The state of a function being generated, and the plain values that patterns are built from.
+
+use arbitrary::Unstructured;
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::*;
+use cranelift_codegen::ir::{
+    AbiParam, Endianness, ExtFuncData, ExternalName, FuncRef, Function, InstBuilder, MemFlagsData, Opcode, Signature,
+    Type, UserFuncName, Value,
+};
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
+
+use super::memory::Pointers;
+
+pub(super) const SCALARS: [Type; 4] = [I8, I16, I32, I64];
+pub(super) const VECTORS: [Type; 4] = [I8X16, I16X8, I32X4, I64X2];
+
+/// When the bytes run out, every choice is the first one.
+pub(super) struct Choices<'a, 'data>(pub &'a mut Unstructured<'data>);
+
+impl Choices<'_, '_> {
+    pub(super) fn below(&mut self, limit: usize) -> usize {
+        self.0.choose_index(limit).unwrap_or(0)
+    }
+
+    pub(super) fn one_in(&mut self, odds: usize) -> bool {
+        self.below(odds) == odds - 1
+    }
+
+    pub(super) fn pick<T: Copy>(&mut self, options: &[T]) -> T {
+        options[self.below(options.len())]
+    }
+
+    pub(super) fn bits(&mut self) -> u64 {
+        self.0.arbitrary().unwrap_or(0)
+    }
+
+    /// Leaves the order, reverses it, or shuffles it.
+    pub(super) fn permute<T>(&mut self, items: &mut [T]) {
+        match self.below(3) {
+            0 => {}
+            1 => items.reverse(),
+            _ => (1..items.len()).for_each(|index| items.swap(index, self.below(index + 1))),
+        }
+    }
+}
+
+pub(super) struct Writer<'a, 'data, 'func> {
+    pub choices: Choices<'a, 'data>,
+    pub builder: FunctionBuilder<'func>,
+    /// The values that dominate the current position.
+    pub values: Vec<Value>,
+    pub pointers: Pointers,
+    pub callee: FuncRef,
+    pub is_x64: bool,
+    /// Statements that may still be written.
+    pub budget: usize,
+}
+
+impl Writer<'_, '_, '_> {
+    /// `%generated`, and `%callee`, which changes the word that it is given the address of.
+    pub(super) fn functions(mut choices: Choices, isa: &dyn TargetIsa) -> Vec<Function> {
+        let callee = "function %callee(i64) system_v {
+            block0(v0: i64):
+                v1 = load.i64 notrap v0
+                v2 = bnot v1
+                store notrap v2, v0
+                return
+            }";
+        let callee = cranelift_reader::parse_functions(callee).expect("the text is valid").remove(0);
+        let mut signature = Signature::new(isa.default_call_conv());
+        signature.params = [I64, I64, I64, I32, I64, I64].map(AbiParam::new).into();
+        signature.returns.push(AbiParam::new(I64));
+        let mut func = Function::with_name_signature(UserFuncName::testcase("generated"), signature);
+        let signature = func.import_signature(callee.signature.clone());
+        let name = ExternalName::testcase("callee");
+        let callee_ref = func.import_function(ExtFuncData { name, signature, colocated: true, patchable: false });
+
+        let mut context = FunctionBuilderContext::new();
+        let mut builder = FunctionBuilder::new(&mut func, &mut context);
+        let entry = builder.create_block();
+        builder.append_block_params_for_function_params(entry);
+        builder.switch_to_block(entry);
+        let params = builder.block_params(entry).to_vec();
+        let pointers = Pointers::new(&mut builder, &params, choices.one_in(2));
+        let budget = 1 + choices.below(16);
+        let (values, is_x64) = (params[4..].to_vec(), isa.name() == "x64");
+        let mut writer = Writer { choices, builder, values, pointers, callee: callee_ref, is_x64, budget };
+        while writer.budget > 0 {
+            writer.statement();
+        }
+        writer.publish_slot();
+        let result = writer.value(I64);
+        writer.builder.ins().return_(&[result]);
+        writer.builder.seal_all_blocks();
+        writer.builder.finalize(isa.frontend_config());
+        vec![func, callee]
+    }
+
+    pub(super) fn statement(&mut self) {
+        self.budget = self.budget.saturating_sub(1);
+        let result = match self.choices.below(16) {
+            0..=2 => self.integer_chain(),
+            3 => self.float_chain(),
+            4..=6 => self.shuffle_tree(),
+            7 | 8 => self.pair(),
+            9 | 10 => self.assembled_load(),
+            11..=13 => return self.store_run(),
+            14 => return self.control_flow(),
+            _ => return self.obstacle(),
+        };
+        self.values.push(result);
+        if !self.choices.one_in(8) {
+            self.publish(result);
+        }
+    }
+
+    pub(super) fn type_of(&self, value: Value) -> Type {
+        self.builder.func.dfg.value_type(value)
+    }
+
+    pub(super) fn any_type(&mut self) -> Type {
+        self.choices.pick(&[I32, I64, I32X4, I8, I16, I128, I8X16, I16X8, I64X2])
+    }
+
+    /// An earlier value of this type, a constant, or a newly loaded one.
+    pub(super) fn value(&mut self, ty: Type) -> Value {
+        let known: Vec<Value> = self.values.iter().copied().filter(|&value| self.type_of(value) == ty).collect();
+        match self.choices.below(8) {
+            0..=3 if !known.is_empty() => self.choices.pick(&known),
+            7 => {
+                let bits =
+                    [0, 1, u64::MAX, 255].get(self.choices.below(8)).copied().unwrap_or_else(|| self.choices.bits());
+                self.constant(ty, bits)
+            }
+            choice => {
+                let loaded = self.plain_load(ty);
+                self.values.extend((choice < 5).then_some(loaded));
+                loaded
+            }
+        }
+    }
+
+    pub(super) fn constant(&mut self, ty: Type, bits: u64) -> Value {
+        if ty.is_vector() {
+            let bytes = [bits.to_le_bytes(), bits.rotate_left(8).to_le_bytes()].concat();
+            self.vector_constant(ty, &bytes)
+        } else if ty == I128 {
+            let half = self.constant(I64, bits);
+            self.builder.ins().iconcat(half, half)
+        } else {
+            self.builder.ins().iconst(ty, (bits & u64::MAX >> (64 - ty.bits())) as i64)
+        }
+    }
+
+    pub(super) fn vector_constant(&mut self, ty: Type, bytes: &[u8]) -> Value {
+        let constant = self.builder.func.dfg.constants.insert(bytes.into());
+        self.builder.ins().vconst(ty, constant)
+    }
+
+    pub(super) fn unary(&mut self, opcode: Opcode, operand: Value) -> Value {
+        let ty = self.type_of(operand);
+        let (inst, dfg) = self.builder.ins().Unary(opcode, ty, operand);
+        dfg.first_result(inst)
+    }
+
+    pub(super) fn binary(&mut self, opcode: Opcode, left: Value, right: Value) -> Value {
+        let ty = self.type_of(left);
+        let (inst, dfg) = self.builder.ins().Binary(opcode, ty, left, right);
+        dfg.first_result(inst)
+    }
+
+    pub(super) fn either_order(&mut self, opcode: Opcode, a: Value, b: Value) -> Value {
+        if self.choices.one_in(2) { self.binary(opcode, b, a) } else { self.binary(opcode, a, b) }
+    }
+
+    pub(super) fn shift(&mut self, opcode: Opcode, operand: Value, amount: usize) -> Value {
+        let amount = self.constant(I32, amount as u64);
+        self.binary(opcode, operand, amount)
+    }
+
+    pub(super) fn cast(&mut self, ty: Type, value: Value) -> Value {
+        let little = MemFlagsData::new().with_endianness(Endianness::Little);
+        if self.type_of(value) == ty { value } else { self.builder.ins().bitcast(ty, little, value) }
+    }
+
+    /// Zero-extends or truncates a scalar.
+    pub(super) fn resize(&mut self, ty: Type, value: Value) -> Value {
+        match self.type_of(value).bits().cmp(&ty.bits()) {
+            std::cmp::Ordering::Less => self.builder.ins().uextend(ty, value),
+            std::cmp::Ordering::Equal => value,
+            std::cmp::Ordering::Greater => self.builder.ins().ireduce(ty, value),
+        }
+    }
+
+    pub(super) fn comparison(&mut self) -> IntCC {
+        self.choices.pick(&[
+            IntCC::UnsignedLessThan,
+            IntCC::SignedGreaterThan,
+            IntCC::Equal,
+            IntCC::SignedLessThanOrEqual,
+        ])
+    }
+
+    pub(super) fn condition(&mut self) -> Value {
+        let (code, a, b) = (self.comparison(), self.value(I32), self.value(I32));
+        self.builder.ins().icmp(code, a, b)
+    }
+
+    /// An associative, commutative operation that both targets can do on `ty`.
+    pub(super) fn associative_operation(&mut self, ty: Type) -> Opcode {
+        use Opcode::*;
+        match self.choices.pick(&[Iadd, Iadd, Iadd, Imul, Band, Bor, Bxor, Smin, Smax, Umin, Umax]) {
+            Imul if ty == I8X16 && self.is_x64 => Iadd,
+            Smin | Smax | Umin | Umax if ty == I128 => Bxor,
+            opcode => opcode,
+        }
+    }
+}

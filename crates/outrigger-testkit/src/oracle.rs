@@ -1,0 +1,149 @@
+//! The differential oracle: a function must behave the same with the passes on as with Cranelift alone.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fmt::Write;
+
+use anyhow::{Context, Result, bail, ensure};
+use arbitrary::Unstructured;
+use cranelift_codegen::data_value::DataValue;
+use cranelift_codegen::ir::Function;
+use cranelift_codegen::isa::OwnedTargetIsa;
+use outrigger::{Outrigger, Report, Spec};
+use outrigger_exec::{Host, MEMORY_SIZE, Machine, Outcome, Program};
+
+use crate::generate::{Case, Input};
+use crate::trace;
+
+/// Runs cases on one target, natively or under qemu.
+pub struct Oracle {
+    machine: Machine,
+    host: Host,
+    /// How often each rewrite and each refusal has been met.
+    pub rules: BTreeMap<&'static str, u32>,
+    pub returns: u32,
+    pub traps: u32,
+}
+
+/// What a call did.
+pub struct Behaviour {
+    pub outcome: Outcome,
+    pub memory: Vec<u8>,
+}
+
+impl Oracle {
+    pub fn start(machine: Machine) -> Result<Self> {
+        Ok(Self { host: Host::start(&machine)?, machine, rules: BTreeMap::new(), returns: 0, traps: 0 })
+    }
+
+    /// The address of the memory that functions may use.
+    pub fn memory(&self) -> u64 {
+        self.host.memory()
+    }
+
+    fn check_bytes(&mut self, bytes: &[u8]) -> Result<()> {
+        let case = Case::generate(&mut Unstructured::new(bytes), &self.machine, self.memory())?;
+        self.check(&case).with_context(|| case.to_string())
+    }
+
+    pub fn check_seed(&mut self, seed: u64) -> Result<()> {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let bytes: Vec<u8> = std::iter::repeat_with(|| random.u8(..)).take(4096).collect();
+        self.check_bytes(&bytes).with_context(|| format!("seed {seed} on {}", self.machine))
+    }
+
+    /// Compares results, trap codes and every byte of memory, and then the order of the accesses.
+    pub fn check(&mut self, case: &Case) -> Result<()> {
+        let off = self.run(&case.isa, &"off".parse()?, &case.functions, &case.inputs).context("with the passes off")?.0;
+        let (on, report) =
+            self.run(&case.isa, &case.spec, &case.functions, &case.inputs).context("with the passes on")?;
+        report.remarks().iter().for_each(|remark| *self.rules.entry(remark.rule()).or_default() += 1);
+        let mut returning = Vec::new();
+        for ((off, on), input) in off.iter().zip(&on).zip(&case.inputs) {
+            let trapped = matches!(off.outcome, Outcome::Trapped(_));
+            let exact_memory = !(trapped && case.spec.to_string().contains("relaxed-traps"));
+            compare(off, on, exact_memory).with_context(|| format!("arguments {:x?}\n{report}", input.arguments))?;
+            *(if trapped { &mut self.traps } else { &mut self.returns }) += 1;
+            returning.extend((!trapped).then(|| input.clone()));
+        }
+        returning.truncate(1);
+        if returning.is_empty() {
+            Ok(())
+        } else {
+            trace::check(self, case, &returning).with_context(|| report.to_string())
+        }
+    }
+
+    /// Calls the first of `functions` on each input. The report is that function's.
+    pub fn run(
+        &mut self,
+        isa: &OwnedTargetIsa,
+        spec: &Spec,
+        functions: &[Function],
+        inputs: &[Input],
+    ) -> Result<(Vec<Behaviour>, Report)> {
+        let mut program = Program::new(Outrigger::new(isa.clone(), spec.clone())?);
+        let mut reports = functions.iter().map(|func| program.add(func)).collect::<Result<Vec<_>>>()?;
+        program.export(&functions[0])?;
+        self.host.load(&program)?;
+        let name = functions[0].name.to_string();
+        let behaviours = inputs.iter().map(|input| {
+            let mut memory = input.memory.clone();
+            ensure!(memory.len() == MEMORY_SIZE, "an input must fill the whole memory");
+            Ok(Behaviour { outcome: self.host.call(&program, &name, &input.arguments, &mut memory)?, memory })
+        });
+        Ok((behaviours.collect::<Result<_>>()?, reports.swap_remove(0)))
+    }
+}
+
+/// The body of the `differential` fuzz target: one case on each target. It panics on a difference.
+pub fn fuzz(bytes: &[u8]) {
+    thread_local! {
+        static ORACLES: RefCell<[Oracle; 2]> =
+            RefCell::new(Machine::both().map(|machine| Oracle::start(machine).expect("cannot start the oracle")));
+    }
+    ORACLES.with_borrow_mut(|oracles| {
+        if let Err(error) = oracles.iter_mut().try_for_each(|oracle| oracle.check_bytes(bytes)) {
+            panic!("{error:?}");
+        }
+    });
+}
+
+fn compare(off: &Behaviour, on: &Behaviour, exact_memory: bool) -> Result<()> {
+    let same_bits = |a: &[DataValue], b: &[DataValue]| a.iter().zip(b).all(|(a, b)| a.bitwise_eq(b));
+    match (&off.outcome, &on.outcome) {
+        (Outcome::Returned(a), Outcome::Returned(b)) if same_bits(a, b) => {}
+        (Outcome::Trapped(a), Outcome::Trapped(b)) if a == b => {}
+        (off, on) => bail!("off gives {off:x?}, and on gives {on:x?}"),
+    }
+    if exact_memory && off.memory != on.memory {
+        let mut message = format!("after {:x?}, memory differs:", off.outcome);
+        let bytes = off.memory.iter().zip(&on.memory).enumerate();
+        for (offset, (off, on)) in bytes.filter(|(_, (off, on))| off != on).take(16) {
+            write!(message, " [{offset}] {off:02x}/{on:02x}")?;
+        }
+        bail!(message);
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use cranelift_codegen::ir::TrapCode;
+
+    use super::*;
+
+    #[test]
+    fn each_kind_of_difference_is_noticed() {
+        let returned =
+            |value, byte| Behaviour { outcome: Outcome::Returned(vec![DataValue::I64(value)]), memory: vec![byte] };
+        let trapped =
+            |code, byte| Behaviour { outcome: Outcome::Trapped(TrapCode::unwrap_user(code)), memory: vec![byte] };
+        assert!(compare(&returned(1, 0), &returned(1, 0), true).is_ok());
+        assert!(compare(&returned(1, 0), &returned(2, 0), true).is_err());
+        assert!(compare(&returned(1, 0), &returned(1, 1), true).is_err());
+        assert!(compare(&returned(1, 0), &trapped(1, 0), true).is_err());
+        assert!(compare(&trapped(1, 0), &trapped(2, 0), true).is_err());
+        assert!(compare(&trapped(1, 0), &trapped(1, 1), true).is_err());
+    }
+}

@@ -1,0 +1,179 @@
+//! Checks memory accesses by watching them happen, and so shares no reasoning with the passes.
+//!
+//! The function is instrumented before and after the passes, to log the address of each access and each effect that
+//! no access may cross. Between two such effects, every byte must then see the same runs of reads and writes.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, bail, ensure};
+use cranelift_codegen::Context;
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, MemFlagsData, Opcode, types};
+use outrigger::Outrigger;
+use outrigger_exec::MEMORY_SIZE;
+
+use crate::generate::{Case, Input, LOG};
+use crate::oracle::Oracle;
+
+const ENTRY_BYTES: usize = 16;
+const CAPACITY: usize = (LOG.end - LOG.start) / ENTRY_BYTES - 1;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Kind {
+    Read = 1,
+    Write = 2,
+    Boundary = 3,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Event {
+    kind: Kind,
+    /// From the start of memory.
+    offset: u64,
+    bytes: u64,
+}
+
+/// `inputs` must be ones that do not trap.
+pub(crate) fn check(oracle: &mut Oracle, case: &Case, inputs: &[Input]) -> Result<()> {
+    let outrigger = Outrigger::new(case.isa.clone(), case.spec.clone())?;
+    let [mut before, mut after] = [(); 2].map(|()| Context::for_function(case.functions[0].clone()));
+    before.optimize(&*case.isa, &mut Default::default())?;
+    outrigger.optimize(&mut after)?;
+
+    let memory = oracle.memory();
+    let mut inputs = inputs.to_vec();
+    inputs.iter_mut().for_each(|input| input.memory[LOG].fill(0));
+    let mut trace = |func: Function| -> Result<Vec<Vec<Event>>> {
+        let mut functions = case.functions.clone();
+        functions[0] = instrument(func, memory + LOG.start as u64);
+        let (behaviours, _) = oracle.run(&outrigger.isa(), &"off".parse()?, &functions, &inputs)?;
+        Ok(behaviours.iter().map(|behaviour| read_log(&behaviour.memory[LOG], memory)).collect())
+    };
+    let (before, after) = (trace(before.func)?, trace(after.func)?);
+    before
+        .iter()
+        .zip(&after)
+        .filter(|(before, _)| before.len() < CAPACITY)
+        .try_for_each(|(before, after)| compare(before, after))
+}
+
+fn instrument(mut func: Function, log: u64) -> Function {
+    let insts: Vec<Inst> = func.layout.blocks().flat_map(|block| func.layout.block_insts(block)).collect();
+    for inst in insts {
+        let Some((kind, bytes)) = describe(&func, inst) else { continue };
+        let pointer = func.dfg.inst_args(inst).last().copied().filter(|_| kind != Kind::Boundary);
+        let offset = func.dfg.insts[inst].load_store_offset().unwrap_or(0);
+        let mut at = FuncCursor::new(&mut func).at_inst(inst);
+        let flags = MemFlagsData::trusted();
+        let [base, step, limit, offset, tag] = [
+            log as i64,
+            ENTRY_BYTES as i64,
+            (CAPACITY * ENTRY_BYTES) as i64,
+            offset.into(),
+            (kind as i64) << 8 | bytes,
+        ]
+        .map(|constant| at.ins().iconst(types::I64, constant));
+        // The log's first word is the offset of its last entry.
+        let used = at.ins().load(types::I64, flags, base, 0);
+        let used = at.ins().iadd(used, step);
+        let used = at.ins().umin(used, limit);
+        at.ins().store(flags, used, base, 0);
+        let entry = at.ins().iadd(base, used);
+        let address = pointer.map_or(base, |pointer| at.ins().iadd(pointer, offset));
+        at.ins().store(flags, address, entry, 0);
+        at.ins().store(flags, tag, entry, 8);
+    }
+    func
+}
+
+fn describe(func: &Function, inst: Inst) -> Option<(Kind, i64)> {
+    let dfg = &func.dfg;
+    let opcode = dfg.insts[inst].opcode();
+    let (kind, value) = match dfg.insts[inst] {
+        InstructionData::Load { flags, .. } if dfg.mem_flags[flags].can_move() => return None,
+        InstructionData::Load { .. } => (Kind::Read, dfg.first_result(inst)),
+        InstructionData::Store { args: [data, _], .. } => (Kind::Write, data),
+        _ if opcode.is_call() || opcode.can_trap() || opcode.other_side_effects() => return Some((Kind::Boundary, 0)),
+        _ => return None,
+    };
+    let bytes = match opcode {
+        Opcode::Load | Opcode::Store => dfg.value_type(value).bytes().into(),
+        // The name gives the size in bits, as in `uload16` or `sload8x8`.
+        _ => {
+            opcode
+                .to_string()
+                .trim_start_matches(char::is_alphabetic)
+                .split('x')
+                .flat_map(str::parse::<i64>)
+                .product::<i64>()
+                / 8
+        }
+    };
+    Some((kind, bytes))
+}
+
+fn read_log(log: &[u8], memory: u64) -> Vec<Event> {
+    let words: Vec<u64> = log.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect();
+    let entries = words[2..].chunks(2).take(words[0] as usize / ENTRY_BYTES);
+    let event = |entry: &[u64]| {
+        let kind = [Kind::Read, Kind::Write, Kind::Boundary][(entry[1] >> 8) as usize - 1];
+        Event { kind, offset: entry[0].wrapping_sub(memory), bytes: entry[1] & 0xff }
+    };
+    entries.map(event).collect()
+}
+
+fn compare(before: &[Event], after: &[Event]) -> Result<()> {
+    let (before, after) = (histories(before), histories(after));
+    ensure!(before.len() == after.len(), "{} calls, fences and checks became {}", before.len() - 1, after.len() - 1);
+    for (stretch, (before, after)) in before.iter().zip(&after).enumerate() {
+        if let Some(byte) = before.keys().chain(after.keys()).find(|byte| before.get(byte) != after.get(byte)) {
+            bail!(
+                "after boundary {stretch}, byte {byte} saw {:?} and now sees {:?}",
+                before.get(byte),
+                after.get(byte)
+            );
+        }
+    }
+    Ok(())
+}
+
+/// For each stretch between boundaries, what happened to each byte. Repeated reads or writes count as one.
+fn histories(events: &[Event]) -> Vec<BTreeMap<u64, Vec<Kind>>> {
+    let stretches = events.split(|event| event.kind == Kind::Boundary).map(|stretch| {
+        let mut history: BTreeMap<u64, Vec<Kind>> = BTreeMap::new();
+        // The stack lies outside the memory, and its frames differ between the two compilations.
+        for event in stretch.iter().filter(|event| event.offset < MEMORY_SIZE as u64) {
+            (event.offset..event.offset + event.bytes)
+                .for_each(|byte| history.entry(byte).or_default().push(event.kind));
+        }
+        history.values_mut().for_each(Vec::dedup);
+        history
+    });
+    stretches.collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Kind::*;
+    use super::*;
+
+    fn verdict(before: &[(Kind, u64, u64)], after: &[(Kind, u64, u64)]) -> bool {
+        let events = |list: &[(Kind, u64, u64)]| {
+            Vec::from_iter(list.iter().map(|&(kind, offset, bytes)| Event { kind, offset, bytes }))
+        };
+        compare(&events(before), &events(after)).is_ok()
+    }
+
+    #[test]
+    fn merging_and_moving_past_other_bytes_pass() {
+        assert!(verdict(&[(Read, 0, 1), (Write, 8, 4), (Read, 1, 1)], &[(Read, 0, 2), (Write, 8, 4)]));
+    }
+
+    #[test]
+    fn new_bytes_and_illegal_moves_fail() {
+        assert!(!verdict(&[(Read, 0, 1), (Read, 1, 2)], &[(Read, 0, 4)]));
+        assert!(!verdict(&[(Read, 0, 1), (Write, 1, 1), (Read, 1, 1)], &[(Read, 0, 2), (Write, 1, 1)]));
+        assert!(!verdict(&[(Write, 0, 1), (Boundary, 0, 0), (Write, 1, 1)], &[(Boundary, 0, 0), (Write, 0, 2)]));
+        assert!(!verdict(&[(Boundary, 0, 0)], &[]));
+    }
+}
