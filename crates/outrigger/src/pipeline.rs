@@ -14,7 +14,7 @@ use crate::target::Target;
 use crate::{Error, Report, Spec, edit, passes};
 
 /// The names that a SPEC may use.
-pub(crate) const PASS_NAMES: [&str; 2] = ["chains", "order"];
+pub(crate) const PASS_NAMES: [&str; 3] = ["chains", "order", "halves"];
 
 struct Pass {
     name: &'static str,
@@ -22,6 +22,7 @@ struct Pass {
 }
 
 const PIPELINE: &[Pass] = &[
+    Pass { name: "halves", run: passes::halves::run },
     // Chains are judged by when their terms arrive and by the registers that are free, so they need a good order.
     Pass { name: "order", run: passes::order::run },
     Pass { name: "chains", run: passes::chains::run },

@@ -6,6 +6,7 @@ use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
 
 use super::lowering::Lowering;
+use super::pattern::is_commutative;
 use crate::cost::{Cycles, RegClass, register_count};
 use crate::pipeline::Cx;
 
@@ -136,12 +137,6 @@ impl BlockGraph {
     pub(crate) fn reg_id(&self, value: Value) -> Option<RegId> {
         Some(self.reg_ids[value]).filter(|&id| self.regs.get(id as usize).is_some_and(|reg| reg.value == value))
     }
-}
-
-/// Integer operations whose operands may be exchanged.
-pub(crate) fn is_commutative(opcode: Opcode) -> bool {
-    use Opcode::*;
-    matches!(opcode, Iadd | Imul | Band | Bor | Bxor | Smin | Smax | Umin | Umax | UaddSat | SaddSat | AvgRound)
 }
 
 /// The operands that x64 could read from memory, after exchanging them if need be.

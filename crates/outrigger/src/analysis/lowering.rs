@@ -193,12 +193,12 @@ impl Reader<'_> {
         self.reads.push(register_of(self.dfg, value));
     }
 
-    /// A register, unless the value fits an immediate or, on x64, is read from the constant pool.
+    /// A register, unless the value fits an immediate.
     fn operand(&mut self, value: Value) {
         let immediate = match pattern::signed(self.dfg, value) {
             Some(bits) if self.target.is_x64() => i32::try_from(bits).is_ok(),
             Some(bits) => bits.unsigned_abs() < 1 << 12,
-            None => self.target.is_x64() && pattern::opcode(self.dfg, value) == Some(Opcode::Vconst),
+            None => false,
         };
         if !immediate {
             self.register(value);

@@ -41,3 +41,9 @@ pub(crate) fn shift(dfg: &DataFlowGraph, value: Value, opcode: Opcode) -> Option
 pub(crate) fn is_widening(opcode: Opcode) -> bool {
     matches!(opcode, Opcode::SwidenLow | Opcode::SwidenHigh | Opcode::UwidenLow | Opcode::UwidenHigh)
 }
+
+/// Integer operations whose operands may be exchanged.
+pub(crate) fn is_commutative(opcode: Opcode) -> bool {
+    use Opcode::*;
+    matches!(opcode, Iadd | Imul | Band | Bor | Bxor | Smin | Smax | Umin | Umax | UaddSat | SaddSat | AvgRound)
+}

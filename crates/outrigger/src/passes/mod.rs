@@ -1,4 +1,5 @@
 //! The passes. Each rewrite is planned without touching the function, priced, and only then applied.
 
 pub(crate) mod chains;
+pub(crate) mod halves;
 pub(crate) mod order;

@@ -23,6 +23,8 @@ rules!(Rewrite {
     SplitChain => "split-chain", "split a chain into parallel accumulators";
     ReorderChain => "reorder-chain", "took a chain's terms in a better order";
     ReorderBlock => "reorder-block", "reordered a block to keep fewer values live";
+    OverwriteDying => "overwrite-dying", "exchanged two operands, so that the one that is overwritten needs no copy";
+    ReuseWide => "reuse-wide", "took the low half of a 64-bit result in place of computing it again";
     FoldLoad => "fold-load", "let a load fold into the instruction that uses it";
 });
 
@@ -32,5 +34,6 @@ rules!(Refusal {
     StrictFloat => "strict-float", "reassociating floats changes their rounding, and needs `fast-math`";
     Fused => "fused", "Cranelift lowers this tree to one instruction or address";
     WouldSpill => "would-spill", "the faster form needs more registers than are free";
+    WideComesLater => "wide-comes-later", "the 64-bit result depends on a later effect, or on too much later work";
     OrderIsBest => "order-is-best", "the block spills, but no order that was tried does better";
 });

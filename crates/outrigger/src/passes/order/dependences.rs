@@ -1,6 +1,7 @@
 //! Which instructions of a block must stay before which.
 //!
-//! Stores, traps and barriers keep their order among themselves. Loads move between them as `Effect::hazard` allows.
+//! Stores, traps and barriers keep their order among themselves. Loads move between them as `Effect::hazard` allows,
+//! except that those that can trap keep their order too, so that a trap reports the same source location.
 
 use cranelift_codegen::ir::Function;
 
@@ -82,7 +83,7 @@ struct EffectOrder {
     fixed: Vec<(NodeId, Effect)>,
     /// Loads that no fixed effect follows yet, with the length that `fixed` had at each.
     loose: Vec<(NodeId, Effect, usize)>,
-    /// The last loose load that can trap. All such have the same trap code.
+    /// The last loose load that can trap.
     trapping: Option<(NodeId, Effect)>,
 }
 
@@ -101,9 +102,7 @@ impl EffectOrder {
                 self.edges.extend(obstacle.map(|(_, &(fixed, _))| (fixed, id)));
                 self.loose.push((id, effect, self.fixed.len()));
                 if access.trap.is_some() {
-                    if std::env::var_os("STRICT").is_some() {
-                        self.edges.extend(self.trapping.map(|(load, _)| (load, id)));
-                    }
+                    self.edges.extend(self.trapping.map(|(load, _)| (load, id)));
                     self.trapping = Some((id, effect));
                 }
             }

@@ -1,18 +1,14 @@
-//! Removes what keeps x64 from using a vector load as a memory operand.
+//! Loads a vector in the type that it is used in, so that x64 can make it a memory operand.
 //!
 //! ```text
 //! v1 = load.i8x16 p              v2 = load.i32x4 p
-//! v2 = bitcast.i32x4 little v1   v3 = iadd v0, v2
-//! v3 = iadd v2, v0
+//! v2 = bitcast.i32x4 little v1
 //! ```
 //!
-//! Lowering sees no load through a cast, and wasm casts every vector that it loads. It also folds only the second
-//! operand of a vector operation.
+//! Lowering sees no load through a cast, and wasm casts every vector that it loads.
 
 use cranelift_codegen::ir::{Block, Endianness, Function, Inst, InstructionData, Opcode};
 
-use crate::analysis::block_graph::is_commutative;
-use crate::analysis::lowering::Lowering;
 use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
 use crate::pipeline::Cx;
@@ -53,26 +49,4 @@ fn cast_load(func: &Function, cast: Inst) -> Option<Inst> {
         ty.is_vector() && ty.bits() == 128 && ty.lane_bits() <= 64 && endianness != Some(Endianness::Big)
     };
     (is_little_vector(load) && is_little_vector(cast)).then_some(load)
-}
-
-/// Exchanges the operands of vector operations whose first is the load just before them.
-pub(super) fn commute(func: &mut Function, cx: &mut Cx, lowering: &Lowering, block: Block) {
-    let mut last_load = None;
-    let mut next = func.layout.first_inst(block).filter(|_| cx.target.avx);
-    while let Some(inst) = next {
-        next = func.layout.next_inst(inst);
-        match func.dfg.insts[inst] {
-            InstructionData::Load { .. } => last_load = Some(func.dfg.first_result(inst)),
-            InstructionData::Binary { opcode, args: [left, right] }
-                if last_load == Some(left)
-                    && is_commutative(opcode)
-                    && func.dfg.value_type(left).is_vector()
-                    && lowering.is_foldable_load(&func.dfg, cx.target, left)
-                    && cx.accept(func, inst, Rewrite::FoldLoad, cx.target.cpu.issue_slot()) =>
-            {
-                func.dfg.insts[inst] = InstructionData::Binary { opcode, args: [right, left] };
-            }
-            _ => {}
-        }
-    }
 }

@@ -15,6 +15,7 @@
 //! Safe because: every order respects `dependences`, and nothing leaves its block.
 //! Pays when: the present order spills, or keeps a load from folding.
 
+mod commute;
 mod dependences;
 mod estimate;
 mod fold_loads;
@@ -34,7 +35,7 @@ use crate::pipeline::Cx;
 use crate::report::{Refusal, Rewrite};
 
 /// With fewer instructions than this, no order spills or keeps a load from folding.
-const MIN_BLOCK_LENGTH: usize = 4;
+const MIN_BLOCK_LENGTH: usize = 3;
 
 pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
     let is_long = |block| func.layout.block_insts(block).nth(MIN_BLOCK_LENGTH - 1).is_some();
@@ -55,7 +56,7 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
             Ok(_) => {}
             Err(refusal) => cx.refuse(func, terminator, refusal),
         }
-        fold_loads::commute(func, cx, &lowering, block);
+        commute::commute(func, cx, &graph, block);
     }
 }
 
