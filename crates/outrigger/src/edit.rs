@@ -2,10 +2,11 @@
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::dominator_tree::DominatorTree;
-use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Type, Value};
+use cranelift_codegen::entity::{EntityRef, EntitySet};
+use cranelift_codegen::ir::{Endianness, Function, Inst, InstBuilder, MemFlagsData, Opcode, Type, Value, types};
 
 use crate::analysis::effects::is_removable;
+use crate::analysis::uses::Uses;
 
 /// A cursor whose new instructions go before `before` and take the source location of `like`.
 pub(crate) fn cursor(func: &mut Function, before: Inst, like: Inst) -> FuncCursor<'_> {
@@ -13,10 +14,37 @@ pub(crate) fn cursor(func: &mut Function, before: Inst, like: Inst) -> FuncCurso
     FuncCursor::new(func).at_inst(before).with_srcloc(srcloc)
 }
 
-pub(crate) fn binary(at: &mut FuncCursor, opcode: Opcode, left: Value, right: Value) -> Value {
-    let ty = at.func.dfg.value_type(left);
-    let (inst, dfg) = at.ins().Binary(opcode, ty, left, right);
+/// An instruction that has only operands, and takes its type from the first.
+pub(crate) fn operation(at: &mut FuncCursor, opcode: Opcode, operands: &[Value]) -> Value {
+    let ty = at.func.dfg.value_type(operands[0]);
+    let (inst, dfg) = match *operands {
+        [only] => at.ins().Unary(opcode, ty, only),
+        [left, right] => at.ins().Binary(opcode, ty, left, right),
+        _ => at.ins().Ternary(opcode, ty, operands[0], operands[1], operands[2]),
+    };
     dfg.first_result(inst)
+}
+
+/// `value`'s low bytes as a `ty`, extended with zeros if there are too few.
+pub(crate) fn convert(at: &mut FuncCursor, ty: Type, value: Value) -> Value {
+    let from = at.func.dfg.value_type(value);
+    let cast = |at: &mut FuncCursor, to: Type, value| match at.func.dfg.value_type(value) {
+        from if from == to => value,
+        from if from.lane_count() == to.lane_count() => at.ins().bitcast(to, MemFlagsData::new(), value),
+        _ => at.ins().bitcast(to, MemFlagsData::new().with_endianness(Endianness::Little), value),
+    };
+    if from.bits() == ty.bits() {
+        return cast(at, ty, value);
+    }
+    let bits = cast(at, from.as_int(), value);
+    let resized =
+        if from.bits() > ty.bits() { at.ins().ireduce(ty.as_int(), bits) } else { at.ins().uextend(ty.as_int(), bits) };
+    cast(at, ty, resized)
+}
+
+pub(crate) fn vector_constant(at: &mut FuncCursor, bytes: [u8; 16]) -> Value {
+    let constant = at.func.dfg.constants.insert(bytes[..].into());
+    at.ins().vconst(types::I8X16, constant)
 }
 
 /// An integer of at most 64 bits, from the low bits of `bits`.
@@ -25,11 +53,29 @@ pub(crate) fn constant(at: &mut FuncCursor, ty: Type, bits: u64) -> Value {
 }
 
 /// Makes every user of `inst`'s one result use `value`, and removes `inst`.
-pub(crate) fn replace(func: &mut Function, inst: Inst, value: Value) {
+pub(crate) fn alias(func: &mut Function, inst: Inst, value: Value) {
     let result = func.dfg.first_result(inst);
     func.dfg.clear_results(inst);
     func.dfg.change_to_alias(result, value);
     func.layout.remove_inst(inst);
+}
+
+/// As `alias`, keeping `uses` right. The instructions numbered from `first_new` are those made for `value`.
+pub(crate) fn replace(func: &mut Function, uses: &mut Uses, inst: Inst, value: Value, first_new: usize) {
+    insts_since(func, first_new).for_each(|new| uses.add(&func.dfg, new));
+    uses.transfer(func.dfg.first_result(inst), value);
+    uses.remove(&func.dfg, inst);
+    alias(func, inst, value);
+}
+
+/// The instructions made since the function had `count`.
+pub(crate) fn insts_since(func: &Function, count: usize) -> impl Iterator<Item = Inst> + use<> {
+    (count..func.dfg.num_insts()).map(Inst::new)
+}
+
+/// Whether `inst` was there when the function had `count` instructions.
+pub(crate) fn is_older(inst: Inst, count: usize) -> bool {
+    inst.index() < count
 }
 
 /// Removes the instructions that have no effect and no user.

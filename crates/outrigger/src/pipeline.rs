@@ -14,7 +14,7 @@ use crate::target::Target;
 use crate::{Error, Report, Spec, edit, passes};
 
 /// The names that a SPEC may use.
-pub(crate) const PASS_NAMES: [&str; 3] = ["chains", "order", "halves"];
+pub(crate) const PASS_NAMES: [&str; 5] = ["chains", "order", "halves", "shuffles", "pairs"];
 
 struct Pass {
     name: &'static str,
@@ -22,12 +22,17 @@ struct Pass {
 }
 
 const PIPELINE: &[Pass] = &[
+    // Before the shuffles, which would rewrite a pair of blends one at a time.
+    Pass { name: "pairs", run: passes::pairs::run },
+    Pass { name: "shuffles", run: passes::shuffles::run },
     Pass { name: "halves", run: passes::halves::run },
     // Chains are judged by when their terms arrive and by the registers that are free, so they need a good order.
     Pass { name: "order", run: passes::order::run },
     Pass { name: "chains", run: passes::chains::run },
     // Only the blocks whose chains changed are looked at again.
     Pass { name: "order", run: passes::order::run },
+    // Whether x64 has a register to spare for a mask is known only in the final order.
+    Pass { name: "shuffles", run: passes::shuffles::masks::run },
 ];
 
 /// What every pass is given. No pass changes the control-flow graph, so its analyses hold throughout.
@@ -39,6 +44,8 @@ pub(crate) struct Cx<'a> {
     pub loops: &'a LoopAnalysis,
     /// Instructions numbered below this are the embedder's, and their numbers give the order it wrote them in.
     pub source_insts: usize,
+    /// Instructions numbered from here on are ours.
+    pub plugin_insts: usize,
     /// Blocks that have not changed since the ordering pass saw them.
     pub ordered: EntitySet<Block>,
     pass: &'static str,
@@ -59,11 +66,6 @@ impl Cx<'_> {
         self.note(func, at, Outcome::Refused(refusal));
     }
 
-    /// Whether anyone will read refusals. Work that only explains one can be skipped otherwise.
-    pub(crate) fn is_reporting(&self) -> bool {
-        self.report.is_some()
-    }
-
     fn note(&mut self, func: &Function, at: Inst, outcome: Outcome) {
         if let Some(report) = &mut self.report {
             report.add(func, self.pass, at, outcome);
@@ -82,8 +84,9 @@ pub(crate) fn run(
 ) -> Result<(), Error> {
     ctx.compute_loop_analysis();
     let Context { func, cfg, domtree, loop_analysis: loops, .. } = ctx;
-    let ordered = EntitySet::new();
-    let mut cx = Cx { target, spec, cfg, domtree, loops, source_insts, ordered, pass: "", changed: false, report };
+    let (plugin_insts, ordered) = (func.dfg.num_insts(), EntitySet::new());
+    let mut cx =
+        Cx { target, spec, cfg, domtree, loops, source_insts, plugin_insts, ordered, pass: "", changed: false, report };
     // Dead code would count as users, and at `opt_level=none` nothing has removed it.
     edit::remove_dead_code(func, domtree);
     for pass in PIPELINE.iter().filter(|pass| spec.runs(pass.name)) {

@@ -129,7 +129,7 @@ fn spec(choices: &mut Choices, machine: &Machine) -> String {
         (6, "relaxed-traps".into()),
         (4, format!("max-width={}", choices.below(18))),
         (8, format!("min-depth={}", choices.below(10))),
-        (4, format!("no-{}", choices.pick(&["chains", "order"]))),
+        (4, format!("no-{}", choices.pick(&["chains", "order", "halves", "shuffles", "pairs"]))),
     ];
     words.extend(options.into_iter().filter(|(odds, _)| choices.one_in(*odds)).map(|(_, word)| word));
     words.join("+")

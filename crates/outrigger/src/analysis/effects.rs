@@ -104,7 +104,7 @@ impl Access {
 }
 
 /// The bytes that an extending load or a truncating store touches.
-fn narrow_width(opcode: Opcode) -> Option<u32> {
+pub(crate) fn narrow_width(opcode: Opcode) -> Option<u32> {
     use Opcode::*;
     match opcode {
         Uload8 | Sload8 | Istore8 => Some(1),

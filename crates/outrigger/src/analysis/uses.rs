@@ -1,8 +1,12 @@
 //! How often each value is used, and by what.
 
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Function, Inst, Value};
+use cranelift_codegen::ir::{DataFlowGraph, Function, Inst, Value};
 use cranelift_codegen::packed_option::PackedOption;
+use smallvec::{SmallVec, smallvec};
+
+use super::effects::is_removable;
+use super::pattern;
 
 /// Counts every operand, branch arguments included.
 pub(crate) struct Uses(SecondaryMap<Value, (u32, PackedOption<Inst>)>);
@@ -10,11 +14,10 @@ pub(crate) struct Uses(SecondaryMap<Value, (u32, PackedOption<Inst>)>);
 impl Uses {
     pub(crate) fn compute(func: &Function) -> Self {
         let mut uses = Self(SecondaryMap::with_capacity(func.dfg.num_values()));
-        for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
-            for value in func.dfg.inst_values(inst) {
-                uses.0[value] = (uses.0[value].0 + 1, inst.into());
-            }
-        }
+        func.layout
+            .blocks()
+            .flat_map(|block| func.layout.block_insts(block))
+            .for_each(|inst| uses.add(&func.dfg, inst));
         uses
     }
 
@@ -22,8 +25,34 @@ impl Uses {
         self.0[value].0
     }
 
-    /// The instruction that holds the value's only use.
+    /// The instruction that holds the value's only use. Only the counts survive `remove` and `transfer`.
     pub(crate) fn sole_user(&self, value: Value) -> Option<Inst> {
         self.0[value].1.expand().filter(|_| self.count(value) == 1)
+    }
+
+    pub(crate) fn is_dead(&self, dfg: &DataFlowGraph, inst: Inst) -> bool {
+        dfg.inst_results(inst).iter().all(|&result| self.count(result) == 0) && is_removable(dfg, inst)
+    }
+
+    /// Counts the operands of a new instruction.
+    pub(crate) fn add(&mut self, dfg: &DataFlowGraph, inst: Inst) {
+        for value in dfg.inst_values(inst).map(|value| dfg.resolve_aliases(value)) {
+            self.0[value] = (self.0[value].0 + 1, inst.into());
+        }
+    }
+
+    /// Stops counting the operands of `inst`, and those of every instruction that this leaves dead.
+    pub(crate) fn remove(&mut self, dfg: &DataFlowGraph, inst: Inst) {
+        let mut gone: SmallVec<[Inst; 8]> = smallvec![inst];
+        while let Some(inst) = gone.pop() {
+            for value in dfg.inst_values(inst).map(|value| dfg.resolve_aliases(value)) {
+                self.0[value] = (self.0[value].0 - 1, None.into());
+                gone.extend(pattern::def(dfg, value).filter(|&def| self.is_dead(dfg, def)));
+            }
+        }
+    }
+
+    pub(crate) fn transfer(&mut self, from: Value, to: Value) {
+        self.0[to] = (self.0[to].0 + std::mem::take(&mut self.0[from]).0, None.into());
     }
 }

@@ -2,6 +2,7 @@
 
 pub(crate) mod cpus;
 pub(crate) mod host;
+pub(crate) mod shuffle;
 mod timing;
 
 use cranelift_codegen::ir::{Type, types};

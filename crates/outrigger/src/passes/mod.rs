@@ -3,3 +3,5 @@
 pub(crate) mod chains;
 pub(crate) mod halves;
 pub(crate) mod order;
+pub(crate) mod pairs;
+pub(crate) mod shuffles;

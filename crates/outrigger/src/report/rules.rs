@@ -26,6 +26,15 @@ rules!(Rewrite {
     OverwriteDying => "overwrite-dying", "exchanged two operands, so that the one that is overwritten needs no copy";
     ReuseWide => "reuse-wide", "took the low half of a 64-bit result in place of computing it again";
     FoldLoad => "fold-load", "let a load fold into the instruction that uses it";
+    FoldShuffles => "fold-shuffles", "got a vector's bytes from further back, or with cheaper instructions";
+    RemoveShuffle => "remove-shuffle", "the bytes that are read were already in place";
+    ExtractFromSource => "extract-from-source", "took a lane from where it was shuffled or inserted from";
+    ShuffleThroughOperation => "shuffle-through-operation", "moved a shuffle to an operation's operands, where it folds";
+    SinkShuffle => "sink-shuffle", "shuffled an operation's result in place of both its operands";
+    ShareMask => "share-mask", "made a mask once, outside any loop";
+    FoldPair => "fold-pair", "gave a commutative operation the pair that its operands were exchanged from";
+    PairOfParams => "pair-of-params", "two block parameters hold the same pair on every edge";
+    PairInChain => "pair-in-chain", "two terms of a chain are a pair in some order";
 });
 
 rules!(Refusal {
@@ -35,5 +44,9 @@ rules!(Refusal {
     Fused => "fused", "Cranelift lowers this tree to one instruction or address";
     WouldSpill => "would-spill", "the faster form needs more registers than are free";
     WideComesLater => "wide-comes-later", "the 64-bit result depends on a later effect, or on too much later work";
+    SplitLanes => "split-lanes", "the pair may be exchanged in pieces smaller than the operation's lanes";
+    NanOrder => "nan-order", "a minimum and a maximum are not the pair when one is a NaN, and this user could tell";
+    UnevenEdges => "uneven-edges", "some edge passes the parameters other values";
+    SpectreGuard => "spectre-guard", "Spectre guards are never touched";
     OrderIsBest => "order-is-best", "the block spills, but no order that was tried does better";
 });

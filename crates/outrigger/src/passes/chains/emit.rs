@@ -3,9 +3,9 @@
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::{Function, InstBuilder, Opcode, Value};
 
-use super::chain::{Chain, Item, Operand, inverse};
 use super::shape::Shape;
 use crate::analysis::block_graph::BlockGraph;
+use crate::analysis::chain::{Chain, Item, Operand, inverse};
 use crate::analysis::pattern;
 use crate::edit;
 
@@ -50,7 +50,7 @@ fn combine(at: &mut FuncCursor, chain: &Chain, [left, right]: [Signed; 2]) -> Si
             let term = value(at, operand);
             match fold(at, opcode, accumulator, term) {
                 Some(bits) => edit::constant(at, chain.ty, bits),
-                None => edit::binary(at, opcode, accumulator, term),
+                None => edit::operation(at, opcode, &[accumulator, term]),
             }
         }
     };

@@ -13,7 +13,6 @@
 //! exactly once, and only the root's value is kept. Floats need `fast-math`.
 //! Pays when: the root is ready sooner and the accumulators fit in free registers, or fewer terms wait in spill slots.
 
-mod chain;
 mod emit;
 mod fused;
 mod registers;
@@ -22,12 +21,13 @@ mod timeline;
 
 use cranelift_codegen::ir::Function;
 
-use self::chain::Links;
 use self::registers::Registers;
 use self::shape::{Pricing, Shape};
 use self::timeline::Timeline;
 use crate::analysis::block_graph::BlockGraph;
+use crate::analysis::chain::{self, Links};
 use crate::analysis::lowering::Lowering;
+use crate::analysis::uses::Uses;
 use crate::cost::Cycles;
 use crate::pipeline::Cx;
 use crate::report::{Refusal, Rewrite};
@@ -41,7 +41,7 @@ struct Plan {
 }
 
 pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
-    let links = Links::find(func, cx);
+    let links = find_links(func, cx);
     if !links.has_chains() {
         return;
     }
@@ -76,6 +76,26 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
             }
         }
     }
+}
+
+fn find_links(func: &Function, cx: &mut Cx) -> Links {
+    let (dfg, uses) = (&func.dfg, Uses::compute(func));
+    let addresses = fused::addresses(func);
+    Links::find(func, &uses, |user, link| {
+        if chain::is_float(dfg, user) && !cx.spec.fast_math {
+            // One remark for the chain, at its root.
+            let next = uses.sole_user(dfg.first_result(user));
+            if next.is_none_or(|next| chain::family(dfg, next) != chain::family(dfg, user)) {
+                cx.refuse(func, user, Refusal::StrictFloat);
+            }
+            return false;
+        }
+        let is_fused = [user, link].iter().any(|&inst| fused::is_fused(dfg, cx.target, &uses, &addresses, inst));
+        if is_fused {
+            cx.refuse(func, user, Refusal::Fused);
+        }
+        !is_fused
+    })
 }
 
 fn plan(cx: &Cx, pricing: &Pricing, present: &Shape, registers: &Registers) -> Result<Plan, Refusal> {

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::chain::{Chain, Item};
 use super::shape::{Shape, Term};
 use crate::analysis::block_graph::{BlockGraph, NodeId};
+use crate::analysis::chain::{Chain, Item};
 use crate::analysis::pressure::{Pressure, live_counts};
 use crate::cost::{Cycles, RegClass, register_count};
 use crate::target::Target;

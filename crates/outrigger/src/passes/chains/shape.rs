@@ -2,9 +2,9 @@
 
 use cranelift_codegen::ir::{Function, Opcode};
 
-use super::chain::{Chain, Item, Operand};
 use super::timeline::{Ready, Timeline};
 use crate::analysis::block_graph::{BlockGraph, NodeId, RegId};
+use crate::analysis::chain::{Chain, Item, Operand};
 use crate::analysis::lowering::{Lowering, absorbed_operands, register_of};
 use crate::analysis::pattern;
 use crate::cost::{Cpu, Cycles};

@@ -3,13 +3,10 @@
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, Opcode, Type, Value};
 
-use super::fused;
-use crate::analysis::pattern;
-use crate::analysis::uses::Uses;
-use crate::pipeline::Cx;
-use crate::report::Refusal;
+use super::pattern;
+use super::uses::Uses;
 
-pub(super) struct Chain {
+pub(crate) struct Chain {
     pub root: Inst,
     /// The associative operation. Subtractions belong to the chain of their addition.
     pub opcode: Opcode,
@@ -23,34 +20,35 @@ pub(super) struct Chain {
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Leaf {
+pub(crate) struct Leaf {
     pub operand: Operand,
     pub negated: bool,
-    /// The link that takes it.
+    /// The link that takes it, and as which operand.
     pub link: Inst,
+    pub index: usize,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Operand {
+pub(crate) enum Operand {
     Value(Value),
     /// The factors of an `fma`.
     Product(Value, Value),
 }
 
-pub(super) struct Link {
+pub(crate) struct Link {
     pub inst: Inst,
     pub operands: [Item; 2],
 }
 
 /// A term or a partial result, by its index.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Item {
+pub(crate) enum Item {
     Term(u32),
     Partial(u32),
 }
 
 /// The subtraction that goes with an addition.
-pub(super) fn inverse(opcode: Opcode) -> Option<Opcode> {
+pub(crate) fn inverse(opcode: Opcode) -> Option<Opcode> {
     match opcode {
         Opcode::Iadd => Some(Opcode::Isub),
         Opcode::Fadd => Some(Opcode::Fsub),
@@ -59,7 +57,7 @@ pub(super) fn inverse(opcode: Opcode) -> Option<Opcode> {
 }
 
 /// The associative operation that `inst` is a step of. Saturating and trapping additions are not associative.
-fn family(dfg: &DataFlowGraph, inst: Inst) -> Option<Opcode> {
+pub(crate) fn family(dfg: &DataFlowGraph, inst: Inst) -> Option<Opcode> {
     use Opcode::*;
     let family = match dfg.insts[inst].opcode() {
         Iadd | Isub => Iadd,
@@ -70,6 +68,11 @@ fn family(dfg: &DataFlowGraph, inst: Inst) -> Option<Opcode> {
     (!dfg.ctrl_typevar(inst).is_dynamic_vector()).then_some(family)
 }
 
+/// Whether `link` is float arithmetic, which is associative only under `fast-math`.
+pub(crate) fn is_float(dfg: &DataFlowGraph, link: Inst) -> bool {
+    matches!(family(dfg, link), Some(Opcode::Fadd | Opcode::Fmul | Opcode::Fmin | Opcode::Fmax))
+}
+
 /// A link's accumulating operands: for an `fma`, only the addend.
 fn summands(dfg: &DataFlowGraph, inst: Inst) -> &[Value] {
     let args = dfg.inst_args(inst);
@@ -77,7 +80,7 @@ fn summands(dfg: &DataFlowGraph, inst: Inst) -> &[Value] {
 }
 
 #[derive(Default)]
-pub(super) struct Links {
+pub(crate) struct Links {
     /// Links whose one user is the next link.
     inner: EntitySet<Inst>,
     /// Links with an inner link for an operand. Those that are not inner themselves are roots.
@@ -86,10 +89,9 @@ pub(super) struct Links {
 }
 
 impl Links {
-    pub(super) fn find(func: &Function, cx: &mut Cx) -> Self {
+    /// `may_join(user, link)` decides whether a chain runs on from `link` to its only user.
+    pub(crate) fn find(func: &Function, uses: &Uses, mut may_join: impl FnMut(Inst, Inst) -> bool) -> Self {
         let dfg = &func.dfg;
-        let uses = Uses::compute(func);
-        let addresses = fused::addresses(func);
         let mut links = Self::default();
         for block in func.layout.blocks() {
             for user in func.layout.block_insts(block) {
@@ -100,17 +102,9 @@ impl Links {
                             && uses.count(operand) == 1
                             && func.layout.inst_block(link) == Some(block)
                     };
-                    let Some(link) = pattern::def(dfg, operand).filter(continues) else { continue };
-                    let is_float = matches!(opcode, Opcode::Fadd | Opcode::Fmul | Opcode::Fmin | Opcode::Fmax);
-                    if is_float && !cx.spec.fast_math {
-                        let next = uses.sole_user(dfg.first_result(user));
-                        if next.is_none_or(|next| family(dfg, next) != Some(opcode)) {
-                            cx.refuse(func, user, Refusal::StrictFloat);
-                        }
-                    } else if [user, link].iter().any(|&inst| fused::is_fused(dfg, cx.target, &uses, &addresses, inst))
+                    if let Some(link) = pattern::def(dfg, operand).filter(continues)
+                        && may_join(user, link)
                     {
-                        cx.refuse(func, user, Refusal::Fused);
-                    } else {
                         links.inner.insert(link);
                         links.outer.insert(user);
                         links.blocks.insert(block);
@@ -121,16 +115,16 @@ impl Links {
         links
     }
 
-    pub(super) fn has_chains(&self) -> bool {
+    pub(crate) fn has_chains(&self) -> bool {
         !self.blocks.is_empty()
     }
 
-    pub(super) fn has_chains_in(&self, block: Block) -> bool {
+    pub(crate) fn has_chains_in(&self, block: Block) -> bool {
         self.blocks.contains(block)
     }
 
     /// The chain that `root` ends, if it ends one.
-    pub(super) fn chain_at(&self, func: &Function, root: Inst) -> Option<Chain> {
+    pub(crate) fn chain_at(&self, func: &Function, root: Inst) -> Option<Chain> {
         if !self.outer.contains(root) || self.inner.contains(root) {
             return None;
         }
@@ -141,7 +135,7 @@ impl Links {
         let dfg = &func.dfg;
         let (opcode, ty) = (family(dfg, root)?, dfg.ctrl_typevar(root));
         let mut chain = Chain { root, opcode, ty, terms: Vec::new(), links: Vec::new(), depth: 0 };
-        let whole = Leaf { operand: Operand::Value(dfg.first_result(root)), negated: false, link: root };
+        let whole = Leaf { operand: Operand::Value(dfg.first_result(root)), negated: false, link: root, index: 0 };
         let (mut steps, mut items) = (vec![Step::Open { leaf: whole, depth: 1 }], Vec::new());
         while let Some(step) = steps.pop() {
             match step {
@@ -157,12 +151,14 @@ impl Links {
                         continue;
                     };
                     let (left, right) = match *dfg.inst_args(link) {
-                        [a, b, addend] => (Operand::Value(addend), Operand::Product(a, b)),
-                        ref args => (Operand::Value(args[0]), Operand::Value(args[1])),
+                        [a, b, addend] => ((Operand::Value(addend), 2), (Operand::Product(a, b), 0)),
+                        ref args => ((Operand::Value(args[0]), 0), (Operand::Value(args[1]), 1)),
                     };
                     let subtracts = Some(dfg.insts[link].opcode()) == inverse(opcode);
-                    let open =
-                        |operand, negated| Step::Open { leaf: Leaf { operand, negated, link }, depth: depth + 1 };
+                    let open = |(operand, index), negated| Step::Open {
+                        leaf: Leaf { operand, negated, link, index },
+                        depth: depth + 1,
+                    };
                     steps.extend([Step::Close(link), open(right, leaf.negated ^ subtracts), open(left, leaf.negated)]);
                 }
                 Step::Close(inst) => {

@@ -1,0 +1,260 @@
+//! Where each byte of a value comes from, for every instruction that only moves bytes. Bytes are numbered from the
+//! least significant, which is also their order in memory.
+
+use cranelift_codegen::dominator_tree::DominatorTree;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{DataFlowGraph, Endianness, Function, Inst, InstructionData, Opcode, Type, Value};
+
+use super::effects::narrow_width;
+use super::pattern;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Byte {
+    /// Nothing reads it, so it may be anything. This stands in for LLVM's undefined lanes.
+    Any,
+    Const(u8),
+    Of(Value, u8),
+}
+
+impl Byte {
+    pub(crate) const ZERO: Self = Self::Const(0);
+
+    pub(crate) fn source(self) -> Option<Value> {
+        if let Self::Of(source, _) = self { Some(source) } else { None }
+    }
+}
+
+/// Bytes past a scalar's size are `Any`.
+pub(crate) type Bytes = [Byte; 16];
+
+/// One bit for each byte.
+pub(crate) type ByteSet = u16;
+
+pub(crate) fn all_of(ty: Type) -> ByteSet {
+    ((1u32 << ty.bytes().min(16)) - 1) as ByteSet
+}
+
+/// The bytes in `wanted` of `value` itself.
+pub(crate) fn whole(value: Value, wanted: ByteSet) -> Bytes {
+    std::array::from_fn(|index| if wanted >> index & 1 == 1 { Byte::Of(value, index as u8) } else { Byte::Any })
+}
+
+/// The distinct values that `bytes` are taken from, in order of first appearance.
+pub(crate) fn sources(bytes: &Bytes) -> smallvec::SmallVec<[Value; 4]> {
+    let mut sources = smallvec::SmallVec::new();
+    for source in bytes.iter().filter_map(|byte| byte.source()) {
+        if !sources.contains(&source) {
+            sources.push(source);
+        }
+    }
+    sources
+}
+
+pub(crate) fn is_vector(ty: Type) -> bool {
+    ty.is_vector() && ty.bits() == 128 && ty.lane_bits() <= 64
+}
+
+/// The bytes of a 128-bit `vconst`.
+pub(crate) fn vector_constant(dfg: &DataFlowGraph, value: Value) -> Option<[u8; 16]> {
+    match dfg.insts[pattern::def(dfg, uncast(dfg, value))?] {
+        InstructionData::UnaryConst { opcode: Opcode::Vconst, constant_handle } => {
+            dfg.constants.get(constant_handle).as_slice().try_into().ok()
+        }
+        _ => None,
+    }
+}
+
+pub(crate) fn shuffle_mask(dfg: &DataFlowGraph, inst: Inst) -> Option<[u8; 16]> {
+    let InstructionData::Shuffle { imm, .. } = dfg.insts[inst] else { return None };
+    dfg.immediates[imm].as_slice().try_into().ok()
+}
+
+/// The operand of a cast from one 128-bit vector to another that leaves every byte in place.
+pub(crate) fn cast_operand(dfg: &DataFlowGraph, value: Value) -> Option<Value> {
+    let InstructionData::LoadNoOffset { opcode: Opcode::Bitcast, arg, flags } = dfg.insts[pattern::def(dfg, value)?]
+    else {
+        return None;
+    };
+    let keeps_bytes = dfg.mem_flags[flags].explicit_endianness() != Some(Endianness::Big);
+    (keeps_bytes && is_vector(dfg.value_type(arg)) && is_vector(dfg.value_type(value)))
+        .then(|| dfg.resolve_aliases(arg))
+}
+
+/// `value` before any such casts.
+pub(crate) fn uncast(dfg: &DataFlowGraph, value: Value) -> Value {
+    /// Caps the casts in a row that are seen through.
+    const MAX_CASTS: usize = 8;
+    let casts = std::iter::successors(Some(dfg.resolve_aliases(value)), |&value| cast_operand(dfg, value));
+    casts.take(MAX_CASTS + 1).last().expect("the sequence starts with the value")
+}
+
+/// What tracing needs to know beyond one instruction. The default knows nothing, which is always safe.
+#[derive(Default)]
+pub(crate) struct ByteFacts(SecondaryMap<Value, Fact>);
+
+#[derive(Clone, Copy, Default)]
+struct Fact {
+    zeros: ByteSet,
+    /// The longest run of traceable instructions, casts apart, that ends in this value.
+    depth: u32,
+}
+
+impl ByteFacts {
+    pub(crate) fn compute(func: &Function, domtree: &DominatorTree) -> Self {
+        let mut facts = Self(SecondaryMap::with_capacity(func.dfg.num_values()));
+        for inst in domtree.cfg_rpo().flat_map(|&block| func.layout.block_insts(block)) {
+            func.dfg.inst_results(inst).iter().for_each(|&result| facts.learn(&func.dfg, result));
+        }
+        facts
+    }
+
+    /// Its operands must have been learnt already.
+    pub(crate) fn learn(&mut self, dfg: &DataFlowGraph, value: Value) {
+        let Some(origins) = self.origins(dfg, value) else { return };
+        let mut fact = Fact::default();
+        for (index, origin) in origins.into_iter().enumerate() {
+            fact.zeros |= ByteSet::from(self.is_zero(origin)) << index;
+            let step = u32::from(cast_operand(dfg, value).is_none());
+            fact.depth =
+                fact.depth.max(origin.source().filter(|&from| from != value).map_or(0, |from| self.depth(from) + step));
+        }
+        self.0[value] = fact;
+    }
+
+    pub(crate) fn depth(&self, value: Value) -> u32 {
+        self.0[value].depth
+    }
+
+    fn is_zero(&self, byte: Byte) -> bool {
+        match byte {
+            Byte::Of(value, index) => self.0[value].zeros >> index & 1 == 1,
+            other => other == Byte::ZERO,
+        }
+    }
+
+    /// `value`'s bytes in terms of its instruction's operands. A byte that is computed rather than moved, such as a
+    /// sign's extension, is given as `value`'s own.
+    pub(crate) fn origins(&self, dfg: &DataFlowGraph, value: Value) -> Option<Bytes> {
+        use Opcode::*;
+        let inst = pattern::def(dfg, value)?;
+        let (opcode, ty) = (dfg.insts[inst].opcode(), dfg.value_type(value));
+        let is_traceable = |ty: Type| is_vector(ty) || ty.is_int() || ty.is_float();
+        if !is_traceable(ty) || !dfg.inst_args(inst).iter().take(3).all(|&arg| is_traceable(dfg.value_type(arg))) {
+            return None;
+        }
+        let (size, lane) = (ty.bytes() as usize, ty.lane_type().bytes() as usize);
+        let arg = |index: usize| dfg.resolve_aliases(dfg.inst_args(inst)[index]);
+        let of = |operand: Value, index: usize| Byte::Of(operand, index as u8);
+        let own = |index: usize| of(value, index);
+        let each = |origin: &dyn Fn(usize) -> Byte| {
+            Some(std::array::from_fn(|index| if index < size { origin(index) } else { Byte::Any }))
+        };
+        let lane_number = match dfg.insts[inst] {
+            InstructionData::BinaryImm8 { imm, .. } | InstructionData::TernaryImm8 { imm, .. } => usize::from(imm),
+            _ => 0,
+        };
+        match opcode {
+            Iconst => {
+                pattern::unsigned(dfg, value).and_then(|bits| each(&|index| Byte::Const(bits.to_le_bytes()[index])))
+            }
+            Vconst => vector_constant(dfg, value).and_then(|bytes| each(&|index| Byte::Const(bytes[index]))),
+            Bitcast => {
+                let is_scalar = !ty.is_vector() && !dfg.value_type(arg(0)).is_vector();
+                (is_scalar || cast_operand(dfg, value).is_some()).then(|| whole(arg(0), all_of(ty)))
+            }
+            Shuffle => {
+                let mask = shuffle_mask(dfg, inst).filter(|mask| mask.iter().all(|&index| index < 32))?;
+                each(&|index| of(arg(usize::from(mask[index] / 16)), usize::from(mask[index] % 16)))
+            }
+            Swizzle | X86Pshufb => {
+                // `swizzle` gives zero from index 16 up, `pshufb` only from 128.
+                let (mask, limit) = (vector_constant(dfg, arg(1))?, if opcode == Swizzle { 16 } else { 128 });
+                each(&|index| if mask[index] < limit { of(arg(0), usize::from(mask[index] % 16)) } else { Byte::ZERO })
+            }
+            Splat => each(&|index| of(arg(0), index % lane)),
+            Insertlane => {
+                each(&|index| if index / lane == lane_number { of(arg(1), index % lane) } else { of(arg(0), index) })
+            }
+            Extractlane => each(&|index| of(arg(0), lane_number * size + index)),
+            // With narrower lanes, x64 leaves whatever the scalar's register held above it.
+            ScalarToVector if lane >= 4 => each(&|index| if index < lane { of(arg(0), index) } else { Byte::ZERO }),
+            UwidenLow | UwidenHigh | SwidenLow | SwidenHigh => {
+                let (half, start) = (lane / 2, if matches!(opcode, UwidenHigh | SwidenHigh) { 8 } else { 0 });
+                let extension = |index| if matches!(opcode, UwidenLow | UwidenHigh) { Byte::ZERO } else { own(index) };
+                each(&|index| {
+                    if index % lane < half {
+                        of(arg(0), start + index / lane * half + index % lane)
+                    } else {
+                        extension(index)
+                    }
+                })
+            }
+            Ireduce | Uextend | Sextend => {
+                let kept = dfg.value_type(arg(0)).bytes() as usize;
+                each(&|index| {
+                    if index < kept {
+                        of(arg(0), index)
+                    } else if opcode == Uextend {
+                        Byte::ZERO
+                    } else {
+                        own(index)
+                    }
+                })
+            }
+            Uload8 | Uload16 | Uload32 => {
+                let loaded = narrow_width(opcode)? as usize;
+                each(&|index| if index < loaded { own(index) } else { Byte::ZERO })
+            }
+            Iconcat => each(&|index| of(arg(index / (size / 2)), index % (size / 2))),
+            Isplit => each(&|index| of(arg(0), dfg.value_def(value).num() * size + index)),
+            Bswap => each(&|index| of(arg(0), size - 1 - index)),
+            Ishl | Ushr | Sshr | Rotl | Rotr => {
+                let by = pattern::shift(dfg, value, opcode).filter(|(_, bits)| bits % 8 == 0)?.1 as usize / 8;
+                each(&|index| match (opcode, index % lane) {
+                    (Ishl, within) if within < by => Byte::ZERO,
+                    (Ushr, within) if within + by >= lane => Byte::ZERO,
+                    (Sshr, within) if within + by >= lane => own(index),
+                    (Ishl | Rotl, within) => of(arg(0), index - within + (within + lane - by) % lane),
+                    (_, within) => of(arg(0), index - within + (within + by) % lane),
+                })
+            }
+            Band => {
+                let (operand, mask) =
+                    [(0, 1), (1, 0)].into_iter().find_map(|(a, b)| Some((arg(a), constant(dfg, arg(b))?)))?;
+                each(&|index| match mask[index] {
+                    0 => Byte::ZERO,
+                    0xff => of(operand, index),
+                    _ => own(index),
+                })
+            }
+            Bitselect => {
+                let mask = constant(dfg, arg(0))?;
+                each(&|index| match mask[index] {
+                    0 => of(arg(2), index),
+                    0xff => of(arg(1), index),
+                    _ => own(index),
+                })
+            }
+            Bor | Bxor | Iadd => {
+                let (left, right) = (arg(0), arg(1));
+                let (left_zeros, right_zeros) = (self.0[left].zeros, self.0[right].zeros);
+                // Where the operands share a byte, a sum may carry into any byte above it.
+                let disjoint = left_zeros | right_zeros;
+                if disjoint == 0 || (opcode == Iadd && disjoint != all_of(ty)) {
+                    return None;
+                }
+                each(&|index| match (left_zeros >> index & 1, right_zeros >> index & 1) {
+                    (1, 1) => Byte::ZERO,
+                    (1, _) => of(right, index),
+                    (_, 1) => of(left, index),
+                    _ => own(index),
+                })
+            }
+            _ => None,
+        }
+    }
+}
+
+fn constant(dfg: &DataFlowGraph, value: Value) -> Option<[u8; 16]> {
+    pattern::unsigned(dfg, value).map(|bits| u128::from(bits).to_le_bytes()).or_else(|| vector_constant(dfg, value))
+}

@@ -1,0 +1,69 @@
+//! Removes the block parameters that nothing needs, even those that a loop passes back to themselves.
+
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
+use cranelift_codegen::ir::{Block, BlockArg, BlockCall, ExceptionTableItem, Function, Inst, Value, ValueDef};
+
+use crate::analysis::effects::is_removable;
+
+pub(super) fn remove(func: &mut Function) {
+    let insts: Vec<Inst> = func.layout.blocks().flat_map(|block| func.layout.block_insts(block)).collect();
+    let live = live_values(func, &insts);
+    let dfg = &mut func.stencil.dfg;
+    let mut kept: SecondaryMap<Block, Vec<bool>> = SecondaryMap::new();
+    for block in func.stencil.layout.blocks().skip(1) {
+        let params = dfg.block_params(block).to_vec();
+        if params.iter().any(|&param| !live.contains(param)) {
+            kept[block] = params.iter().map(|&param| live.contains(param)).collect();
+            dfg.detach_block_params(block);
+            params
+                .into_iter()
+                .filter(|&param| live.contains(param))
+                .for_each(|param| dfg.attach_block_param(block, param));
+        }
+    }
+    for inst in insts {
+        for edge in dfg.insts[inst].branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables) {
+            let block = edge.block(&dfg.value_lists);
+            // Two branches may share a table, whose edges are then already short.
+            if !kept[block].is_empty() && edge.len(&dfg.value_lists) == kept[block].len() {
+                let args: Vec<BlockArg> = edge
+                    .args(&dfg.value_lists)
+                    .zip(&kept[block])
+                    .filter_map(|(arg, &kept)| kept.then_some(arg))
+                    .collect();
+                *edge = BlockCall::new(block, args, &mut dfg.value_lists);
+            }
+        }
+    }
+}
+
+/// The values that some effect depends on. An argument is needed only if its parameter is.
+fn live_values(func: &Function, insts: &[Inst]) -> EntitySet<Value> {
+    let dfg = &func.dfg;
+    let mut edges_into: SecondaryMap<Block, Vec<Vec<BlockArg>>> = SecondaryMap::new();
+    let mut pending: Vec<Value> = Vec::new();
+    for &inst in insts.iter().filter(|&&inst| !is_removable(dfg, inst)) {
+        let edges = dfg.insts[inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables);
+        edges
+            .iter()
+            .for_each(|&edge| edges_into[edge.block(&dfg.value_lists)].push(edge.args(&dfg.value_lists).collect()));
+        pending.extend(dfg.inst_args(inst));
+        let handlers =
+            dfg.insts[inst].exception_table().into_iter().flat_map(|table| dfg.exception_tables[table].items());
+        pending.extend(
+            handlers.filter_map(|item| if let ExceptionTableItem::Context(value) = item { Some(value) } else { None }),
+        );
+    }
+    let mut live = EntitySet::with_capacity(dfg.num_values());
+    while let Some(value) = pending.pop() {
+        match dfg.value_def(value) {
+            _ if !live.insert(value) => {}
+            ValueDef::Param(block, index) => {
+                pending.extend(edges_into[block].iter().filter_map(|args| args[index].as_value()));
+            }
+            def => pending
+                .extend(def.inst().filter(|&inst| is_removable(dfg, inst)).map_or(&[][..], |inst| dfg.inst_args(inst))),
+        }
+    }
+    live
+}

@@ -1,0 +1,112 @@
+//! Makes each mask once, and outside the loops that use it.
+//!
+//! On aarch64 every mask is a constant in a register. On x64 a `shuffle` reads its own copy of its mask from memory,
+//! which costs no register, so masks are shared there only while registers are to spare.
+
+use std::collections::HashMap;
+
+use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, Opcode, Value};
+
+use crate::analysis::block_graph::BlockGraph;
+use crate::analysis::bytes::{self, shuffle_mask};
+use crate::analysis::lowering::Lowering;
+use crate::analysis::pattern;
+use crate::analysis::pressure::live_counts;
+use crate::cost::RegClass;
+use crate::cost::shuffle::{Mask, ShuffleCosts};
+use crate::edit;
+use crate::pipeline::Cx;
+use crate::report::Rewrite;
+
+/// Caps the loops that a mask is hoisted out of.
+const MAX_LOOP_DEPTH: usize = 8;
+
+/// Left for the values that only pass through a block, which its own count misses.
+const RESERVED_REGISTERS: i32 = 3;
+
+/// Whether the constants that a recipe needs in `block` will be taken out of its loop.
+pub(super) fn hoists_from(cx: &Cx, block: Block) -> bool {
+    !cx.target.is_x64() && home(cx, block) != block
+}
+
+/// The block to make `block`'s masks in: the one before its outermost loop, or else itself.
+fn home(cx: &Cx, block: Block) -> Block {
+    let innermost = cx.loops.innermost_loop(block).filter(|_| cx.target.may_hoist);
+    let outermost = std::iter::successors(innermost, |&inner| cx.loops.loop_parent(inner)).take(MAX_LOOP_DEPTH).last();
+    outermost.and_then(|outermost| cx.domtree.idom(cx.loops.loop_header(outermost))).unwrap_or(block)
+}
+
+/// The instructions that make one mask and could share a home.
+struct Group {
+    mask: Mask,
+    home: Block,
+    makers: Vec<Inst>,
+}
+
+pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
+    let mut groups = find_groups(func, cx);
+    groups.retain(|group| group.makers.len() > 1 || func.layout.inst_block(group.makers[0]) != Some(group.home));
+    if cx.target.is_x64() && !groups.is_empty() {
+        groups.sort_by_key(|group| std::cmp::Reverse(group.makers.len()));
+        groups.truncate(spare_registers(func, cx));
+    }
+    for Group { mask, home, makers } in groups {
+        if !cx.accept(func, makers[0], Rewrite::ShareMask, makers.len() as f64 * cx.target.cpu.issue_slot()) {
+            continue;
+        }
+        let first_at_home = makers.iter().copied().find(|&maker| func.layout.inst_block(maker) == Some(home));
+        let place = first_at_home.or(func.layout.last_inst(home)).expect("a block ends in a terminator");
+        let shared = edit::vector_constant(&mut edit::cursor(func, place, makers[0]), mask);
+        makers.into_iter().for_each(|maker| use_shared(func, maker, shared));
+    }
+}
+
+fn find_groups(func: &Function, cx: &Cx) -> Vec<Group> {
+    let dfg = &func.dfg;
+    let mut costs = None;
+    let (mut groups, mut numbers) = (Vec::<Group>::new(), HashMap::new());
+    for block in func.layout.blocks() {
+        for inst in func.layout.block_insts(block) {
+            let mask = match (dfg.insts[inst].opcode(), dfg.inst_args(inst)) {
+                // The embedder's own constants are where it, or the e-graph, wants them.
+                (Opcode::Vconst, _) if !edit::is_older(inst, cx.plugin_insts) => {
+                    bytes::vector_constant(dfg, dfg.first_result(inst))
+                }
+                (Opcode::Shuffle, [a, b]) if a == b && cx.target.ssse3 => {
+                    let costs = costs.get_or_insert_with(|| ShuffleCosts::new(cx.target));
+                    shuffle_mask(dfg, inst)
+                        .filter(|mask| !costs.is_one_instruction(mask))
+                        .map(|mask| mask.map(|index| index % 16))
+                }
+                _ => None,
+            };
+            let Some(mask) = mask else { continue };
+            let home = home(cx, block);
+            let number = *numbers.entry((mask, home)).or_insert(groups.len());
+            groups.extend((number == groups.len()).then(|| Group { mask, home, makers: Vec::new() }));
+            groups[number].makers.push(inst);
+        }
+    }
+    groups
+}
+
+/// Vector registers that are free throughout the function. A call leaves none.
+fn spare_registers(func: &Function, cx: &Cx) -> usize {
+    let lowering = Lowering::compute(func, cx.domtree, cx.target);
+    let mut graph = BlockGraph::default();
+    let limit = cx.target.registers(RegClass::Vector) as i32 - RESERVED_REGISTERS;
+    let spare = func.layout.blocks().map(|block| {
+        graph.build(func, cx, &lowering, block);
+        let calls = graph.nodes.iter().any(|node| node.is_call) && !func.layout.is_cold(block);
+        if calls { 0 } else { limit - live_counts(&graph, RegClass::Vector).into_iter().max().unwrap_or(0) }
+    });
+    spare.min().unwrap_or(0).max(0) as usize
+}
+
+fn use_shared(func: &mut Function, maker: Inst, shared: Value) {
+    let result = func.dfg.first_result(maker);
+    match pattern::operands(&func.dfg, result, Opcode::Shuffle) {
+        Some([source, _]) => _ = func.replace(maker).x86_pshufb(source, shared),
+        None => edit::alias(func, maker, shared),
+    }
+}

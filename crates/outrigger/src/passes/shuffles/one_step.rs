@@ -1,0 +1,122 @@
+//! Gets wanted bytes from one or two vectors with a single operation.
+
+use cranelift_codegen::ir::{Opcode, Type, types};
+
+use super::recipe::{Recipe, Step, ZERO_INDEX, better};
+use crate::cost::shuffle::{Cost, INSTRUCTION, Mask, ShuffleCosts, lanes};
+
+/// A shuffle's mask in which a byte may also be `ZERO_INDEX`, or `None` if nothing reads it.
+pub(super) type Wanted = [Option<u8>; 16];
+
+pub(super) fn vector_type(lane_bytes: usize) -> Type {
+    [types::I8X16, types::I16X8, types::I32X4, types::I64X2][lane_bytes.ilog2() as usize]
+}
+
+/// Whether `mask` gives the wanted bytes. Of `mask`'s indices, only the bits in `significant` count.
+fn fits(wanted: &Wanted, mask: &Mask, significant: u8) -> bool {
+    wanted.iter().zip(mask).all(|(wanted, index)| wanted.is_none_or(|wanted| wanted == index & significant))
+}
+
+/// The lane that each of `N` lanes wants, if whole lanes will do.
+pub(super) fn wanted_lanes<const N: usize>(wanted: &Wanted) -> Option<[Option<usize>; N]> {
+    let (size, mut picks) = (16 / N, [None; N]);
+    for (byte, index) in wanted.iter().enumerate().filter_map(|(byte, index)| Some((byte, usize::from((*index)?)))) {
+        if index >= 32 || index % size != byte % size || *picks[byte / size].get_or_insert(index / size) != index / size
+        {
+            return None;
+        }
+    }
+    Some(picks)
+}
+
+/// A mask that is one instruction. With one operand, either of the shuffle's may supply a byte.
+fn cheap_mask(costs: &ShuffleCosts, wanted: &Wanted, operands: usize) -> Option<Mask> {
+    // x64's masks with an immediate. An unwanted lane stays where it is, or follows its neighbour's operand.
+    let dwords = wanted_lanes::<4>(wanted).map(|picks| {
+        lanes(4, |lane| picks[lane].unwrap_or(picks[lane ^ 1].map_or(lane, |neighbour| neighbour / 4 * 4 + lane)))
+    });
+    let words = wanted_lanes::<8>(wanted).map(|picks| lanes(2, |lane| picks[lane].unwrap_or(lane)));
+    let mut with_immediate =
+        [dwords, words].into_iter().flatten().filter(|mask| costs.target.is_x64() && costs.is_one_instruction(mask));
+    let significant = if operands == 1 { 15 } else { 31 };
+    let listed = || costs.listed.iter().copied().find(|mask| fits(wanted, mask, significant));
+    // `pshufd` needs no copy of its operand, while `shufps` may cost a cycle to cross to the float units.
+    if operands == 1 { with_immediate.next().or_else(listed) } else { listed().or_else(|| with_immediate.next()) }
+}
+
+/// Always succeeds, with a table lookup if nothing is cheaper.
+pub(super) fn from_one(costs: &ShuffleCosts, wanted: &Wanted, source: Recipe) -> Recipe {
+    if fits(wanted, &lanes(1, |byte| byte), 15) {
+        return source;
+    }
+    let mask: Mask = std::array::from_fn(|byte| wanted[byte].unwrap_or(byte as u8));
+    let has_zeros = mask.contains(&ZERO_INDEX);
+    if !has_zeros && let Some(mask) = cheap_mask(costs, wanted, 1) {
+        return Recipe::new(Step::Shuffle(mask), INSTRUCTION, vec![source]);
+    }
+    let on_source = |step, cost: Cost| Recipe::new(step, cost, vec![source.clone()]);
+    let table = match costs.target.is_x64() {
+        true if !has_zeros => on_source(Step::Shuffle(mask), costs.shuffle(&mask, true)),
+        true if costs.target.ssse3 => on_source(Step::Table(Opcode::X86Pshufb, mask), costs.table()),
+        _ => on_source(Step::Table(Opcode::Swizzle, mask), costs.table()),
+    };
+    let zeroing = if has_zeros { with_zeros(costs, wanted, &source) } else { None };
+    better(zeroing, Some(table)).expect("there is the table")
+}
+
+/// The operations that bring in zeros: shifts, widenings and masks.
+fn with_zeros(costs: &ShuffleCosts, wanted: &Wanted, source: &Recipe) -> Option<Recipe> {
+    let gives = |origin: &dyn Fn(usize) -> Option<usize>| {
+        (0..16).all(|byte| {
+            wanted[byte].is_none_or(|wanted| wanted == origin(byte).map_or(ZERO_INDEX, |index| index as u8))
+        })
+    };
+    let operation = |opcode, size, other: Option<Recipe>| {
+        let operands = [source.clone()].into_iter().chain(other).collect();
+        Some(Recipe::new(
+            Step::Operation(opcode, vector_type(size)),
+            costs.operation(opcode, vector_type(size)),
+            operands,
+        ))
+    };
+    let mut best = None;
+    for size in [2, 4, 8] {
+        for by in 1..size {
+            let amount = || Some(Recipe::leaf(Step::Integer(types::I32, 8 * by as u64), 0));
+            if gives(&|byte| (byte % size >= by).then(|| byte - by)) {
+                best = better(best, operation(Opcode::Ishl, size, amount()));
+            } else if gives(&|byte| (byte % size + by < size).then_some(byte + by)) {
+                best = better(best, operation(Opcode::Ushr, size, amount()));
+            }
+        }
+        for (opcode, start) in [(Opcode::UwidenLow, 0), (Opcode::UwidenHigh, 8)] {
+            if gives(&|byte| (byte % size < size / 2).then_some(start + byte / size * (size / 2) + byte % size)) {
+                best = better(best, operation(opcode, size / 2, None));
+            }
+        }
+    }
+    let kept = wanted.map(|index| if index == Some(ZERO_INDEX) { 0 } else { 0xff });
+    if gives(&|byte| (kept[byte] != 0).then_some(byte)) {
+        best = better(best, operation(Opcode::Band, 1, Some(Recipe::leaf(Step::Vector(kept), costs.constant()))));
+    }
+    best
+}
+
+/// Always succeeds, with the backend's general shuffle if nothing is cheaper. `wanted` has no zeros.
+pub(super) fn from_two(costs: &ShuffleCosts, wanted: &Wanted, [first, second]: [Recipe; 2]) -> Recipe {
+    if let Some(mask) = cheap_mask(costs, wanted, 2) {
+        return Recipe::new(Step::Shuffle(mask), INSTRUCTION, vec![first, second]);
+    }
+    let exchanged = wanted.map(|index| index.map(|index| index ^ 16));
+    if let Some(mask) = cheap_mask(costs, &exchanged, 2) {
+        return Recipe::new(Step::Shuffle(mask), INSTRUCTION, vec![second, first]);
+    }
+    let mask: Mask = std::array::from_fn(|byte| wanted[byte].unwrap_or(byte as u8));
+    let general = Recipe::new(Step::Shuffle(mask), costs.shuffle(&mask, false), vec![first.clone(), second.clone()]);
+    let blend = (0..16).all(|byte| usize::from(mask[byte] % 16) == byte).then(|| {
+        let choice = Recipe::leaf(Step::Vector(mask.map(|index| if index < 16 { 0xff } else { 0 })), costs.constant());
+        let cost = costs.operation(Opcode::Bitselect, types::I8X16);
+        Recipe::new(Step::Operation(Opcode::Bitselect, types::I8X16), cost, vec![choice, first, second])
+    });
+    better(Some(general), blend).expect("there is the general shuffle")
+}

@@ -1,0 +1,256 @@
+//! Decides how far back to trace a root's bytes, by pricing a recipe at each step.
+
+use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Type, Value};
+
+use super::demand::{is_bitwise, is_lanewise};
+use super::recipe::{Recipe, Step};
+use super::scalars;
+use super::synthesis::{Effort, MAX_SOURCES};
+use crate::analysis::bytes::{self, Byte, ByteSet, Bytes};
+use crate::analysis::cone::{Cone, Tracer};
+use crate::analysis::pattern;
+use crate::cost::shuffle::{Cost, INSTRUCTION, ShuffleCosts};
+use crate::pipeline::Cx;
+use crate::report::Rewrite;
+
+/// Caps the dying instructions that one search traces through. A taller tower is folded a stretch at a time.
+const MAX_OWNED_STEPS: usize = 48;
+
+/// Caps the steps through instructions that have other users, from each source.
+const MAX_SHARED_STEPS: usize = 3;
+
+/// Caps the lane-wise operations, one inside another, that a shuffle is moved through.
+const MAX_OPERATIONS: u32 = 2;
+
+pub(super) struct Plan {
+    pub recipe: Recipe,
+    pub rewrite: Rewrite,
+    pub gain: Cost,
+    /// Whether `MAX_OWNED_STEPS` ended the search.
+    pub was_cut_short: bool,
+}
+
+pub(super) struct Search<'a> {
+    pub tracer: Tracer<'a>,
+    pub costs: &'a ShuffleCosts<'a>,
+    pub func: &'a Function,
+    pub cx: &'a Cx<'a>,
+    pub block: Block,
+}
+
+/// A way to get the wanted bytes.
+struct Offer {
+    recipe: Recipe,
+    /// The cost of what dies, less the recipe's.
+    gain: Cost,
+    /// From the values that no byte is moved to make.
+    depth: u32,
+    sources: usize,
+    through_operation: bool,
+}
+
+impl Search<'_> {
+    /// `None` if the root neither moves bytes nor has operands that do.
+    pub(super) fn plan(&self, root: Value, wanted: ByteSet) -> Option<Plan> {
+        let (dfg, ty) = (self.tracer.dfg, self.tracer.dfg.value_type(root));
+        let Some(cone) = Cone::of(self.tracer, root, wanted) else { return self.sink(root, wanted) };
+        let (first_sources, mut was_cut_short) = (cone.sources().len(), false);
+        let offer = self.best(cone, ty, MAX_OPERATIONS, &mut was_cut_short)?;
+        // At the same cost, a shallower recipe is still better, unless it keeps more values alive.
+        let is_shallower = offer.depth < self.tracer.facts.depth(root) && offer.sources <= first_sources;
+        let gain = offer.gain + Cost::from(offer.gain == 0 && is_shallower);
+        let rewrite = match offer.recipe.step {
+            _ if offer.through_operation => Rewrite::ShuffleThroughOperation,
+            _ if !ty.is_vector() => Rewrite::ExtractFromSource,
+            Step::Source(_) => Rewrite::RemoveShuffle,
+            _ => Rewrite::FoldShuffles,
+        };
+        // A lone mask, shift or splat is as good as it was written, and needs no remark.
+        let is_notable = gain > 0 || self.cx.spec.stress || pattern::opcode(dfg, root) == Some(Opcode::Shuffle);
+        is_notable.then_some(Plan { recipe: offer.recipe, rewrite, gain, was_cut_short })
+    }
+
+    fn best(&self, mut cone: Cone, ty: Type, operations: u32, was_cut_short: &mut bool) -> Option<Offer> {
+        let tracer = self.tracer;
+        let mut best = None;
+        // A thorough search is dear, so it is made only where the most has died and few sources remain.
+        let mut deepest = None;
+        for step in 0.. {
+            self.consider(&cone, ty, Effort::Direct, &mut best);
+            if cone.sources().len() <= MAX_SOURCES {
+                deepest = Some(cone.clone());
+            }
+            *was_cut_short = step == MAX_OWNED_STEPS;
+            if *was_cut_short
+                || !cone.advance(tracer, |cone, source| cone.owns(tracer, source) && self.may_expand(source))
+            {
+                break;
+            }
+        }
+        if let Some(deepest) = deepest {
+            self.consider(&deepest, ty, Effort::TwoLevels, &mut best);
+        }
+        if operations > 0 && ty.is_vector() {
+            keep_better(&mut best, self.through_operation(&cone, operations - 1));
+        }
+        for source in cone.sources().into_iter().filter(|&source| self.may_expand(source)).take(MAX_SOURCES) {
+            let mut shared = cone.clone();
+            let mut is_open = shared.expand(tracer, source);
+            for _ in 0..MAX_SHARED_STEPS {
+                if is_open {
+                    self.consider(&shared, ty, Effort::Direct, &mut best);
+                    is_open = shared.advance(tracer, |_, source| self.may_expand(source));
+                }
+            }
+        }
+        best
+    }
+
+    /// Scalars are traced only on their way back to a vector's lane or to a constant.
+    fn may_expand(&self, source: Value) -> bool {
+        let dfg = self.tracer.dfg;
+        let converted = |&value: &Value| {
+            [Opcode::Ireduce, Opcode::Uextend, Opcode::Sextend, Opcode::Bitcast]
+                .into_iter()
+                .find_map(|opcode| pattern::operands(dfg, value, opcode))
+                .map(|[from]| from)
+        };
+        let is_start = |value| matches!(pattern::opcode(dfg, value), Some(Opcode::Extractlane | Opcode::Iconst));
+        dfg.value_type(source).is_vector() || std::iter::successors(Some(source), converted).take(3).any(is_start)
+    }
+
+    /// What dies outside the root's loop ran less often than the recipe will, and so counts for nothing.
+    fn price(&self, inst: Inst) -> Cost {
+        let (dfg, loops) = (self.tracer.dfg, self.cx.loops);
+        let is_near = self
+            .func
+            .layout
+            .inst_block(inst)
+            .is_some_and(|block| loops.innermost_loop(block) == loops.innermost_loop(self.block));
+        if is_near && crate::analysis::effects::is_removable(dfg, inst) { self.costs.instruction(dfg, inst) } else { 0 }
+    }
+
+    fn freed(&self, cone: &Cone) -> Cost {
+        cone.dying.iter().copied().chain(cone.dropped(self.tracer)).map(|inst| self.price(inst)).sum()
+    }
+
+    fn consider(&self, cone: &Cone, ty: Type, effort: Effort, best: &mut Option<Offer>) {
+        let (dfg, freed) = (self.tracer.dfg, self.freed(cone));
+        // With nothing to beat yet, any recipe is of interest: an operand's may pay for itself elsewhere.
+        let limit = best.as_ref().map_or(Cost::MAX / 2, |best| freed - best.gain);
+        let recipe = match ty.is_vector() {
+            true => scalars::vector(dfg, self.costs, &cone.bytes, effort, limit),
+            false => scalars::scalar(dfg, self.costs, &cone.bytes, ty),
+        };
+        let sources = cone.sources();
+        let below = sources.iter().map(|&source| self.tracer.facts.depth(source)).max().unwrap_or(0);
+        let offer = |recipe: Recipe| Offer {
+            gain: freed - recipe.cost,
+            depth: below + recipe.depth,
+            sources: sources.len(),
+            recipe,
+            through_operation: false,
+        };
+        keep_better(best, recipe.map(offer));
+    }
+
+    /// `shuffle(op(a, b), op(c, d))` as `op(shuffle(a, c), shuffle(b, d))`, whose shuffles may then fold.
+    fn through_operation(&self, cone: &Cone, operations: u32) -> Option<Offer> {
+        let (tracer, dfg) = (self.tracer, self.tracer.dfg);
+        let sources = cone.sources();
+        let owned = sources.iter().map(|&source| pattern::def(dfg, source).filter(|_| cone.owns(tracer, source)));
+        let insts: Vec<Inst> =
+            owned.collect::<Option<_>>().filter(|insts: &Vec<Inst>| (1..=2).contains(&insts.len()))?;
+        let (opcode, ty) = (dfg.insts[insts[0]].opcode(), dfg.value_type(sources[0]));
+        let operand = |inst: Inst, index: usize| dfg.resolve_aliases(dfg.inst_args(inst)[index]);
+        let is_alike = |(&inst, &source): (&Inst, &Value)| {
+            dfg.insts[inst].opcode() == opcode && dfg.value_type(source) == ty && !self.is_fused(inst)
+        };
+        let is_movable = is_lanewise(opcode) && bytes::is_vector(ty) && insts.iter().zip(&sources).all(is_alike);
+        let lanes = whole_lanes(&cone.bytes, if is_bitwise(opcode) { 1 } else { ty.lane_type().bytes() as usize })
+            .filter(|_| is_movable)?;
+
+        let mut gain = self.freed(cone) + insts.iter().map(|&inst| self.price(inst)).sum::<Cost>() - INSTRUCTION;
+        let mut operands = Vec::new();
+        for index in 0..dfg.inst_args(insts[0]).len() {
+            let first = operand(insts[0], index);
+            if !dfg.value_type(first).is_vector() {
+                operands.push(insts.iter().all(|&inst| operand(inst, index) == first).then(|| Recipe::source(first))?);
+                continue;
+            }
+            let moved = lanes.map(|byte| match byte {
+                Byte::Of(source, at) => Byte::Of(operand(dfg.value_def(source).unwrap_inst(), index), at),
+                other => other,
+            });
+            let operand_cone = Cone::new(tracer, moved, insts.iter().map(|&inst| operand(inst, index)));
+            let offer = self.best(operand_cone, ty, operations, &mut false)?;
+            gain += offer.gain;
+            operands.push(offer.recipe);
+        }
+        let recipe = Recipe::new(Step::Operation(opcode, ty), INSTRUCTION, operands);
+        Some(Offer { recipe, gain, depth: u32::MAX, sources: sources.len(), through_operation: true })
+    }
+
+    /// `op(shuffle(a), shuffle(b))` with one mask as `shuffle(op(a, b))`.
+    fn sink(&self, root: Value, wanted: ByteSet) -> Option<Plan> {
+        let (tracer, dfg) = (self.tracer, self.tracer.dfg);
+        let (inst, ty) = (pattern::def(dfg, root)?, dfg.value_type(root));
+        let opcode = dfg.insts[inst].opcode();
+        let operands =
+            pattern::operands::<2>(dfg, root, opcode).filter(|_| is_lanewise(opcode) && !self.is_fused(inst))?;
+        let size = if is_bitwise(opcode) { 1 } else { ty.lane_type().bytes() as usize };
+        let traced = operands.map(|operand| {
+            let mut cone = Cone::new(tracer, whole_lanes(&bytes::whole(operand, wanted), size)?, [operand]);
+            let is_owned_shuffle = |cone: &Cone, source| {
+                cone.owns(tracer, source) && pattern::opcode(dfg, source) == Some(Opcode::Shuffle)
+            };
+            let is_permutation =
+                cone.advance(tracer, is_owned_shuffle) && whole_lanes(&cone.bytes, size) == Some(cone.bytes);
+            let [source] = *cone.sources().as_slice() else { return None };
+            is_permutation.then(|| {
+                (
+                    source,
+                    cone.bytes.map(|byte| if let Byte::Of(_, index) = byte { Some(index) } else { None }),
+                    self.freed(&cone),
+                )
+            })
+        });
+        let [Some((a, moves, a_freed)), Some((b, b_moves, b_freed))] = traced else { return None };
+        let operation = Recipe::new(Step::Operation(opcode, ty), 0, vec![Recipe::source(a), Recipe::source(b)]);
+        let recipe = (moves == b_moves).then(|| super::one_step::from_one(self.costs, &moves, operation))?;
+        Some(Plan {
+            gain: a_freed + b_freed - recipe.cost,
+            recipe,
+            rewrite: Rewrite::SinkShuffle,
+            was_cut_short: false,
+        })
+    }
+
+    /// A widening multiply is one instruction only with its widenings right before it.
+    fn is_fused(&self, inst: Inst) -> bool {
+        let dfg = self.tracer.dfg;
+        dfg.insts[inst].opcode() == Opcode::Imul
+            && dfg.inst_args(inst).iter().all(|&arg| pattern::opcode(dfg, arg).is_some_and(pattern::is_widening))
+    }
+}
+
+fn keep_better(best: &mut Option<Offer>, other: Option<Offer>) {
+    *best = best.take().into_iter().chain(other).min_by_key(|offer| (-offer.gain, offer.sources, offer.depth));
+}
+
+/// `bytes` with every lane that is partly wanted filled out, if they move whole lanes of `size` bytes.
+fn whole_lanes(bytes: &Bytes, size: usize) -> Option<Bytes> {
+    let mut filled = *bytes;
+    for lane in filled.chunks_mut(size) {
+        let Some((within, &first)) = lane.iter().enumerate().find(|(_, byte)| **byte != Byte::Any) else { continue };
+        let Byte::Of(source, index) = first else { return None };
+        let start = Some(usize::from(index)).filter(|index| index % size == within)? - within;
+        for (byte, index) in lane.iter_mut().zip(start as u8..) {
+            if *byte != Byte::Any && *byte != Byte::Of(source, index) {
+                return None;
+            }
+            *byte = Byte::Of(source, index);
+        }
+    }
+    Some(filled)
+}
