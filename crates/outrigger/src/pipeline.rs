@@ -14,7 +14,7 @@ use crate::target::Target;
 use crate::{Error, Report, Spec, edit, passes};
 
 /// The names that a SPEC may use.
-pub(crate) const PASS_NAMES: [&str; 5] = ["chains", "order", "halves", "shuffles", "pairs"];
+pub(crate) const PASS_NAMES: [&str; 6] = ["chains", "order", "halves", "shuffles", "pairs", "memory"];
 
 struct Pass {
     name: &'static str,
@@ -24,6 +24,8 @@ struct Pass {
 const PIPELINE: &[Pass] = &[
     // Before the shuffles, which would rewrite a pair of blends one at a time.
     Pass { name: "pairs", run: passes::pairs::run },
+    // Before the shuffles and the chains, which would take apart the trees that assemble loaded bytes.
+    Pass { name: "memory", run: passes::memory::merge },
     Pass { name: "shuffles", run: passes::shuffles::run },
     Pass { name: "halves", run: passes::halves::run },
     // Chains are judged by when their terms arrive and by the registers that are free, so they need a good order.
@@ -33,6 +35,7 @@ const PIPELINE: &[Pass] = &[
     Pass { name: "order", run: passes::order::run },
     // Whether x64 has a register to spare for a mask is known only in the final order.
     Pass { name: "shuffles", run: passes::shuffles::masks::run },
+    Pass { name: "memory", run: passes::memory::pair_and_anchor },
 ];
 
 /// What every pass is given. No pass changes the control-flow graph, so its analyses hold throughout.

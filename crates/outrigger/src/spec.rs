@@ -18,6 +18,7 @@ use crate::pipeline::PASS_NAMES;
 /// | `max-width=N` | Split a chain into at most N accumulators (default 8) |
 /// | `fast-math` | Float chains may be reassociated |
 /// | `relaxed-traps` | Which neighbouring in-bounds stores happened before a trap is unspecified |
+/// | `linear-memory` | A promise that every `heap_oob` access is to a memory like WebAssembly's. Wasmtime makes it |
 /// | `verify` | Run Cranelift's verifier after every pass |
 /// | `stress` | Take legal rewrites whatever they cost, to test them |
 ///
@@ -37,6 +38,7 @@ pub struct Spec {
     pub(crate) max_width: u32,
     pub(crate) fast_math: bool,
     pub(crate) relaxed_traps: bool,
+    pub(crate) linear_memory: bool,
     verify: bool,
     pub(crate) stress: bool,
 }
@@ -49,15 +51,17 @@ const ON: Spec = Spec {
     max_width: 8,
     fast_math: false,
     relaxed_traps: false,
+    linear_memory: false,
     verify: false,
     stress: false,
 };
 
 type Field<T> = fn(&mut Spec) -> &mut T;
 
-const SWITCHES: [(&str, Field<bool>); 4] = [
+const SWITCHES: [(&str, Field<bool>); 5] = [
     ("fast-math", |spec| &mut spec.fast_math),
     ("relaxed-traps", |spec| &mut spec.relaxed_traps),
+    ("linear-memory", |spec| &mut spec.linear_memory),
     ("verify", |spec| &mut spec.verify),
     ("stress", |spec| &mut spec.stress),
 ];

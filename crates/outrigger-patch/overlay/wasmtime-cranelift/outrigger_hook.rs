@@ -16,7 +16,11 @@ pub(crate) struct Setting(Option<Spec>);
 
 impl Setting {
     pub(crate) fn parse(text: &str) -> Result<Self> {
-        Ok(Self(Some(text.parse::<Spec>()?).filter(|spec| !spec.is_off())))
+        if text.parse::<Spec>()?.is_off() {
+            return Ok(Self(None));
+        }
+        // Every access that can trap as out of bounds is to a wasm memory, which is writable from start to end.
+        Ok(Self(Some(format!("{text}+linear-memory").parse()?)))
     }
 }
 

@@ -68,11 +68,12 @@ impl Case {
     pub fn generate(bytes: &mut Unstructured, machine: &Machine, memory: u64) -> Result<Self> {
         let mut choices = Choices(bytes);
         let isa = isa(&mut choices, machine)?;
-        let spec = spec(&mut choices, machine).parse()?;
+        let spec = spec(&mut choices, machine);
+        let lowest = if spec.contains("linear-memory") { 0 } else { -24 };
         let seed = choices.bits();
-        let inputs = (0..6).map(|index| input(memory, seed.wrapping_add(index), index >= 2)).collect();
+        let inputs = (0..6).map(|index| input(memory, seed.wrapping_add(index), index >= 2, lowest)).collect();
         let functions = Writer::functions(choices, &*isa);
-        Ok(Self { isa, spec, functions, inputs })
+        Ok(Self { isa, spec: spec.parse()?, functions, inputs })
     }
 }
 
@@ -127,21 +128,22 @@ fn spec(choices: &mut Choices, machine: &Machine) -> String {
         (2, "stress".into()),
         (2, "fast-math".into()),
         (6, "relaxed-traps".into()),
+        (2, "linear-memory".into()),
         (4, format!("max-width={}", choices.below(18))),
         (8, format!("min-depth={}", choices.below(10))),
-        (4, format!("no-{}", choices.pick(&["chains", "order", "halves", "shuffles", "pairs"]))),
+        (4, format!("no-{}", choices.pick(&["chains", "order", "halves", "shuffles", "pairs", "memory"]))),
     ];
     words.extend(options.into_iter().filter(|(odds, _)| choices.one_in(*odds)).map(|(_, word)| word));
     words.join("+")
 }
 
 /// The arguments are the memory's address, two offsets into it, a 32-bit index, and two words of noise.
-fn input(memory: u64, seed: u64, near_the_edge: bool) -> Input {
+fn input(memory: u64, seed: u64, near_the_edge: bool, lowest_offset: i64) -> Input {
     let mut random = fastrand::Rng::with_seed(seed);
     let (size, reach) = (MEMORY_SIZE as i64, REACH as i64);
     let mut offset = || match random.u8(..if near_the_edge { 5 } else { 1 }) {
         0 | 1 => reach + random.i64(0..24),
-        2 => random.i64(-24..24),
+        2 => random.i64(lowest_offset..24),
         _ => size - random.i64(0..64),
     };
     let (p, q, index) = (offset(), offset(), offset());

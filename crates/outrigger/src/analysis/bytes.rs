@@ -157,6 +157,14 @@ impl ByteFacts {
             Iconst => {
                 pattern::unsigned(dfg, value).and_then(|bits| each(&|index| Byte::Const(bits.to_le_bytes()[index])))
             }
+            F32const | F64const => {
+                let bits = match dfg.insts[inst] {
+                    InstructionData::UnaryIeee32 { imm, .. } => u64::from(imm.bits()),
+                    InstructionData::UnaryIeee64 { imm, .. } => imm.bits(),
+                    _ => return None,
+                };
+                each(&|index| Byte::Const(bits.to_le_bytes()[index]))
+            }
             Vconst => vector_constant(dfg, value).and_then(|bytes| each(&|index| Byte::Const(bytes[index]))),
             Bitcast => {
                 let is_scalar = !ty.is_vector() && !dfg.value_type(arg(0)).is_vector();

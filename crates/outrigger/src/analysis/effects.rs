@@ -1,10 +1,11 @@
 //! What an instruction does besides giving results, and the one answer to "may this move past that".
 
 use cranelift_codegen::ir::{
-    DataFlowGraph, Function, Inst, InstructionData, MemFlagsData, Opcode, StackSlot, TrapCode,
+    DataFlowGraph, Function, Inst, InstructionData, MemFlagsData, Opcode, StackSlot, TrapCode, Type,
 };
 
 use super::address::Address;
+use crate::report::Refusal;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Effect {
@@ -27,19 +28,10 @@ pub(crate) struct Access {
     slot: Option<StackSlot>,
 }
 
-/// Why two effects must keep their order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Hazard {
-    MayAlias,
-    /// The trap code, or the memory after a trap, could differ.
-    TrapOrder,
-    Barrier,
-}
-
 impl Effect {
     pub(crate) fn of(func: &Function, inst: Inst) -> Self {
         let dfg = &func.dfg;
-        let access = |pointer, offset: i32, flags, ty: cranelift_codegen::ir::Type, opcode| {
+        let access = |pointer, offset: i32, flags, ty: Type, opcode| {
             let flags: MemFlagsData = dfg.mem_flags[flags];
             let (address, bytes) = (Address::of(func, pointer, offset), narrow_width(opcode).unwrap_or(ty.bytes()));
             // Dynamic vectors have no size here.
@@ -66,16 +58,16 @@ impl Effect {
     }
 
     /// Why `later` may not run before `self`, which now precedes it.
-    pub(crate) fn hazard(&self, later: &Self) -> Option<Hazard> {
+    pub(crate) fn hazard(&self, later: &Self) -> Option<Refusal> {
         let (first, second) = match (self, later) {
             (Self::Pure, _) | (_, Self::Pure) => return None,
-            (Self::Barrier, _) | (_, Self::Barrier) => return Some(Hazard::Barrier),
-            (Self::Trap, _) | (_, Self::Trap) => return Some(Hazard::TrapOrder),
+            (Self::Barrier, _) | (_, Self::Barrier) => return Some(Refusal::Barrier),
+            (Self::Trap, _) | (_, Self::Trap) => return Some(Refusal::TrapOrder),
             (Self::Load(first) | Self::Store(first), Self::Load(second) | Self::Store(second)) => (first, second),
         };
         let (first_stores, second_stores) = (matches!(self, Self::Store(_)), matches!(later, Self::Store(_)));
         if (first_stores || second_stores) && first.may_overlap(second) {
-            return Some(Hazard::MayAlias);
+            return Some(Refusal::MayAlias);
         }
         let safe = match (first.trap, second.trap) {
             (None, None) => true,
@@ -84,7 +76,7 @@ impl Effect {
             (Some(_), None) => !second_stores && second.flags.can_move(),
             (Some(one), Some(other)) => one == other && !first_stores && !second_stores,
         };
-        (!safe).then_some(Hazard::TrapOrder)
+        (!safe).then_some(Refusal::TrapOrder)
     }
 }
 

@@ -2,6 +2,7 @@
 
 pub(crate) mod cpus;
 pub(crate) mod host;
+pub(crate) mod memory;
 pub(crate) mod shuffle;
 mod timing;
 

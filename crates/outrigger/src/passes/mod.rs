@@ -2,6 +2,7 @@
 
 pub(crate) mod chains;
 pub(crate) mod halves;
+pub(crate) mod memory;
 pub(crate) mod order;
 pub(crate) mod pairs;
 pub(crate) mod shuffles;

@@ -35,6 +35,15 @@ rules!(Rewrite {
     FoldPair => "fold-pair", "gave a commutative operation the pair that its operands were exchanged from";
     PairOfParams => "pair-of-params", "two block parameters hold the same pair on every edge";
     PairInChain => "pair-in-chain", "two terms of a chain are a pair in some order";
+    MergeLoads => "merge-loads", "loaded a value whole in place of piece by piece";
+    MergeLaneLoads => "merge-lane-loads", "loaded a vector whole in place of lane by lane";
+    ByteSwap => "byte-swap", "shifts, masks and rotates that reverse a value's bytes are one instruction";
+    MergeConstants => "merge-constants", "stored neighbouring constants together";
+    MergePieces => "merge-pieces", "stored a value whole in place of piece by piece";
+    MergeCopy => "merge-copy", "copied neighbouring bytes with one load and one store";
+    PairLoads => "pair-loads", "made two loads one `ldp`";
+    PairStores => "pair-stores", "made two stores one `stp`";
+    ShareAnchor => "share-anchor", "gave accesses with large offsets one address to share";
 });
 
 rules!(Refusal {
@@ -48,5 +57,13 @@ rules!(Refusal {
     NanOrder => "nan-order", "a minimum and a maximum are not the pair when one is a NaN, and this user could tell";
     UnevenEdges => "uneven-edges", "some edge passes the parameters other values";
     SpectreGuard => "spectre-guard", "Spectre guards are never touched";
+    MayAlias => "may-alias", "an access in between may touch the same bytes";
+    TrapOrder => "trap-order", "passing what is in between could change the trap, or the memory after it";
+    Barrier => "barrier", "a call, an atomic or a fence is in between";
+    PartialStore => "partial-store", "one store could land before another traps; see `relaxed-traps`";
+    UnlikeFlags => "unlike-flags", "the accesses differ in trap code, alias region or other flags";
+    WouldStall => "would-stall", "the wide load would wait for a narrower store just before it";
+    TooFar => "too-far", "the accesses are too far apart";
+    OutOfRange => "out-of-range", "the merged access's offset or flags would not fit Cranelift's fields";
     OrderIsBest => "order-is-best", "the block spills, but no order that was tried does better";
 });

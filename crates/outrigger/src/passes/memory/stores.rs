@@ -1,0 +1,195 @@
+//! Runs of stores that between them fill 2, 4, 8 or 16 neighbouring bytes.
+
+use std::ops::Range;
+
+use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Value, types};
+use smallvec::{SmallVec, smallvec};
+
+use super::Known;
+use super::data::{self, Data, Source};
+use super::sequence::{Place, Sequence};
+use super::traps::Traps;
+use crate::analysis::bytes::Byte;
+use crate::analysis::cone::Cone;
+use crate::analysis::effects::Access;
+use crate::analysis::pattern;
+use crate::cost::memory::{self as cost, Encoding, Pointer, STORE};
+use crate::edit;
+use crate::pipeline::Cx;
+use crate::report::{Refusal, Rewrite};
+
+/// Positions in the sequence, by address.
+type Run = SmallVec<[usize; 8]>;
+
+struct Plan {
+    /// In program order.
+    members: Run,
+    place: Place,
+    traps: Traps,
+    stored: Stored,
+    gain: f64,
+}
+
+enum Stored {
+    Data(Data),
+    /// Two registers, for `stp`.
+    Pair([Value; 2]),
+}
+
+pub(super) fn merge(func: &mut Function, cx: &mut Cx, known: &mut Known, sequence: &mut Sequence) {
+    for window in sequence.windows() {
+        let mut stores: SmallVec<[usize; 16]> = window.filter(|&position| sequence.store(position).is_some()).collect();
+        stores
+            .sort_by_key(|&position| sequence.store(position).map(|store| (store.address.base, store.address.offset)));
+        // The last vector constant that was made, so that a run of zeroes shares one.
+        let mut constant = None;
+        for start in 0..stores.len() {
+            let mut refusal = None;
+            for width in [16, 8, 4, 2] {
+                let Some(run) = run_from(sequence, &stores[start..], width) else { continue };
+                match plan(func, cx, known, sequence, &run) {
+                    Ok(plan) if plan.gain > 0.0 || cx.spec.stress => {
+                        let at = sequence.entries[run[0]].inst;
+                        if cx.accept(func, at, plan.rewrite(), plan.gain * cx.target.cpu.issue_slot()) {
+                            apply(func, known, sequence, plan, &mut constant);
+                        }
+                        refusal = None;
+                        break;
+                    }
+                    Ok(_) => refusal = refusal.or(Some(Refusal::NoGain)),
+                    Err(reason) => refusal = refusal.or(reason),
+                }
+            }
+            refusal.into_iter().for_each(|refusal| cx.refuse(func, sequence.entries[stores[start]].inst, refusal));
+        }
+    }
+}
+
+/// Two or more of `stores`, starting with the first, that fill exactly `width` bytes.
+fn run_from(sequence: &Sequence, stores: &[usize], width: i64) -> Option<Run> {
+    let first = sequence.store(stores[0])?;
+    let (mut run, mut end): (Run, _) = (smallvec![stores[0]], first.end());
+    let limit = first.address.offset + width;
+    while end < limit {
+        let follows = |store: &Access| {
+            store.address.base == first.address.base && store.address.offset == end && store.end() <= limit
+        };
+        let candidates = stores.iter().copied().filter(|&position| sequence.store(position).is_some_and(follows));
+        let next = candidates.min_by_key(|position| position.abs_diff(stores[0]))?;
+        end = sequence.store(next)?.end();
+        run.push(next);
+    }
+    (run.len() > 1).then_some(run)
+}
+
+/// `Err(None)` means that the stored values have nothing in common.
+fn plan(func: &Function, cx: &Cx, known: &Known, sequence: &Sequence, run: &Run) -> Result<Plan, Option<Refusal>> {
+    let stores: SmallVec<[&Access; 8]> = run.iter().filter_map(|&position| sequence.store(position)).collect();
+    let bytes: Range<i64> = stores[0].address.offset..stores[stores.len() - 1].end();
+    let values: SmallVec<[Value; 8]> =
+        run.iter().map(|&position| stored_value(func, sequence.entries[position].inst)).collect();
+    let (stored, making_gain) = choose(func, cx, known, sequence, &stores, &values)?;
+
+    let mut members = run.clone();
+    members.sort_unstable();
+    let last = members[members.len() - 1];
+    let place = Place::new(func, sequence.entries[last].inst, sequence.store(last).ok_or(None)?, &stores, bytes.start)?;
+    let traps = Traps::of(cx, sequence, &members, bytes)?;
+    sequence.check_sink(&members, |member| traps.remain(member == members[0]))?;
+
+    let removed = members.len() - 1 - usize::from(traps == Traps::FirstStays);
+    let addressing = match stored {
+        Stored::Pair(_) => cost::offset(cx.target, Pointer::Register, Encoding::Pair, place.offset.into()) * STORE,
+        Stored::Data(_) => 0.0,
+    };
+    let gain = if removed == 0 { 0.0 } else { removed as f64 * STORE + making_gain - addressing };
+    Ok(Plan { members, place, traps, stored, gain })
+}
+
+fn stored_value(func: &Function, store: Inst) -> Value {
+    func.dfg.resolve_aliases(func.dfg.inst_args(store)[0])
+}
+
+/// What the wide store would store, and what making it saves.
+fn choose(
+    func: &Function,
+    cx: &Cx,
+    known: &Known,
+    sequence: &Sequence,
+    stores: &[&Access],
+    values: &[Value],
+) -> Result<(Stored, f64), Option<Refusal>> {
+    let mut bytes = [Byte::Any; 16];
+    let pieces = stores
+        .iter()
+        .zip(values)
+        .flat_map(|(store, &value)| (0..store.bytes as u8).map(move |index| Byte::Of(value, index)));
+    let size = bytes.iter_mut().zip(pieces).map(|(byte, piece)| *byte = piece).count();
+    let tracer = known.tracer(func);
+    let found =
+        data::find(func, tracer, cx.target, sequence, Cone::new(tracer, bytes, values.iter().copied()), 0..size);
+
+    let is_word = |value: &Value| func.dfg.value_type(*value) == types::I64;
+    let pair = <[Value; 2]>::try_from(values)
+        .ok()
+        .filter(|pair| !cx.target.is_x64() && size == 16 && stores[0].bytes == 8 && pair.iter().all(is_word));
+    match (found, pair) {
+        (Ok(found), pair) if found.gain >= 0.0 || pair.is_none() => Ok((Stored::Data(found.data), found.gain)),
+        (_, Some(pair)) => Ok((Stored::Pair(pair), 0.0)),
+        (found, None) => Err(found.err().flatten()),
+    }
+}
+
+impl Plan {
+    fn rewrite(&self) -> Rewrite {
+        match &self.stored {
+            Stored::Pair(_) => Rewrite::PairStores,
+            Stored::Data(Data { source: Source::Constant(_), .. }) => Rewrite::MergeConstants,
+            Stored::Data(Data { source: Source::Piece(..), .. }) => Rewrite::MergePieces,
+            Stored::Data(Data { source: Source::Loads(_), .. }) => Rewrite::MergeCopy,
+        }
+    }
+}
+
+fn apply(
+    func: &mut Function,
+    known: &mut Known,
+    sequence: &mut Sequence,
+    plan: Plan,
+    constant: &mut Option<([u8; 16], Value)>,
+) {
+    let (first_new, last) = (func.dfg.num_insts(), sequence.entries[plan.members[plan.members.len() - 1]].inst);
+    let value = match (&plan.stored, *constant) {
+        (Stored::Pair([low, high]), _) => edit::cursor(func, last, last).ins().iconcat(*low, *high),
+        (Stored::Data(Data { source: Source::Constant(bytes), bytes: 16, .. }), Some((made, value)))
+            if *bytes == made =>
+        {
+            // Runs are taken by address, so this one may come before the one that made the constant.
+            let maker = func.dfg.value_def(value).unwrap_inst();
+            if func.layout.pp_cmp(maker, last).is_gt() {
+                func.layout.remove_inst(maker);
+                func.layout.insert_inst(maker, last);
+            }
+            value
+        }
+        (Stored::Data(data), _) => data.emit(func, sequence, last, types::I8),
+    };
+    if let Stored::Data(Data { source: Source::Constant(bytes), .. }) = plan.stored
+        && pattern::opcode(&func.dfg, value) == Some(Opcode::Vconst)
+    {
+        *constant = Some((bytes, value));
+    }
+    let wide =
+        edit::cursor(func, last, last).ins().store(plan.place.flags, value, plan.place.pointer, plan.place.offset);
+    known.learn_since(func, first_new);
+    edit::insts_since(func, first_new).for_each(|new| known.uses.add(&func.dfg, new));
+    for &member in &plan.members[usize::from(plan.traps == Traps::FirstStays)..] {
+        known.uses.remove(&func.dfg, sequence.entries[member].inst);
+        func.layout.remove_inst(sequence.entries[member].inst);
+        sequence.clear(member);
+    }
+    sequence.set(func, plan.members[plan.members.len() - 1], wide);
+    if let Stored::Data(data) = &plan.stored {
+        data.retire(func, &mut known.uses, sequence, first_new);
+    }
+}
