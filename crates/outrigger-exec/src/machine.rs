@@ -44,7 +44,8 @@ impl Machine {
         if self.is_native() {
             cranelift_native::infer_native_flags(&mut builder).map_err(|error| anyhow!(error))?;
         } else if self.is_x64() {
-            builder.enable("x86-64-v3")?;
+            // Cranelift's preset leaves AVX itself out.
+            builder.enable("x86-64-v3").and_then(|()| builder.enable("has_avx"))?;
         }
         Ok(builder.finish(flags)?)
     }

@@ -3,4 +3,5 @@
 pub mod generate;
 pub mod machine_code;
 pub mod oracle;
-pub mod trace;
+pub mod shuffle_trees;
+mod trace;

@@ -11,9 +11,12 @@ use cranelift_codegen::settings::{self, Configurable, Flags};
 use outrigger::Outrigger;
 use outrigger_exec::Machine;
 
+/// Cranelift's preset leaves AVX itself out.
+pub const AVX2: &[&str] = &["x86-64-v3", "has_avx"];
+
 /// The same ISA on every machine, optimising for speed: x86-64-v3, or baseline aarch64.
 pub fn reference_isa(machine: &Machine) -> OwnedTargetIsa {
-    isa_with(machine, &["opt_level=speed"], if machine.is_x64() { &["x86-64-v3"] } else { &[] })
+    isa_with(machine, &["opt_level=speed"], if machine.is_x64() { AVX2 } else { &[] })
 }
 
 /// `shared` holds `name=value` settings, and `features` the names of ISA flags or presets.
@@ -79,25 +82,25 @@ impl std::fmt::Display for Listing {
     }
 }
 
-/// What `llvm-mca` expects of a listing that runs over and over.
+/// What `llvm-mca` expects of a listing, in cycles.
 #[derive(Clone, Copy, Debug)]
 pub struct Estimate {
-    /// Per iteration, with each iteration's registers feeding the next.
-    pub cycles: f64,
-    /// Per iteration, were the iterations independent.
+    /// From the first instruction to the last result.
+    pub latency: f64,
+    /// Per run, were many independent runs to overlap.
     pub throughput: f64,
-    pub micro_ops: f64,
 }
 
 /// One estimate for each listing, from one run of `llvm-mca`. An empty listing costs nothing.
 pub fn estimate(machine: &Machine, cpu: &str, listings: &[Listing]) -> Result<Vec<Estimate>> {
-    const ITERATIONS: f64 = 50.0;
     let regions = listings.iter().filter(|listing| !listing.0.is_empty());
-    let source: String = regions.map(|listing| format!("# LLVM-MCA-BEGIN\n{listing}# LLVM-MCA-END\n")).collect();
+    let comment = if machine.is_x64() { "#" } else { "//" };
+    let source: String =
+        regions.map(|listing| format!("{comment} LLVM-MCA-BEGIN\n{listing}{comment} LLVM-MCA-END\n")).collect();
     let mut file = tempfile::NamedTempFile::new()?;
-    file.write_all(source.replace("# LLVM", if machine.is_x64() { "# LLVM" } else { "// LLVM" }).as_bytes())?;
+    file.write_all(source.as_bytes())?;
     let output = Command::new("llvm-mca-22")
-        .args([format!("-mtriple={machine}"), format!("-mcpu={cpu}"), format!("-iterations={ITERATIONS}")])
+        .args([format!("-mtriple={machine}"), format!("-mcpu={cpu}"), "-iterations=1".into()])
         .args(["-instruction-info=false", "-resource-pressure=false"])
         .arg(file.path())
         .stdin(Stdio::null())
@@ -106,11 +109,10 @@ pub fn estimate(machine: &Machine, cpu: &str, listings: &[Listing]) -> Result<Ve
     ensure!(output.status.success(), "llvm-mca failed: {}", String::from_utf8_lossy(&output.stderr));
     let text = String::from_utf8(output.stdout)?;
     let figures = |label| text.lines().filter_map(move |line| line.strip_prefix(label)?.trim().parse::<f64>().ok());
-    let mut estimates = figures("Total Cycles:").zip(figures("Block RThroughput:")).zip(figures("Total uOps:"));
+    let mut estimates = figures("Total Cycles:").zip(figures("Block RThroughput:"));
     let per_listing = listings.iter().map(|listing| {
-        let ((cycles, throughput), micro_ops) =
-            if listing.0.is_empty() { Default::default() } else { estimates.next()? };
-        Some(Estimate { cycles: cycles / ITERATIONS, throughput, micro_ops: micro_ops / ITERATIONS })
+        let (latency, throughput) = if listing.0.is_empty() { Default::default() } else { estimates.next()? };
+        Some(Estimate { latency, throughput })
     });
     per_listing.collect::<Option<_>>().context("llvm-mca left out a region")
 }

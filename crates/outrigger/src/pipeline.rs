@@ -14,7 +14,7 @@ use crate::target::Target;
 use crate::{Error, Report, Spec, edit, passes};
 
 /// The names that a SPEC may use.
-pub(crate) const PASS_NAMES: [&str; 6] = ["chains", "order", "halves", "shuffles", "pairs", "memory"];
+pub(crate) const PASS_NAMES: [&str; 7] = ["chains", "order", "halves", "counters", "shuffles", "pairs", "memory"];
 
 struct Pass {
     name: &'static str,
@@ -28,6 +28,7 @@ const PIPELINE: &[Pass] = &[
     Pass { name: "memory", run: passes::memory::merge },
     Pass { name: "shuffles", run: passes::shuffles::run },
     Pass { name: "halves", run: passes::halves::run },
+    Pass { name: "counters", run: passes::counters::run },
     // Chains are judged by when their terms arrive and by the registers that are free, so they need a good order.
     Pass { name: "order", run: passes::order::run },
     Pass { name: "chains", run: passes::chains::run },

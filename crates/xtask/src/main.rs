@@ -1,1 +1,123 @@
-fn main() {}
+//! Development tasks: `cargo xtask TASK`.
+
+mod packages;
+
+use std::env;
+use std::ffi::OsStr;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use clap::Parser;
+
+/// Every task builds this selection, since another would turn on other features and build Cranelift again.
+const WORKSPACE: [&str; 3] = ["--workspace", "--exclude", "outrigger-fuzz"];
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run every test that needs no Wasmtime, first installing any system package that is missing
+    Test {
+        /// Only the tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Build the benchmark corpus from registry packages
+    Corpus {
+        /// The programs to build [default: all]
+        names: Vec<String>,
+        /// Gets wasm/NAME.wasm [default: target/corpus]
+        #[arg(long, value_name = "DIR")]
+        out: Option<PathBuf>,
+        /// Also build native/NAME
+        #[arg(long)]
+        native: bool,
+    },
+    /// Build Wasmtime with the flag, and test it on the corpus and on small modules
+    TestWasmtime(Corpora),
+    /// As `test-wasmtime`, and compare with a second, unmodified build of Wasmtime
+    ReleaseCheck(Corpora),
+    /// Price random shuffle trees under llvm-mca, as Cranelift, Outrigger and LLVM compile them
+    ShuffleTrees {
+        #[arg(default_value = "3000")]
+        count: usize,
+    },
+}
+
+#[derive(clap::Args)]
+struct Corpora {
+    /// Folders of WASI commands to run, besides the project's own corpus
+    #[arg(long, value_name = "DIR")]
+    also: Vec<PathBuf>,
+}
+
+fn main() -> Result<()> {
+    match Task::parse() {
+        Task::Test { filter } => {
+            packages::ensure(packages::FOR_TESTS)?;
+            run(cargo("test").args(filter))
+        }
+        Task::Corpus { names, out, native } => corpus(&out.unwrap_or(target_dir().join("corpus")), &names, native),
+        Task::TestWasmtime(corpora) => test_wasmtime(&corpora, false),
+        Task::ReleaseCheck(corpora) => test_wasmtime(&corpora, true),
+        Task::ShuffleTrees { count } => {
+            packages::ensure(packages::FOR_TESTS)?;
+            run(cargo("build").arg("--examples"))?;
+            run(Command::new(target_dir().join("debug/examples/shuffle_trees")).arg(count.to_string()))
+        }
+    }
+}
+
+fn corpus(out: &Path, names: &[String], native: bool) -> Result<()> {
+    packages::ensure(packages::FOR_CORPUS)?;
+    run(Command::new("python3")
+        .arg(root().join("corpus/build.py"))
+        .arg(out)
+        .args(names)
+        .args(native.then_some("--native")))
+}
+
+fn test_wasmtime(corpora: &Corpora, with_unmodified: bool) -> Result<()> {
+    packages::ensure(packages::FOR_TESTS)?;
+    run(cargo("build").arg("--bins"))?;
+    // Wasmtime itself is built in the user's cache folder, which outlives the checkout.
+    let install = |name: &str, options: &[&str]| -> Result<PathBuf> {
+        let folder = target_dir().join(name);
+        run(Command::new(target_dir().join("debug/outrigger"))
+            .args(["install-wasmtime", "--root"])
+            .arg(&folder)
+            .args(options))?;
+        Ok(folder.join("bin/wasmtime"))
+    };
+    let mut tests = cargo("test");
+    tests.args(["--test", "wasmtime", "--", "--ignored"]).env("OUTRIGGER_WASMTIME", install("wasmtime", &[])?);
+    match with_unmodified {
+        true => tests.env("UNMODIFIED_WASMTIME", install("wasmtime-unmodified", &["--unmodified"])?),
+        false => tests.args(["--skip", "unmodified::"]),
+    };
+    let own = target_dir().join("corpus");
+    corpus(&own, &[], false)?;
+    let folders =
+        corpora.also.iter().map(std::path::absolute).chain([Ok(own.join("wasm"))]).collect::<Result<Vec<_>, _>>()?;
+    run(tests.env("OUTRIGGER_CORPORA", env::join_paths(folders)?))
+}
+
+fn root() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is in crates/")
+}
+
+fn target_dir() -> PathBuf {
+    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
+}
+
+fn cargo(subcommand: impl AsRef<OsStr>) -> Command {
+    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
+    command.arg(subcommand).args(WORKSPACE).current_dir(root());
+    command
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let program = command.get_program().display().to_string();
+    let status = command.status().with_context(|| format!("cannot run {program}"))?;
+    ensure!(status.success(), "{program} ended with {status}");
+    Ok(())
+}

@@ -1,6 +1,6 @@
 //! The built-in kernels. Each is the body of a loop that carries some values round and reads a small buffer.
 
-use cranelift_codegen::ir::types::{I32, I32X4, I64};
+use cranelift_codegen::ir::types::{I8, I8X16, I32, I32X4, I64};
 use cranelift_codegen::ir::{
     AbiParam, BlockArg, Function, InstBuilder, MemFlagsData, Opcode, Signature, Type, UserFuncName, Value,
 };
@@ -31,6 +31,11 @@ pub(super) const KERNELS: &[Kernel] = &[
     },
     Kernel { name: "16 multiply-adds", state: (I32X4, 1), step: multiply_adds },
     Kernel { name: "chacha double round", state: (I32, 16), step: chacha_double_round },
+    Kernel { name: "little-endian words", state: (I32, 1), step: |body, state| assembled_words(body, state, false) },
+    Kernel { name: "big-endian words", state: (I32, 1), step: |body, state| assembled_words(body, state, true) },
+    Kernel { name: "big-endian doublewords", state: (I64, 1), step: |body, state| assembled_words(body, state, true) },
+    Kernel { name: "shuffle tower", state: (I8X16, 2), step: shuffle_tower },
+    Kernel { name: "sorted pair products", state: (I64, 1), step: sorted_pair_products },
 ];
 
 struct Body<'a> {
@@ -136,5 +141,40 @@ fn chacha_double_round(body: &mut Body, x: &mut [Value]) {
                 x[mixed] = body.with_constant(Opcode::Rotl, x[mixed], rotation);
             }
         }
+    }
+}
+
+/// Eight words, each put together from its bytes.
+fn assembled_words(body: &mut Body, state: &mut [Value], big_endian: bool) {
+    let ty = body.type_of(state[0]);
+    let size = ty.bytes() as usize;
+    for word in 0..8 {
+        let mut whole = None;
+        for index in 0..size {
+            let byte = body.load(I8, word * size + index);
+            let byte = body.builder.ins().uextend(ty, byte);
+            let byte =
+                body.with_constant(Opcode::Ishl, byte, 8 * if big_endian { size - 1 - index } else { index } as i64);
+            whole = Some(whole.map_or(byte, |whole| body.binary(Opcode::Bor, whole, byte)));
+        }
+        state[0] = body.binary(Opcode::Iadd, state[0], whole.expect("a word has bytes"));
+    }
+}
+
+/// Each shuffle takes the one before and the second vector.
+fn shuffle_tower(body: &mut Body, state: &mut [Value]) {
+    for lanes in [[0, 4, 1, 5], [2, 0, 3, 1], [3, 6, 1, 0], [1, 0, 3, 2], [2, 3, 7, 0], [3, 1, 0, 2]] {
+        let mask: Vec<u8> = lanes.into_iter().flat_map(|lane| 4 * lane..4 * lane + 4).collect();
+        let mask = body.builder.func.dfg.immediates.push(mask.into());
+        state[0] = body.builder.ins().shuffle(state[0], state[1], mask);
+    }
+    state[1] = body.binary(Opcode::Iadd, state[0], state[1]);
+}
+
+fn sorted_pair_products(body: &mut Body, state: &mut [Value]) {
+    for index in 0..4 {
+        let other = body.load(I64, index);
+        let (low, high) = (body.binary(Opcode::Umin, state[0], other), body.binary(Opcode::Umax, state[0], other));
+        state[0] = body.binary(Opcode::Imul, low, high);
     }
 }

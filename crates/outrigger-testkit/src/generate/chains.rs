@@ -87,6 +87,35 @@ impl Writer<'_, '_, '_> {
         self.binary(Opcode::IaddPairwise, low, high)
     }
 
+    /// One expression in 64 bits and in 32, in either order, as the e-graph leaves it. Now and then they differ.
+    pub(super) fn computed_in_two_widths(&mut self) -> Value {
+        use Opcode::*;
+        let inputs: Vec<Value> = (0..3 + self.choices.below(3)).map(|_| self.value(I32)).collect();
+        let steps: Vec<(Opcode, usize)> = inputs
+            .iter()
+            .map(|_| (self.choices.pick(&[Imul, Iadd, Isub, Bxor, Ishl, Ushr]), self.choices.below(40)))
+            .collect();
+        let mut types = [I64, I32];
+        self.choices.permute(&mut types);
+        let [first, second] = types.map(|ty| {
+            let start = self.resize(ty, inputs[0]);
+            inputs.iter().zip(&steps).skip(1).fold(start, |so_far, (&input, &(opcode, amount))| {
+                let operand = if ty == I64 && self.choices.one_in(3) {
+                    self.builder.ins().sextend(ty, input)
+                } else {
+                    self.resize(ty, input)
+                };
+                match opcode {
+                    Ishl | Ushr => self.shift(opcode, so_far, amount),
+                    _ if self.choices.one_in(6) => self.binary(opcode, operand, so_far),
+                    _ => self.binary(opcode, so_far, operand),
+                }
+            })
+        });
+        self.publish(first);
+        second
+    }
+
     /// On small whole numbers, so that every association gives the same result and `fast-math` can be checked exactly.
     pub(super) fn float_chain(&mut self) -> Value {
         let ty = self.choices.pick(&[F32, F64, F32X4]);

@@ -58,9 +58,18 @@ impl Writer<'_, '_, '_> {
         self.values.extend([a, b]);
         let next = body(self, [a, b]);
         let one = self.constant(I32, 1);
-        let remaining = self.binary(Opcode::Isub, remaining, one);
-        self.builder.ins().brif(remaining, header, &arguments(&[remaining, next[0], next[1]]), exit, &[]);
+        let left = self.binary(Opcode::Isub, remaining, one);
+        let again =
+            if self.choices.one_in(2) { self.builder.ins().icmp(IntCC::NotEqual, remaining, one) } else { left };
+        self.builder.ins().brif(again, header, &arguments(&[left, next[0], next[1]]), exit, &[]);
         self.builder.switch_to_block(exit);
+        if self.choices.one_in(2) {
+            let (opcode, other) =
+                (self.choices.pick(&[Opcode::Iadd, Opcode::Isub, Opcode::Bxor]), self.choices.below(3));
+            let other = self.constant(I32, other as u64);
+            let counted = self.binary(opcode, remaining, other);
+            self.publish(counted);
+        }
         next
     }
 

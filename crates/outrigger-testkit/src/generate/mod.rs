@@ -19,7 +19,7 @@ use outrigger::Spec;
 use outrigger_exec::{MEMORY_SIZE, Machine};
 
 use self::writer::{Choices, Writer};
-use crate::machine_code::isa_with;
+use crate::machine_code::{AVX2, isa_with};
 
 pub use self::shuffles::special_masks;
 
@@ -104,14 +104,7 @@ fn isa(choices: &mut Choices, machine: &Machine) -> Result<OwnedTargetIsa> {
         if choices.one_in(8) { "enable_nan_canonicalization=true" } else { "enable_nan_canonicalization=false" },
     ];
     let features: &[&str] = match machine.is_x64() {
-        true => choices.pick(&[
-            &["x86-64-v3"][..],
-            &["x86-64-v3"],
-            &["x86-64-v2"],
-            &[],
-            &["x86-64-v4"],
-            &["icelake-client"],
-        ]),
+        true => choices.pick(&[AVX2, AVX2, &["x86-64-v2"], &[], &["x86-64-v4", "has_avx"], &["icelake-client"]]),
         false => choices.pick(&[&[][..], &["has_dotprod", "has_lse"]]),
     };
     let isa = isa_with(machine, &shared, features);
@@ -131,7 +124,7 @@ fn spec(choices: &mut Choices, machine: &Machine) -> String {
         (2, "linear-memory".into()),
         (4, format!("max-width={}", choices.below(18))),
         (8, format!("min-depth={}", choices.below(10))),
-        (4, format!("no-{}", choices.pick(&["chains", "order", "halves", "shuffles", "pairs", "memory"]))),
+        (4, format!("no-{}", choices.pick(&["chains", "order", "halves", "shuffles", "pairs", "memory", "counters"]))),
     ];
     words.extend(options.into_iter().filter(|(odds, _)| choices.one_in(*odds)).map(|(_, word)| word));
     words.join("+")

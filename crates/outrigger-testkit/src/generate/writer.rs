@@ -101,6 +101,7 @@ impl Writer<'_, '_, '_> {
         self.budget = self.budget.saturating_sub(1);
         let result = match self.choices.below(16) {
             0..=2 => self.integer_chain(),
+            3 if self.choices.one_in(2) => self.computed_in_two_widths(),
             3 => self.float_chain(),
             4..=6 => self.shuffle_tree(),
             7 | 8 => self.pair(),

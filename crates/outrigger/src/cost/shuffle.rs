@@ -1,8 +1,9 @@
 //! What each backend emits for an instruction that moves bytes. A test checks the masks against the emitted code.
 
-use cranelift_codegen::ir::{DataFlowGraph, Inst, Opcode, Type};
+use cranelift_codegen::ir::{DataFlowGraph, Inst, InstructionData, Opcode, Type, Value};
 
-use crate::analysis::bytes::{self, shuffle_mask, vector_constant};
+use super::memory::stored_constant;
+use crate::analysis::bytes::{shuffle_mask, vector_constant};
 use crate::analysis::pattern;
 use crate::target::Target;
 
@@ -84,24 +85,43 @@ impl<'a> ShuffleCosts<'a> {
     pub(crate) fn shuffle(&self, mask: &Mask, same_operands: bool) -> Cost {
         match self.target {
             _ if self.is_one_instruction(mask) => INSTRUCTION,
-            // A load of the mask, two moves to the pair of registers that `tbl` is pinned to, and the `tbl`.
-            target if !target.is_x64() => 4 * INSTRUCTION,
+            // The mask, two moves to the pair of registers that `tbl` is pinned to, and the `tbl`.
+            target if !target.is_x64() => self.making(mask) + 3 * INSTRUCTION,
             target if !target.ssse3 => 2 * LIBRARY_CALL,
             _ if *mask == [0; 16] => 2 * INSTRUCTION,
             _ if same_operands => INSTRUCTION + MEMORY_OPERAND,
-            target if target.vbmi => 2 * INSTRUCTION + TRANSFER - INSTRUCTION,
+            target if target.vbmi => INSTRUCTION + TRANSFER,
             _ => 3 * INSTRUCTION + 2 * MEMORY_OPERAND,
         }
     }
 
     /// Putting a vector constant in a register. x64 too needs an instruction for that.
-    pub(crate) fn constant(&self) -> Cost {
-        if self.hoists_constants { HELD_REGISTER } else { INSTRUCTION }
+    pub(crate) fn constant(&self, bytes: &[u8; 16]) -> Cost {
+        if self.hoists_constants { HELD_REGISTER } else { self.making(bytes) }
     }
 
-    /// `swizzle` on aarch64 or `x86_pshufb`, with its constant.
-    pub(crate) fn table(&self) -> Cost {
-        if self.target.is_x64() && !self.target.ssse3 { LIBRARY_CALL } else { INSTRUCTION + self.constant() }
+    /// aarch64 loads most constants, but builds a short or repeating one in a general register.
+    fn making(&self, bytes: &[u8; 16]) -> Cost {
+        let bits = u128::from_le_bytes(*bytes);
+        let size = [1, 2, 4, 8].into_iter().find(|&size| bytes[size..] == bytes[..16 - size]);
+        let is_immediate = |size: usize| {
+            let unusual = |background| bytes[..size].iter().filter(|&&byte| byte != background).count();
+            (size < 8 && unusual(0).min(unusual(0xff)) <= 1) || unusual(0) + unusual(0xff) == size
+        };
+        let steps = match size {
+            _ if self.target.is_x64() || bits == 0 => 0.0,
+            _ if bits >> 32 == 0 || (bits >> 64 == 0 && bits as u32 == 0) => {
+                stored_constant(self.target, bits as u64, 8)
+            }
+            Some(size) if !is_immediate(size) => stored_constant(self.target, bits as u64, size as u32),
+            _ => 0.0,
+        };
+        (steps as Cost + 1) * INSTRUCTION
+    }
+
+    /// `swizzle` on aarch64 or `x86_pshufb`, with its constant. It loses a tie with two cheap shuffles.
+    pub(crate) fn table(&self, mask: &Mask) -> Cost {
+        if self.target.is_x64() && !self.target.ssse3 { LIBRARY_CALL } else { INSTRUCTION + self.constant(mask) + 1 }
     }
 
     /// An operation with a result of type `ty`, not counting any constant operand.
@@ -119,28 +139,88 @@ impl<'a> ShuffleCosts<'a> {
             ScalarToVector | UwidenHigh if x64 => 2 * INSTRUCTION,
             UwidenLow if x64 && !self.target.sse41 => 2 * INSTRUCTION,
             Bitselect if x64 => 3 * INSTRUCTION,
-            // `bsl` overwrites its mask, which must first be copied if it is to be used again.
-            Bitselect if self.hoists_constants => 2 * INSTRUCTION,
-            Swizzle if x64 => self.table() - self.constant() + INSTRUCTION + MEMORY_OPERAND,
+            // These overwrite an operand, which often has to be copied first.
+            Bitselect | Insertlane if !x64 => 2 * INSTRUCTION + HELD_REGISTER,
+            Swizzle if x64 && !self.target.ssse3 => LIBRARY_CALL,
+            Swizzle if x64 => 2 * INSTRUCTION + MEMORY_OPERAND,
+            Swizzle | X86Pshufb => INSTRUCTION + 1,
             _ => INSTRUCTION,
         }
     }
 
-    /// An instruction as it stands, with any constant operand.
-    pub(crate) fn instruction(&self, dfg: &DataFlowGraph, inst: Inst) -> Cost {
+    /// How long an operation holds the one port that many x64 cores have for shuffles, in half cycles.
+    /// `mask` is a `shuffle`'s, with whether its operands are the same.
+    pub(crate) fn port_time(&self, opcode: Opcode, mask: Option<(&Mask, bool)>) -> i32 {
+        use Opcode::*;
+        match (opcode, mask) {
+            _ if !self.target.is_x64() => 0,
+            (_, Some((mask, same_operands))) if !same_operands && !self.is_one_instruction(mask) => 4,
+            (Insertlane | Splat, _) => 4,
+            (Shuffle | Swizzle | X86Pshufb | Extractlane | ScalarToVector | UwidenLow | UwidenHigh, _) => 2,
+            _ => 0,
+        }
+    }
+
+    /// An instruction as it stands, with any constant operand. A temporary is made for it alone.
+    pub(crate) fn instruction(&self, dfg: &DataFlowGraph, inst: Inst, is_temporary: impl Fn(Value) -> bool) -> Cost {
         let args = dfg.inst_args(inst);
         let (opcode, ty) = (dfg.insts[inst].opcode(), dfg.value_type(dfg.first_result(inst)));
-        let is_constant = |&&arg: &&_| bytes::is_vector(dfg.value_type(arg)) && vector_constant(dfg, arg).is_some();
-        let constants = args.iter().filter(is_constant).count().min(1) as Cost * self.constant();
-        let is_first_float = ty.is_float()
-            && matches!(dfg.insts[inst], cranelift_codegen::ir::InstructionData::BinaryImm8 { imm: 0, .. });
+        let constants = args.iter().find_map(|&arg| vector_constant(dfg, arg)).map_or(0, |bytes| self.constant(&bytes));
+        let is_first_float = ty.is_float() && matches!(dfg.insts[inst], InstructionData::BinaryImm8 { imm: 0, .. });
         let reads_memory = || args.last().is_some_and(|&arg| pattern::opcode(dfg, arg) == Some(Opcode::Load));
         match shuffle_mask(dfg, inst) {
+            // A temporary can be made in the register that `tbl` wants it in. In a loop the mask's load weighs more.
+            Some(mask) if !self.target.is_x64() && !self.hoists_constants && !self.is_one_instruction(&mask) => {
+                let temporaries = args.iter().filter(|&&arg| is_temporary(dfg.resolve_aliases(arg))).count() as Cost;
+                self.shuffle(&mask, false) - temporaries * INSTRUCTION + constants
+            }
             Some(mask) => self.shuffle(&mask, dfg.resolve_aliases(args[0]) == dfg.resolve_aliases(args[1])) + constants,
             None if opcode == Opcode::Bitcast || is_first_float => 0,
             // These fold their load, and would not do so elsewhere.
             None if matches!(opcode, Opcode::Splat | Opcode::ScalarToVector) && reads_memory() => 0,
             None => self.operation(opcode, ty) + constants,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use outrigger_exec::Machine;
+    use outrigger_testkit::generate::special_masks;
+    use outrigger_testkit::machine_code::{AVX2, Listing, isa_with};
+
+    use super::*;
+
+    #[test]
+    fn the_table_gives_the_instructions_that_each_backend_emits() {
+        let [x64, aarch64] = Machine::both();
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut masks = special_masks();
+        for size in [8, 4, 4, 4, 2, 2, 1].repeat(40) {
+            // Near misses of the special masks, and masks of whole lanes.
+            let (mut near, picks) = (masks[random.usize(..60)], [(); 16].map(|()| random.usize(..32 / size)));
+            near[random.usize(..16)] ^= 16;
+            masks.extend([near, lanes(size, |lane| picks[lane]), lanes(size, |lane| picks[lane] % (16 / size))]);
+        }
+        for (machine, features) in [(&x64, AVX2), (&x64, &["icelake-client", "has_avx"]), (&aarch64, &[])] {
+            let isa = isa_with(machine, &[], features);
+            let target = Target::new(&*isa, &"on".parse().unwrap()).unwrap().unwrap();
+            let costs = ShuffleCosts::new(&target);
+            for mask in masks.iter().chain(&costs.listed) {
+                for second in ["v0", "v1"] {
+                    let indices = mask.map(|index| index.to_string()).join(" ");
+                    let text = format!(
+                        "function %f(i8x16, i8x16) -> i8x16 {{\nblock0(v0: i8x16, v1: i8x16):\n\
+                         v2 = shuffle v0, {second}, [{indices}]\nreturn v2\n}}"
+                    );
+                    let func = cranelift_reader::parse_functions(&text).unwrap().remove(0);
+                    let emitted = Listing::of(&func, &isa, "off").unwrap();
+                    let expected = costs.shuffle(mask, second == "v0") / INSTRUCTION;
+                    // `vpermi2b` overwrites its mask, which then has to move to the result's register.
+                    let moves = if target.vbmi { emitted.count("movdqa") } else { 0 };
+                    assert_eq!(emitted.0.len() - moves, expected as usize, "{features:?} {text}\n{emitted}");
+                }
+            }
         }
     }
 }

@@ -129,7 +129,7 @@ fn plan(func: &Function, narrow: Inst, wide: Inst) -> Result<SmallVec<[Inst; MAX
             continue;
         }
         if inst == narrow || hoisted.len() == MAX_HOISTED || !matches!(Effect::of(func, inst), Effect::Pure) {
-            return Err(Refusal::WideComesLater);
+            return Err(Refusal::TooFar);
         }
         hoisted.push(inst);
         pending.extend(func.dfg.inst_args(inst).iter().filter_map(|&arg| pattern::def(&func.dfg, arg)));

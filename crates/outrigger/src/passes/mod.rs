@@ -1,6 +1,7 @@
 //! The passes. Each rewrite is planned without touching the function, priced, and only then applied.
 
 pub(crate) mod chains;
+pub(crate) mod counters;
 pub(crate) mod halves;
 pub(crate) mod memory;
 pub(crate) mod order;

@@ -25,6 +25,7 @@ rules!(Rewrite {
     ReorderBlock => "reorder-block", "reordered a block to keep fewer values live";
     OverwriteDying => "overwrite-dying", "exchanged two operands, so that the one that is overwritten needs no copy";
     ReuseWide => "reuse-wide", "took the low half of a 64-bit result in place of computing it again";
+    UseNextCount => "use-next-count", "read a loop counter's next value, so that the counter need not outlive it";
     FoldLoad => "fold-load", "let a load fold into the instruction that uses it";
     FoldShuffles => "fold-shuffles", "got a vector's bytes from further back, or with cheaper instructions";
     RemoveShuffle => "remove-shuffle", "the bytes that are read were already in place";
@@ -52,7 +53,6 @@ rules!(Refusal {
     StrictFloat => "strict-float", "reassociating floats changes their rounding, and needs `fast-math`";
     Fused => "fused", "Cranelift lowers this tree to one instruction or address";
     WouldSpill => "would-spill", "the faster form needs more registers than are free";
-    WideComesLater => "wide-comes-later", "the 64-bit result depends on a later effect, or on too much later work";
     SplitLanes => "split-lanes", "the pair may be exchanged in pieces smaller than the operation's lanes";
     NanOrder => "nan-order", "a minimum and a maximum are not the pair when one is a NaN, and this user could tell";
     UnevenEdges => "uneven-edges", "some edge passes the parameters other values";
@@ -63,7 +63,7 @@ rules!(Refusal {
     PartialStore => "partial-store", "one store could land before another traps; see `relaxed-traps`";
     UnlikeFlags => "unlike-flags", "the accesses differ in trap code, alias region or other flags";
     WouldStall => "would-stall", "the wide load would wait for a narrower store just before it";
-    TooFar => "too-far", "the accesses are too far apart";
+    TooFar => "too-far", "the instructions are too far apart";
     OutOfRange => "out-of-range", "the merged access's offset or flags would not fit Cranelift's fields";
     OrderIsBest => "order-is-best", "the block spills, but no order that was tried does better";
 });

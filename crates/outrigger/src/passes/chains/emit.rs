@@ -59,12 +59,15 @@ fn combine(at: &mut FuncCursor, chain: &Chain, [left, right]: [Signed; 2]) -> Si
 
 fn value(at: &mut FuncCursor, operand: Operand) -> Value {
     match operand {
-        // A constant of this block may be defined further down.
-        Operand::Value(value) => match pattern::unsigned(&at.func.dfg, value) {
-            Some(bits)
-                if at.func.layout.inst_block(at.func.dfg.value_def(value).unwrap_inst()) == at.current_block() =>
+        // A constant or an absorbed term may be defined further down, though its own operands never are.
+        Operand::Value(value) => match (pattern::def(&at.func.dfg, value), at.current_inst()) {
+            (Some(def), Some(here))
+                if at.func.layout.inst_block(def) == at.current_block() && at.func.layout.pp_cmp(def, here).is_ge() =>
             {
-                edit::constant(at, at.func.dfg.value_type(value), bits)
+                let copy = at.func.dfg.clone_inst(def);
+                at.insert_inst(copy);
+                at.func.srclocs[copy] = at.func.srclocs[def];
+                at.func.dfg.first_result(copy)
             }
             _ => value,
         },

@@ -1,6 +1,6 @@
 //! The trees that could sum a chain's terms, and how long each would take.
 
-use cranelift_codegen::ir::{Function, Opcode};
+use cranelift_codegen::ir::{Function, Opcode, Value};
 
 use super::timeline::{Ready, Timeline};
 use crate::analysis::block_graph::{BlockGraph, NodeId, RegId};
@@ -38,29 +38,42 @@ pub(super) fn terms(
     timeline: &Timeline,
 ) -> Vec<Term> {
     let (dfg, cpu) = (&func.dfg, cx.target.cpu);
+    // A value with other users is taken no earlier than now, so that the accumulators open no earlier either.
+    let slot_after = |value| {
+        let reg = graph.reg(graph.reg_id(register_of(dfg, value))?);
+        graph
+            .node_id(pattern::def(dfg, value)?)
+            .filter(|_| reg.readers == 1 && !reg.live_out)
+            .map(|defined| defined + 1)
+    };
+    let slot_after_all =
+        |values: &[Value]| values.iter().try_fold(0, |slot: NodeId, &value| Some(slot.max(slot_after(value)?)));
     let terms = chain.terms.iter().map(|leaf| {
         let link = graph.node_id(leaf.link).expect("a chain lies in one block");
         let value = match leaf.operand {
             Operand::Value(value) => value,
             Operand::Product(a, b) => {
                 let ready = timeline.ready(a).and(timeline.ready(b)).after(cpu.timing(Opcode::Fmul, chain.ty).latency);
-                let forwarding = Some(cpu.fma_forwarding);
-                return Term { ready, slot: link, reg: None, absorbable: true, forwarding, is_constant: false };
+                let (slot, forwarding) = (slot_after_all(&[a, b]).unwrap_or(link), Some(cpu.fma_forwarding));
+                return Term { ready, slot, reg: None, absorbable: true, forwarding, is_constant: false };
             }
         };
-        let absorbed = absorbed_operands(dfg, cx.target, chain.opcode, chain.ty, value).is_some();
+        let absorbed = absorbed_operands(dfg, cx.target, chain.opcode, chain.ty, value);
         let reg = graph.reg_id(register_of(dfg, value));
-        let defined = pattern::def(dfg, value).and_then(|inst| graph.node_id(inst));
-        // A term with other users is taken no earlier than now, so that the accumulators open no earlier either.
-        let is_ours = reg.is_some_and(|reg| graph.reg(reg).readers == 1 && !graph.reg(reg).live_out);
-        // A constant is written anew wherever it is needed.
+        // A constant is written anew wherever it is needed, and an absorbed term moves up with its link.
         let is_constant = pattern::signed(dfg, value).is_some();
+        let slot = match absorbed.filter(|_| reg.is_none()) {
+            _ if is_constant => Some(0),
+            Some(parts) => slot_after_all(parts).filter(|&slot| slot <= link),
+            None => slot_after(value),
+        };
+        let is_product = absorbed.is_some() && pattern::opcode(dfg, value) == Some(Opcode::Imul);
         Term {
             ready: if is_constant { Ready::default() } else { timeline.ready(value) },
-            slot: if is_constant { 0 } else { defined.filter(|_| is_ours).map_or(link, |defined| defined + 1) },
+            slot: slot.unwrap_or(link),
             reg,
-            absorbable: absorbed || lowering.is_foldable_load(dfg, cx.target, value),
-            forwarding: (absorbed && pattern::opcode(dfg, value) == Some(Opcode::Imul)).then_some(cpu.madd_forwarding),
+            absorbable: absorbed.is_some() || lowering.is_foldable_load(dfg, cx.target, value),
+            forwarding: is_product.then_some(cpu.madd_forwarding),
             is_constant,
         }
     });

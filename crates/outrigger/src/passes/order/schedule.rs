@@ -6,6 +6,9 @@
 use super::dependences::Dependences;
 use crate::analysis::block_graph::{BlockGraph, NodeId};
 
+/// Caps the search for a twin, keeping it linear in the block.
+const MAX_TWIN_READERS: usize = 8;
+
 /// Which instructions go ahead of their place in the guide.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Eagerness {
@@ -89,7 +92,23 @@ impl Scheduler<'_> {
         }
         let folds_last_load = self.order.last().is_some_and(|&last| node.foldable.contains(&Some(last)));
         let may_be_neutral = folds_last_load || (self.eagerness == Eagerness::Neutral && !node.has_effect);
-        !node.is_call && self.growth(id) < i32::from(may_be_neutral)
+        !node.is_call && (self.growth(id) < i32::from(may_be_neutral) || (may_be_neutral && self.has_twin(id)))
+    }
+
+    /// Whether `id` and one other instruction that is ready are the last to read two values, as the halves of a
+    /// butterfly are. Together they free as much as they fill.
+    fn has_twin(&self, id: NodeId) -> bool {
+        let &[a, b] = self.graph.reads(id) else { return false };
+        let is_twin = |&other: &NodeId| {
+            other != id
+                && !self.done[other as usize]
+                && self.waiting_for[other as usize] == 0
+                && self.graph.reads(other).contains(&b)
+        };
+        let readers = self.dependences.readers(a);
+        [a, b].iter().all(|&reg| self.unread[reg as usize] == 2)
+            && readers.len() <= MAX_TWIN_READERS
+            && readers.iter().any(is_twin)
     }
 
     /// Schedules `root`, after whatever it needs that is still to come. The terminator is left for the very end.

@@ -57,12 +57,11 @@ fn commutes(data: InstructionData) -> bool {
     }
 }
 
-/// The consumers whose operands could be a pair, by the look of them.
-pub(super) fn find(func: &Function, cx: &Cx) -> Vec<Consumer> {
+/// The instructions whose own operands could be a pair, by the look of them, and whether any chain could hold one.
+pub(super) fn direct(func: &Function, cx: &Cx) -> (Vec<Consumer>, bool) {
     let dfg = &func.dfg;
     let (mut consumers, mut chained_halves) = (Vec::new(), 0);
-    let insts = || cx.domtree.cfg_rpo().flat_map(|&block| func.layout.block_insts(block));
-    for inst in insts() {
+    for inst in cx.domtree.cfg_rpo().flat_map(|&block| func.layout.block_insts(block)) {
         let (data, operands) = (dfg.insts[inst], [0, 1].map(|index| Operand { inst, index }));
         if !commutes(data) && chain::family(dfg, inst).is_none() {
             continue;
@@ -74,12 +73,16 @@ pub(super) fn find(func: &Function, cx: &Cx) -> Vec<Consumer> {
         }
         chained_halves += usize::from(left.or(right).is_some());
     }
-    if chained_halves > 1 {
-        let links = Links::find(func, &Uses::compute(func), |user, _| cx.spec.fast_math || !chain::is_float(dfg, user));
-        insts()
-            .filter_map(|root| links.chain_at(func, root))
-            .for_each(|chain| add_from_chain(dfg, &chain, &mut consumers));
-    }
+    (consumers, chained_halves > 1)
+}
+
+pub(super) fn in_chains(func: &Function, cx: &Cx, uses: &Uses) -> Vec<Consumer> {
+    let links = Links::find(func, uses, |user, _| cx.spec.fast_math || !chain::is_float(&func.dfg, user));
+    let mut consumers = Vec::new();
+    let insts = cx.domtree.cfg_rpo().flat_map(|&block| func.layout.block_insts(block));
+    insts
+        .filter_map(|root| links.chain_at(func, root))
+        .for_each(|chain| add_from_chain(&func.dfg, &chain, &mut consumers));
     consumers
 }
 

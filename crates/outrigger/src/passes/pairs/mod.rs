@@ -30,40 +30,29 @@ use crate::pipeline::Cx;
 use crate::report::{Refusal, Rewrite};
 
 pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
-    let consumers = consumers::find(func, cx);
-    if consumers.is_empty() {
-        return;
-    }
-    let uses = Uses::compute(func);
+    let (consumers, may_have_chains) = consumers::direct(func, cx);
     let mut origins = Origins::default();
     let mut freed_params = false;
-    for consumer in consumers {
-        let at = consumer.operands[1].inst;
-        // A fold changes the inner values of a chain, though never its result.
-        if consumer.operands[0].inst != at && func.dfg.values_labels.is_some() {
-            continue;
+    // All are planned before any is applied: a minimum is a consumer too, and folding it would hide its own pair.
+    let plans: Vec<_> = consumers.into_iter().filter_map(|consumer| plan(func, cx, &mut origins, consumer)).collect();
+    let uses = (may_have_chains || !plans.is_empty()).then(|| Uses::compute(func));
+    let Some(mut uses) = uses else { return };
+    if !plans.is_empty() {
+        for (consumer, origin) in plans {
+            let rewrite = if origin.through_params { Rewrite::PairOfParams } else { Rewrite::FoldPair };
+            freed_params |= fold(func, cx, &uses, rewrite, &consumer, &origin) && origin.through_params;
         }
-        let halves = consumer.operands.map(|operand| operand.value(func));
-        let origin = match origins.find(func, cx, halves).map(|found| plan(&consumer, found?)) {
-            Some(Ok(origin)) => origin,
-            Some(Err(refusal)) => {
-                cx.refuse(func, at, refusal);
-                continue;
+        // Those folds may have cut links out of chains.
+        edit::remove_dead_code(func, cx.domtree);
+        uses = Uses::compute(func);
+    }
+    // These change the inner values of a chain, which a debugger could be showing.
+    if may_have_chains && func.dfg.values_labels.is_none() {
+        for consumer in consumers::in_chains(func, cx, &uses) {
+            if let Some((consumer, origin)) = plan(func, cx, &mut origins, consumer) {
+                freed_params |=
+                    fold(func, cx, &uses, Rewrite::PairInChain, &consumer, &origin) && origin.through_params;
             }
-            None => continue,
-        };
-        let rewrite = match (consumer.operands[0].inst == at, origin.through_params) {
-            (false, _) => Rewrite::PairInChain,
-            (true, true) => Rewrite::PairOfParams,
-            (true, false) => Rewrite::FoldPair,
-        };
-        if cx.accept(func, at, rewrite, gain(func, cx, &uses, halves, &origin)) {
-            freed_params |= origin.through_params;
-            consumer
-                .operands
-                .into_iter()
-                .zip(origin.halves)
-                .for_each(|(operand, half)| apply(func, operand, half, &origin));
         }
     }
     if freed_params {
@@ -71,14 +60,25 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
     }
 }
 
-fn plan(consumer: &Consumer, origin: Origin) -> Result<Origin, Refusal> {
-    if origin.unit.bits < consumer.unit_bits {
-        Err(Refusal::SplitLanes)
-    } else if ![NanLanes::None, consumer.nan_lanes].contains(&origin.unit.nan_lanes) {
-        Err(Refusal::NanOrder)
-    } else {
-        Ok(origin)
+fn plan(func: &Function, cx: &mut Cx, origins: &mut Origins, consumer: Consumer) -> Option<(Consumer, Origin)> {
+    let refusal = match origins.find(func, cx, consumer.operands.map(|operand| operand.value(func)))? {
+        Ok(origin) if origin.unit.bits < consumer.unit_bits => Refusal::SplitLanes,
+        Ok(origin) if ![NanLanes::None, consumer.nan_lanes].contains(&origin.unit.nan_lanes) => Refusal::NanOrder,
+        Ok(origin) => return Some((consumer, origin)),
+        Err(refusal) => refusal,
+    };
+    cx.refuse(func, consumer.operands[1].inst, refusal);
+    None
+}
+
+/// Whether the fold was made.
+fn fold(func: &mut Function, cx: &mut Cx, uses: &Uses, rewrite: Rewrite, consumer: &Consumer, origin: &Origin) -> bool {
+    let gain = gain(func, cx, uses, consumer.operands.map(|operand| operand.value(func)), origin);
+    let accepted = cx.accept(func, consumer.operands[1].inst, rewrite, gain);
+    if accepted {
+        consumer.operands.into_iter().zip(origin.halves).for_each(|(operand, half)| apply(func, operand, half, origin));
     }
+    accepted
 }
 
 fn gain(func: &Function, cx: &Cx, uses: &Uses, halves: [Value; 2], origin: &Origin) -> Cycles {

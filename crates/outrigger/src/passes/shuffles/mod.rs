@@ -90,8 +90,8 @@ fn sweep(func: &mut Function, cx: &mut Cx) -> bool {
             if is_root(&func.dfg, inst) && (edit::is_older(inst, first_new) || revisit == Some(inst)) {
                 let root = func.dfg.first_result(inst);
                 let tracer = Tracer { dfg: &func.dfg, facts: &facts, uses: &uses };
-                let search = Search { tracer, costs: &costs, func, cx, block };
-                match search.plan(root, demand.of(&func.dfg, root)) {
+                let search = Search { tracer, costs: &costs, func, cx, block, root: inst };
+                match search.plan(demand.of(&func.dfg, root)) {
                     Some(_) if demand.is_fused(root) => cx.refuse(func, inst, Refusal::Fused),
                     Some(plan)
                         if cx.accept(func, inst, plan.rewrite, f64::from(plan.gain) / f64::from(2 * INSTRUCTION)) =>

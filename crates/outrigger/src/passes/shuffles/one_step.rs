@@ -57,8 +57,8 @@ pub(super) fn from_one(costs: &ShuffleCosts, wanted: &Wanted, source: Recipe) ->
     let on_source = |step, cost: Cost| Recipe::new(step, cost, vec![source.clone()]);
     let table = match costs.target.is_x64() {
         true if !has_zeros => on_source(Step::Shuffle(mask), costs.shuffle(&mask, true)),
-        true if costs.target.ssse3 => on_source(Step::Table(Opcode::X86Pshufb, mask), costs.table()),
-        _ => on_source(Step::Table(Opcode::Swizzle, mask), costs.table()),
+        true if costs.target.ssse3 => on_source(Step::Table(Opcode::X86Pshufb, mask), costs.table(&mask)),
+        _ => on_source(Step::Table(Opcode::Swizzle, mask), costs.table(&mask)),
     };
     let zeroing = if has_zeros { with_zeros(costs, wanted, &source) } else { None };
     better(zeroing, Some(table)).expect("there is the table")
@@ -97,7 +97,7 @@ fn with_zeros(costs: &ShuffleCosts, wanted: &Wanted, source: &Recipe) -> Option<
     }
     let kept = wanted.map(|index| if index == Some(ZERO_INDEX) { 0 } else { 0xff });
     if gives(&|byte| (kept[byte] != 0).then_some(byte)) {
-        best = better(best, operation(Opcode::Band, 1, Some(Recipe::leaf(Step::Vector(kept), costs.constant()))));
+        best = better(best, operation(Opcode::Band, 1, Some(Recipe::leaf(Step::Vector(kept), costs.constant(&kept)))));
     }
     best
 }
@@ -113,10 +113,26 @@ pub(super) fn from_two(costs: &ShuffleCosts, wanted: &Wanted, [first, second]: [
     }
     let mask: Mask = std::array::from_fn(|byte| wanted[byte].unwrap_or(byte as u8));
     let general = Recipe::new(Step::Shuffle(mask), costs.shuffle(&mask, false), vec![first.clone(), second.clone()]);
+    let inserted = [(wanted, &first, &second), (&exchanged, &second, &first)]
+        .into_iter()
+        .find_map(|(wanted, into, from)| insert_first_lane(costs, wanted, into, from));
     let blend = (0..16).all(|byte| usize::from(mask[byte] % 16) == byte).then(|| {
-        let choice = Recipe::leaf(Step::Vector(mask.map(|index| if index < 16 { 0xff } else { 0 })), costs.constant());
+        let choice = mask.map(|index| if index < 16 { 0xff } else { 0 });
+        let choice = Recipe::leaf(Step::Vector(choice), costs.constant(&choice));
         let cost = costs.operation(Opcode::Bitselect, types::I8X16);
         Recipe::new(Step::Operation(Opcode::Bitselect, types::I8X16), cost, vec![choice, first, second])
     });
-    better(Some(general), blend).expect("there is the general shuffle")
+    better(better(Some(general), inserted), blend).expect("there is the general shuffle")
+}
+
+/// One lane of `into` replaced by the first of `from`. That lane is a float scalar already, so aarch64 needs only `ins`.
+fn insert_first_lane(costs: &ShuffleCosts, wanted: &Wanted, into: &Recipe, from: &Recipe) -> Option<Recipe> {
+    let types = [types::F64X2, types::F32X4].into_iter().filter(|_| !costs.target.is_x64());
+    let mut places = types.flat_map(|ty| (0..ty.lane_count() as usize).map(move |lane| (ty, lane)));
+    let (ty, lane) = places.find(|&(ty, lane)| {
+        let count = ty.lane_count() as usize;
+        fits(wanted, &lanes(16 / count, |other| if other == lane { count } else { other }), 31)
+    })?;
+    let scalar = Recipe { depth: from.depth, ..Recipe::new(Step::Extract(ty, 0), 0, vec![from.clone()]) };
+    Some(Recipe::new(Step::Insert(ty, lane as u8), costs.operation(Opcode::Insertlane, ty), vec![into.clone(), scalar]))
 }

@@ -3,7 +3,7 @@
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Type, Value, types};
 
-use crate::cost::shuffle::{Cost, Mask};
+use crate::cost::shuffle::{Cost, Mask, ShuffleCosts};
 use crate::edit;
 
 /// An index that gives zero in both `swizzle` and `pshufb`.
@@ -56,6 +56,19 @@ impl Recipe {
     /// Lower is better.
     pub(super) fn rank(&self) -> (Cost, u32) {
         (self.cost, self.depth)
+    }
+
+    pub(super) fn port_time(&self, costs: &ShuffleCosts) -> i32 {
+        let own = match &self.step {
+            Step::Source(_) | Step::Vector(_) | Step::Integer(..) => 0,
+            Step::Shuffle(mask) => costs.port_time(Opcode::Shuffle, Some((mask, self.operands.len() == 1))),
+            Step::Table(opcode, _) | Step::Operation(opcode, _) | Step::FromScalar(opcode, _) => {
+                costs.port_time(*opcode, None)
+            }
+            Step::Insert(..) => costs.port_time(Opcode::Insertlane, None),
+            Step::Extract(..) => costs.port_time(Opcode::Extractlane, None),
+        };
+        own + self.operands.iter().map(|operand| operand.port_time(costs)).sum::<i32>()
     }
 
     /// Writes the recipe before `root`, and gives its result in the type of `root`'s.

@@ -8,6 +8,7 @@ use super::scalars;
 use super::synthesis::{Effort, MAX_SOURCES};
 use crate::analysis::bytes::{self, Byte, ByteSet, Bytes};
 use crate::analysis::cone::{Cone, Tracer};
+use crate::analysis::effects::is_removable;
 use crate::analysis::pattern;
 use crate::cost::shuffle::{Cost, INSTRUCTION, ShuffleCosts};
 use crate::pipeline::Cx;
@@ -36,6 +37,7 @@ pub(super) struct Search<'a> {
     pub func: &'a Function,
     pub cx: &'a Cx<'a>,
     pub block: Block,
+    pub root: Inst,
 }
 
 /// A way to get the wanted bytes.
@@ -51,7 +53,8 @@ struct Offer {
 
 impl Search<'_> {
     /// `None` if the root neither moves bytes nor has operands that do.
-    pub(super) fn plan(&self, root: Value, wanted: ByteSet) -> Option<Plan> {
+    pub(super) fn plan(&self, wanted: ByteSet) -> Option<Plan> {
+        let root = self.tracer.dfg.first_result(self.root);
         let (dfg, ty) = (self.tracer.dfg, self.tracer.dfg.value_type(root));
         let Some(cone) = Cone::of(self.tracer, root, wanted) else { return self.sink(root, wanted) };
         let (first_sources, mut was_cut_short) = (cone.sources().len(), false);
@@ -127,11 +130,24 @@ impl Search<'_> {
             .layout
             .inst_block(inst)
             .is_some_and(|block| loops.innermost_loop(block) == loops.innermost_loop(self.block));
-        if is_near && crate::analysis::effects::is_removable(dfg, inst) { self.costs.instruction(dfg, inst) } else { 0 }
+        let is_temporary = |value| pattern::def(dfg, value).is_some() && self.tracer.uses.count(value) == 1;
+        if is_near && is_removable(dfg, inst) { self.costs.instruction(dfg, inst, is_temporary) } else { 0 }
     }
 
     fn freed(&self, cone: &Cone) -> Cost {
         cone.dying.iter().copied().chain(cone.dropped(self.tracer)).map(|inst| self.price(inst)).sum()
+    }
+
+    /// Fewer instructions are no gain if more of them queue for the shuffle port. Other operations count for a little,
+    /// so that two shifts and an `or` may still become one shuffle.
+    fn freed_port_time(&self, cone: &Cone) -> i32 {
+        let dfg = self.tracer.dfg;
+        let time = |inst: Inst| {
+            let (mask, args) = (bytes::shuffle_mask(dfg, inst), dfg.inst_args(inst));
+            let mask = mask.as_ref().map(|mask| (mask, dfg.resolve_aliases(args[0]) == dfg.resolve_aliases(args[1])));
+            self.costs.port_time(dfg.insts[inst].opcode(), mask).max(1)
+        };
+        cone.dying.iter().copied().chain(cone.dropped(self.tracer)).filter(|&inst| self.price(inst) > 0).map(time).sum()
     }
 
     fn consider(&self, cone: &Cone, ty: Type, effort: Effort, best: &mut Option<Offer>) {
@@ -142,6 +158,9 @@ impl Search<'_> {
             true => scalars::vector(dfg, self.costs, &cone.bytes, effort, limit),
             false => scalars::scalar(dfg, self.costs, &cone.bytes, ty),
         };
+        // An operand's recipe is not held to this, since it frees less than the root's does.
+        let is_root = cone.dying.first().is_some_and(|&first| first == self.root);
+        let recipe = recipe.filter(|recipe| !is_root || recipe.port_time(self.costs) <= self.freed_port_time(cone));
         let sources = cone.sources();
         let below = sources.iter().map(|&source| self.tracer.facts.depth(source)).max().unwrap_or(0);
         let offer = |recipe: Recipe| Offer {

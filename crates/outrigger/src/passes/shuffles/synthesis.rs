@@ -59,7 +59,7 @@ fn indices(bytes: &Bytes, operands: &[Value]) -> Wanted {
 /// One operation if one will do, and otherwise each source's bytes moved into place and the results joined.
 fn direct(costs: &ShuffleCosts, bytes: &Bytes, sources: &[Value]) -> Recipe {
     let constants = bytes.map(|byte| if let Byte::Const(bits) = byte { bits } else { 0 });
-    let constant = || Recipe::leaf(Step::Vector(constants), costs.constant());
+    let constant = || Recipe::leaf(Step::Vector(constants), costs.constant(&constants));
     let or = |a, b| Recipe::new(Step::Operation(Opcode::Bor, types::I8X16), INSTRUCTION, vec![a, b]);
     let alone = |&source: &Value| {
         let zeroed =

@@ -1,0 +1,192 @@
+//! Runs the `.clif` files in `tests/PASS/`. Every function is compiled for both targets and executed on both, with
+//! the passes off and on. The comments after a function say what else must hold:
+//!
+//! | Comment | Meaning |
+//! |---|---|
+//! | `; passes: SPEC` | The SPEC, in place of the folder's pass alone |
+//! | `; fires: RULE...` | These rewrites are made |
+//! | `; refuses: RULE...` | These refusals are made and, unless `fires` is given too, no rewrite is |
+//! | `; unchanged` | No rewrite is made |
+//! | `; check:`, `; not:`... | filecheck directives on the optimised CLIF |
+//! | `; only: TARGET` | The four above hold only for that target |
+//! | `; instructions: X64 AARCH64` | With `on`, the machine code has at most this many; `-` for any |
+//! | `; pointers: N` | The first N parameters are addresses, which may overlap |
+//! | `; slide: upper` or `both` | They also cross the end of memory, or both ends, a byte at a time |
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result, ensure};
+use cranelift_codegen::Context;
+use cranelift_codegen::data_value::DataValue;
+use cranelift_codegen::ir::{Function, Type, types};
+use outrigger::{Outrigger, Report};
+use outrigger_exec::{ClifFile, MEMORY_SIZE, Machine, Runner};
+use outrigger_testkit::generate::{Case, Input};
+use outrigger_testkit::machine_code::{AVX2, Listing, isa_with};
+use outrigger_testkit::oracle::Oracle;
+
+const PASSES: [&str; 7] = ["chains", "order", "halves", "counters", "shuffles", "pairs", "memory"];
+
+fn files(pass: &str) -> Vec<PathBuf> {
+    let folder = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(pass)).unwrap();
+    let mut files: Vec<PathBuf> = folder.map(|entry| entry.unwrap().path()).collect();
+    files.sort();
+    files
+}
+
+/// The text from one `function` line to the next.
+struct Comments<'a>(&'a str);
+
+impl<'a> Comments<'a> {
+    fn get(&self, key: &str) -> Option<&'a str> {
+        self.0.lines().find_map(|line| Some(line.strip_prefix("; ")?.strip_prefix(key)?.trim_start_matches(':').trim()))
+    }
+
+    fn words(&self, key: &str) -> Vec<&'a str> {
+        self.get(key).unwrap_or("").split_whitespace().collect()
+    }
+}
+
+fn check_folder(pass: &str) -> Result<()> {
+    let mut failures = Vec::new();
+    for machine in Machine::both() {
+        let (mut oracle, mut runner) = (Oracle::start(machine.clone())?, Runner::start(machine.clone())?);
+        for path in files(pass) {
+            let (text, file) = (fs::read_to_string(&path)?, ClifFile::read(&path)?);
+            for (function, comments) in file.functions.iter().zip(text.split("\nfunction ").skip(1)) {
+                let result = check_function(&mut oracle, &machine, pass, &file, &function.func, &Comments(comments));
+                failures.extend(
+                    result.err().map(|error| format!("{}:{} on {machine}: {error:#}", file.name, function.line)),
+                );
+            }
+            failures.extend(runner.run(&file, &"on".parse()?)?);
+        }
+    }
+    ensure!(failures.is_empty(), "{}", failures.join("\n\n"));
+    Ok(())
+}
+
+fn check_function(
+    oracle: &mut Oracle,
+    machine: &Machine,
+    pass: &str,
+    file: &ClifFile,
+    func: &Function,
+    comments: &Comments,
+) -> Result<()> {
+    let written = file.isa(machine)?;
+    let opt_level = format!("opt_level={}", written.flags().opt_level());
+    let licm = format!("enable_licm={}", !file.header.iter().any(|line| line.contains("enable_licm=false")));
+    let isa = isa_with(machine, &[&opt_level, &licm], if machine.is_x64() { AVX2 } else { &["has_dotprod"] });
+    let spec = comments.get("passes").unwrap_or(pass);
+    let spec = format!("{spec}+verify{}", if spec.contains("cpu=") { "" } else { "+cpu=generic" });
+
+    let mut ctx = Context::for_function(func.clone());
+    let report = Outrigger::new(isa.clone(), spec.parse()?)?.optimize_with_report(&mut ctx)?;
+    if comments.get("only").is_none_or(|only| only == machine.to_string()) {
+        check_report(comments, &report).with_context(|| format!("\n{}{report}", ctx.func))?;
+        let checker = filecheck::CheckerBuilder::new().text(comments.0)?.finish();
+        let (holds, explanation) = checker.explain(&ctx.func.to_string(), filecheck::NO_VARIABLES)?;
+        ensure!(holds, "{explanation}");
+    }
+    if let Some(Ok(limit)) =
+        comments.words("instructions").get(usize::from(!machine.is_x64())).map(|limit| limit.parse::<usize>())
+    {
+        let listing = Listing::of(func, &isa, &format!("on+{spec}"))?;
+        ensure!(listing.0.len() <= limit, "more than {limit} instructions:\n{listing}");
+    }
+
+    // A function may call those before it in the file.
+    let callees = file
+        .functions
+        .iter()
+        .map(|other| &other.func)
+        .filter(|other| func.to_string().contains(&format!("= {}", other.name)));
+    let functions: Vec<Function> = [func].into_iter().chain(callees).cloned().collect();
+    let inputs = inputs(func, comments, oracle.memory())?;
+    let traps = oracle.traps;
+    oracle.check(&Case { isa, spec: spec.parse()?, functions, inputs })?;
+    ensure!(comments.get("slide").is_none() || oracle.traps > traps, "sliding never trapped");
+    Ok(())
+}
+
+fn check_report(comments: &Comments, report: &Report) -> Result<()> {
+    let rules = |rewrites: bool| -> BTreeSet<&str> {
+        report
+            .remarks()
+            .iter()
+            .filter(|remark| remark.gain().is_some() == rewrites)
+            .map(|remark| remark.rule())
+            .collect()
+    };
+    let (fires, refuses) = (comments.words("fires"), comments.words("refuses"));
+    ensure!(
+        !fires.is_empty() || !refuses.is_empty() || comments.get("unchanged").is_some(),
+        "the test expects nothing"
+    );
+    ensure!(fires.iter().all(|rule| rules(true).contains(rule)), "expected the rewrites {fires:?}");
+    ensure!(refuses.iter().all(|rule| rules(false).contains(rule)), "expected the refusals {refuses:?}");
+    ensure!(!fires.is_empty() || rules(true).is_empty(), "expected no rewrite");
+    Ok(())
+}
+
+fn inputs(func: &Function, comments: &Comments, memory: u64) -> Result<Vec<Input>> {
+    const MIDDLE: i64 = 1024;
+    let pointers: usize = comments.get("pointers").map_or(Ok(0), str::parse)?;
+    let mut places: Vec<[i64; 2]> =
+        [0, 1, -1, 3, 8, -8, 16, 512].repeat(2).into_iter().map(|apart| [MIDDLE, MIDDLE + apart]).collect();
+    let lower = (-34..2).filter(|_| comments.get("slide") == Some("both"));
+    let upper = (MEMORY_SIZE as i64 - 34..MEMORY_SIZE as i64 + 2).filter(|_| comments.get("slide").is_some());
+    places.extend(lower.chain(upper).flat_map(|edge| [[edge, MIDDLE], [MIDDLE, edge]].into_iter().take(pointers)));
+    let mut random = fastrand::Rng::with_seed(1);
+    let inputs = places.into_iter().map(|place| {
+        let arguments = func.signature.params.iter().enumerate().map(|(index, param)| match index < pointers {
+            true => DataValue::I64(memory as i64 + place[index % 2]),
+            false => argument(&mut random, param.value_type),
+        });
+        Input::new(arguments.collect(), random.u64(..))
+    });
+    Ok(inputs.collect())
+}
+
+/// Floats are small whole numbers, so that reassociating them is exact.
+fn argument(random: &mut fastrand::Rng, ty: Type) -> DataValue {
+    let lanes = (0..ty.lane_count()).flat_map(|_| {
+        let small = random.i8(1..9);
+        let bits = match ty.lane_type() {
+            types::F32 => f32::from(small).to_bits().into(),
+            types::F64 => f64::from(small).to_bits().into(),
+            _ => [0, 0, 1, 2, u128::MAX, 1 << (ty.lane_bits() - 1)]
+                .get(random.usize(..14))
+                .copied()
+                .unwrap_or_else(|| random.u128(..)),
+        };
+        bits.to_le_bytes().into_iter().take(ty.lane_bits() as usize / 8)
+    });
+    DataValue::read_from_slice_le(&lanes.collect::<Vec<u8>>(), ty)
+}
+
+macro_rules! folders {
+    ($($pass:ident)*) => {$(
+        #[test]
+        fn $pass() -> Result<()> {
+            check_folder(stringify!($pass))
+        }
+    )*};
+}
+
+folders!(chains order halves counters shuffles pairs memory);
+
+#[test]
+fn every_rewrite_and_every_refusal_has_an_example() {
+    let texts: Vec<String> = PASSES.into_iter().flat_map(files).map(|path| fs::read_to_string(path).unwrap()).collect();
+    let expectations = texts
+        .iter()
+        .flat_map(|text| text.lines())
+        .filter_map(|line| line.strip_prefix("; fires:").or(line.strip_prefix("; refuses:")));
+    let tested: BTreeSet<&str> = expectations.flat_map(str::split_whitespace).collect();
+    let rules = include_str!("../../crates/outrigger/src/report/rules.rs").split("=> \"").skip(1);
+    assert_eq!(tested, rules.filter_map(|rest| rest.split('"').next()).collect());
+}

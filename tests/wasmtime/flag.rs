@@ -1,0 +1,85 @@
+//! The flag itself: its spellings, its errors, the cache, fuel and exceptions.
+
+use std::fs;
+use std::path::Path;
+
+use crate::{ON, Wasmtime};
+
+const COUNTING: &str = r#"(module
+  (memory 1)
+  (func (export "_start") (local $i i32) (local $sum i64)
+    (loop
+      (local.set $sum (i64.add (i64.add (i64.add (local.get $sum)
+        (i64.load (local.get $i))) (i64.load offset=8 (local.get $i))) (i64.load offset=16 (local.get $i))))
+      (i64.store (local.get $i) (local.get $sum))
+      (br_if 0 (i32.ne (local.tee $i (i32.add (local.get $i) (i32.const 8))) (i32.const 80))))))"#;
+
+fn cached_modules(folder: &Path) -> usize {
+    let entries = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
+    entries
+        .map(|path| if path.is_dir() { cached_modules(&path) } else { usize::from(path.extension().is_none()) })
+        .sum()
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn the_cache_keeps_off_and_each_spec_apart() {
+    let wasmtime = Wasmtime::patched();
+    let (module, cache) = (wasmtime.write("counting.wat", COUNTING), wasmtime.folder.path().join("cache"));
+    wasmtime.write("cache.toml", &format!("[cache]\ndirectory = {cache:?}\n"));
+    for (spec, entries) in [("off", 1), ("on", 2), ("off", 2), ("on", 2), ("on+max-width=2", 3)] {
+        wasmtime.succeeds(&["run", "-Ccache-config=cache.toml", &format!("-Ccranelift-outrigger={spec}")], &module);
+        assert_eq!(cached_modules(&cache.join("modules")), entries, "after {spec}");
+    }
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_bare_flag_is_on_and_a_misspelt_one_lists_the_words() {
+    let wasmtime = Wasmtime::patched();
+    let module = wasmtime.write("counting.wat", COUNTING);
+    let on = wasmtime.compile(&["-Ccranelift-outrigger=on"], &module);
+    assert!(wasmtime.compile(&["-Ccranelift-outrigger"], &module) == on && wasmtime.compile(&[], &module) != on);
+    let output = wasmtime.output(&["run", "-Ccranelift-outrigger=on+chians"], &module);
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(
+        !output.status.success() && message.contains("`chians`") && message.contains("on, off, chains"),
+        "{message}"
+    );
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_run_needs_exactly_the_same_fuel() {
+    let wasmtime = Wasmtime::patched();
+    let module = wasmtime.write("counting.wat", COUNTING);
+    let least_fuel = |flag| {
+        let amounts: Vec<u32> = (0..1000).collect();
+        amounts.partition_point(|fuel| {
+            !wasmtime.output(&["run", flag, &format!("-Wfuel={fuel}")], &module).status.success()
+        })
+    };
+    let off = least_fuel("-Ccranelift-outrigger=off");
+    assert!((100..1000).contains(&off), "{off}");
+    assert_eq!(least_fuel(ON), off);
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_handler_sees_the_stores_and_the_sums_made_before_the_throw() {
+    let script = r#"(module
+      (memory 1)
+      (tag $thrown (param i64))
+      (func $throw (param i64) (throw $thrown (local.get 0)))
+      (func (export "f") (param i64 i64 i64 i64) (result i64)
+        (block (result i64)
+          (try_table (catch $thrown 0)
+            (i32.store8 offset=1 (i32.const 0) (i32.const 2))
+            (i32.store8 (i32.const 0) (i32.const 1))
+            (call $throw (i64.mul (i64.mul (i64.mul (local.get 0) (local.get 1)) (local.get 2)) (local.get 3))))
+          (unreachable))
+        (i64.add (i64.load (i32.const 0)))))
+    (assert_return (invoke "f" (i64.const 2) (i64.const 3) (i64.const 5) (i64.const 7)) (i64.const 723))"#;
+    let wasmtime = Wasmtime::patched();
+    wasmtime.succeeds(&["wast", "-Wexceptions", ON], &wasmtime.write("throw.wast", script));
+}

@@ -1,0 +1,70 @@
+//! The tests that need a Wasmtime with the flag. `cargo xtask test-wasmtime` builds one and runs them.
+
+mod code;
+mod corpus;
+mod flag;
+mod memory;
+mod unmodified;
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::{env, fs};
+
+use tempfile::TempDir;
+
+const ON: &str = "-Ccranelift-outrigger=on+verify";
+const AARCH64: &str = "--target=aarch64-unknown-linux-gnu";
+
+/// A `wasmtime` command, and a folder to run it in.
+struct Wasmtime {
+    program: PathBuf,
+    folder: TempDir,
+}
+
+impl Wasmtime {
+    fn patched() -> Self {
+        Self::named_by("OUTRIGGER_WASMTIME")
+    }
+
+    fn named_by(variable: &str) -> Self {
+        let program = env::var_os(variable).unwrap_or_else(|| panic!("{variable} is not set: use `cargo xtask`"));
+        Self { program: program.into(), folder: tempfile::tempdir().unwrap() }
+    }
+
+    fn write(&self, name: &str, text: &str) -> PathBuf {
+        let path = self.folder.path().join(name);
+        fs::write(&path, text).unwrap();
+        path
+    }
+
+    /// The cache is off unless `arguments` configure it.
+    fn output(&self, arguments: &[&str], file: &Path) -> Output {
+        let mut command = Command::new(&self.program);
+        command.args(arguments).args((!arguments.concat().contains("cache")).then_some("-Ccache=n"));
+        command.arg(file).current_dir(&self.folder).output().unwrap()
+    }
+
+    fn succeeds(&self, arguments: &[&str], file: &Path) -> Vec<u8> {
+        let output = self.output(arguments, file);
+        assert!(
+            output.status.success(),
+            "{arguments:?} {}: {}",
+            file.display(),
+            String::from_utf8_lossy(&output.stderr)
+        );
+        output.stdout
+    }
+
+    fn compile(&self, options: &[&str], module: &Path) -> Vec<u8> {
+        self.succeeds(&[&["compile", "-o", "out.cwasm"], options].concat(), module);
+        fs::read(self.folder.path().join("out.cwasm")).unwrap()
+    }
+}
+
+fn corpus_modules() -> Vec<PathBuf> {
+    let folders = env::var_os("OUTRIGGER_CORPORA").expect("OUTRIGGER_CORPORA is not set: use `cargo xtask`");
+    let entries = env::split_paths(&folders).flat_map(|folder| fs::read_dir(folder).unwrap());
+    let modules: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
+    assert!(modules.len() >= 19, "the corpus is incomplete");
+    modules
+}
