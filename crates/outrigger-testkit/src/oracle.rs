@@ -43,7 +43,16 @@ impl Oracle {
 
     fn check_bytes(&mut self, bytes: &[u8]) -> Result<()> {
         let case = Case::generate(&mut Unstructured::new(bytes), &self.machine, self.memory())?;
-        self.check(&case).with_context(|| case.to_string())
+        // The function is shown on a panic too.
+        struct Witness<'a>(&'a Case);
+        impl Drop for Witness<'_> {
+            fn drop(&mut self) {
+                if std::thread::panicking() {
+                    eprintln!("{}", self.0);
+                }
+            }
+        }
+        self.check(Witness(&case).0).with_context(|| case.to_string())
     }
 
     pub fn check_seed(&mut self, seed: u64) -> Result<()> {

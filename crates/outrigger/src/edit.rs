@@ -6,6 +6,7 @@ use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::{Endianness, Function, Inst, InstBuilder, MemFlagsData, Opcode, Type, Value, types};
 
 use crate::analysis::effects::is_removable;
+use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
 
 /// A cursor whose new instructions go before `before` and take the source location of `like`.
@@ -78,7 +79,7 @@ pub(crate) fn is_older(inst: Inst, count: usize) -> bool {
     inst.index() < count
 }
 
-/// Removes the instructions that have no effect and no user.
+/// Removes the instructions that have no effect and no user, and resolves the aliases among the others' operands.
 pub(crate) fn remove_dead_code(func: &mut Function, domtree: &DominatorTree) {
     let mut used = EntitySet::with_capacity(func.dfg.num_values());
     // Users come before their operands in this walk, so one sweep is enough.
@@ -90,7 +91,16 @@ pub(crate) fn remove_dead_code(func: &mut Function, domtree: &DominatorTree) {
             if dfg.inst_results(inst).iter().all(|&result| !used.contains(result)) && is_removable(dfg, inst) {
                 func.layout.remove_inst(inst);
             } else {
-                dfg.inst_values(inst).for_each(|value| _ = used.insert(value));
+                let mut has_alias = false;
+                pattern::for_each_operand(dfg, inst, |value| {
+                    let real = dfg.resolve_aliases(value);
+                    has_alias |= real != value;
+                    used.insert(real);
+                });
+                if has_alias {
+                    let real: Vec<Value> = dfg.inst_values(inst).map(|value| dfg.resolve_aliases(value)).collect();
+                    func.dfg.overwrite_inst_values(inst, real.into_iter());
+                }
             }
         }
     }

@@ -7,7 +7,9 @@ use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Block, Function, Inst};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::loop_analysis::LoopAnalysis;
+use cranelift_codegen::settings::OptLevel;
 
+use crate::analysis::lowering::Lowering;
 use crate::cost::Cycles;
 use crate::report::{Outcome, Refusal, Rewrite};
 use crate::target::Target;
@@ -52,8 +54,11 @@ pub(crate) struct Cx<'a> {
     pub plugin_insts: usize,
     /// Blocks that have not changed since the ordering pass saw them.
     pub ordered: EntitySet<Block>,
+    /// The ordering pass's forecast. From there on, a pass that changes what a block computes refreshes it.
+    pub lowering: Option<Lowering>,
+    /// Whether there may be aliases or dead code, which would count as users.
+    pub is_untidy: bool,
     pass: &'static str,
-    changed: bool,
     report: Option<&'a mut Report>,
 }
 
@@ -61,13 +66,25 @@ impl Cx<'_> {
     /// Decides on a legal rewrite of `at`, and records the decision. A pass applies it if and only if this is true.
     pub(crate) fn accept(&mut self, func: &Function, at: Inst, rewrite: Rewrite, gain: Cycles) -> bool {
         let accepted = gain > 0.0 || self.spec.stress;
-        self.changed |= accepted;
+        self.is_untidy |= accepted;
         self.note(func, at, if accepted { Outcome::Rewrote(rewrite, gain) } else { Outcome::Refused(Refusal::NoGain) });
         accepted
     }
 
     pub(crate) fn refuse(&mut self, func: &Function, at: Inst, refusal: Refusal) {
         self.note(func, at, Outcome::Refused(refusal));
+    }
+
+    /// Resolves aliases and removes dead code, if a rewrite may have left any.
+    pub(crate) fn tidy(&mut self, func: &mut Function) {
+        if std::mem::take(&mut self.is_untidy) {
+            edit::remove_dead_code(func, self.domtree);
+        }
+    }
+
+    /// The forecast of lowering, which the caller hands back for later passes.
+    pub(crate) fn take_lowering(&mut self, func: &Function) -> Lowering {
+        self.lowering.take().unwrap_or_else(|| Lowering::compute(func, self.domtree, self.target))
     }
 
     fn note(&mut self, func: &Function, at: Inst, outcome: Outcome) {
@@ -89,17 +106,27 @@ pub(crate) fn run(
     ctx.compute_loop_analysis();
     let Context { func, cfg, domtree, loop_analysis: loops, .. } = ctx;
     let (plugin_insts, ordered) = (func.dfg.num_insts(), EntitySet::new());
-    let mut cx =
-        Cx { target, spec, cfg, domtree, loops, source_insts, plugin_insts, ordered, pass: "", changed: false, report };
-    // Dead code would count as users, and at `opt_level=none` nothing has removed it.
-    edit::remove_dead_code(func, domtree);
+    // Without the e-graph, nothing has removed the embedder's dead code.
+    let is_untidy = isa.flags().opt_level() == OptLevel::None;
+    let mut cx = Cx {
+        target,
+        spec,
+        cfg,
+        domtree,
+        loops,
+        source_insts,
+        plugin_insts,
+        ordered,
+        lowering: None,
+        is_untidy,
+        pass: "",
+        report,
+    };
+    cx.tidy(func);
     for pass in PIPELINE.iter().filter(|pass| spec.runs(pass.name)) {
         cx.pass = pass.name;
         (pass.run)(func, &mut cx);
-        if std::mem::take(&mut cx.changed) {
-            func.dfg.resolve_all_aliases();
-            edit::remove_dead_code(func, domtree);
-        }
+        cx.tidy(func);
         if spec.verifies() {
             cranelift_codegen::verify_function(func, isa)
                 .map_err(|errors| Error::BrokenPass { pass: pass.name, problem: errors.to_string() })?;

@@ -78,10 +78,10 @@ impl Outrigger {
     }
 
     fn run_passes(&self, ctx: &mut Context, report: Option<&mut Report>) -> Result<(), Error> {
-        let Some((twin, target)) = &self.active else { return Ok(()) };
+        let Some((_, target)) = &self.active else { return Ok(()) };
         let source_insts = ctx.func.dfg.num_insts();
         ctx.optimize(&*self.isa, &mut ControlPlane::default())?;
-        pipeline::run(ctx, &**twin, target, &self.spec, source_insts, report)
+        pipeline::run(ctx, &*self.isa, target, &self.spec, source_insts, report)
     }
 
     fn lower<'a>(&self, ctx: &'a mut Context) -> Result<&'a CompiledCode, Error> {

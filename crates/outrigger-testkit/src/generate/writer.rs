@@ -126,6 +126,9 @@ impl Writer<'_, '_, '_> {
 
     /// An earlier value of this type, a constant, or a newly loaded one.
     pub(super) fn value(&mut self, ty: Type) -> Value {
+        if ty.lane_type().is_float() {
+            return self.small_float(ty);
+        }
         let known: Vec<Value> = self.values.iter().copied().filter(|&value| self.type_of(value) == ty).collect();
         match self.choices.below(8) {
             0..=3 if !known.is_empty() => self.choices.pick(&known),

@@ -110,19 +110,27 @@ impl ByteFacts {
 
     /// Its operands must have been learnt already.
     pub(crate) fn learn(&mut self, dfg: &DataFlowGraph, value: Value) {
+        if let Some(bits) = pattern::unsigned(dfg, value) {
+            let zeros = (0..8).filter(|byte| bits.to_le_bytes()[*byte] == 0).map(|byte| 1 << byte).sum::<ByteSet>();
+            self.0[value].zeros = zeros & all_of(dfg.value_type(value));
+            return;
+        }
         let Some(origins) = self.origins(dfg, value) else { return };
-        let mut fact = Fact::default();
-        for (index, origin) in origins.into_iter().enumerate() {
+        let (mut fact, step) = (Fact::default(), u32::from(cast_operand(dfg, value).is_none()));
+        for (index, origin) in origins.into_iter().enumerate().take(dfg.value_type(value).bytes() as usize) {
             fact.zeros |= ByteSet::from(self.is_zero(origin)) << index;
-            let step = u32::from(cast_operand(dfg, value).is_none());
-            fact.depth =
-                fact.depth.max(origin.source().filter(|&from| from != value).map_or(0, |from| self.depth(from) + step));
+            let depth = origin.source().filter(|&from| from != value).map_or(0, |from| self.depth(from) + step);
+            fact.depth = fact.depth.max(depth);
         }
         self.0[value] = fact;
     }
 
     pub(crate) fn depth(&self, value: Value) -> u32 {
         self.0[value].depth
+    }
+
+    fn zeros(&self, dfg: &DataFlowGraph, value: Value) -> ByteSet {
+        self.0[dfg.resolve_aliases(value)].zeros
     }
 
     fn is_zero(&self, byte: Byte) -> bool {
@@ -139,7 +147,14 @@ impl ByteFacts {
         let inst = pattern::def(dfg, value)?;
         let (opcode, ty) = (dfg.insts[inst].opcode(), dfg.value_type(value));
         let is_traceable = |ty: Type| is_vector(ty) || ty.is_int() || ty.is_float();
-        if !is_traceable(ty) || !dfg.inst_args(inst).iter().take(3).all(|&arg| is_traceable(dfg.value_type(arg))) {
+        // These are most of a function, so they are turned away first. A sum carries if its operands share any byte.
+        let is_opaque = matches!(opcode, Load | Icmp | Isub | Imul | Select | Call)
+            || matches!(dfg.insts[inst], InstructionData::Binary { opcode: Iadd, args: [a, b] }
+                if self.zeros(dfg, a) | self.zeros(dfg, b) != all_of(ty));
+        if is_opaque
+            || !is_traceable(ty)
+            || !dfg.inst_args(inst).iter().take(3).all(|&arg| is_traceable(dfg.value_type(arg)))
+        {
             return None;
         }
         let (size, lane) = (ty.bytes() as usize, ty.lane_type().bytes() as usize);
@@ -246,9 +261,7 @@ impl ByteFacts {
             Bor | Bxor | Iadd => {
                 let (left, right) = (arg(0), arg(1));
                 let (left_zeros, right_zeros) = (self.0[left].zeros, self.0[right].zeros);
-                // Where the operands share a byte, a sum may carry into any byte above it.
-                let disjoint = left_zeros | right_zeros;
-                if disjoint == 0 || (opcode == Iadd && disjoint != all_of(ty)) {
+                if left_zeros | right_zeros == 0 {
                     return None;
                 }
                 each(&|index| match (left_zeros >> index & 1, right_zeros >> index & 1) {

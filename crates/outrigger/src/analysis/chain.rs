@@ -65,7 +65,7 @@ pub(crate) fn family(dfg: &DataFlowGraph, inst: Inst) -> Option<Opcode> {
         opcode @ (Imul | Band | Bor | Bxor | Smin | Smax | Umin | Umax | Fmul | Fmin | Fmax) => opcode,
         _ => return None,
     };
-    (!dfg.ctrl_typevar(inst).is_dynamic_vector()).then_some(family)
+    Some(family)
 }
 
 /// Whether `link` is float arithmetic, which is associative only under `fast-math`.
@@ -96,10 +96,10 @@ impl Links {
         for block in func.layout.blocks() {
             for user in func.layout.block_insts(block) {
                 let Some(opcode) = family(dfg, user) else { continue };
-                for &operand in summands(dfg, user) {
+                for &operand in summands(dfg, user).iter().filter(|&&operand| uses.count(operand) == 1) {
                     let continues = |&link: &Inst| {
                         family(dfg, link) == Some(opcode)
-                            && uses.count(operand) == 1
+                            && !dfg.value_type(operand).is_dynamic_vector()
                             && func.layout.inst_block(link) == Some(block)
                     };
                     if let Some(link) = pattern::def(dfg, operand).filter(continues)

@@ -45,22 +45,28 @@ impl Lowering {
         for (&block, rank) in postorder.iter().zip((1..=postorder.len() as u32).rev()) {
             this.rank[block] = rank;
             for inst in func.layout.block_insts(block).rev() {
-                let results = dfg.inst_results(inst);
-                let passes_sharing = matches!(results, [result] if this.shared.contains(*result));
-                for value in dfg.inst_values(inst) {
+                let passes_sharing = matches!(dfg.inst_results(inst), [result] if this.shared.contains(*result));
+                pattern::for_each_operand(dfg, inst, |value| {
                     if !used.insert(value) || passes_sharing {
                         this.shared.insert(value);
                     }
-                }
-                if results.iter().any(|&result| this.last_reading_rank[result] != 0) || !is_removable(dfg, inst) {
-                    this.emit(dfg, target, inst, rank);
-                }
+                });
+                this.forecast(dfg, target, inst, rank);
             }
         }
         this
     }
 
-    fn emit(&mut self, dfg: &DataFlowGraph, target: &Target, inst: Inst, rank: u32) {
+    /// Forecasts a block again, after changes that left the values that enter and leave it the same.
+    pub(crate) fn refresh(&mut self, func: &Function, target: &Target, block: Block) {
+        func.layout.block_insts(block).rev().for_each(|inst| self.forecast(&func.dfg, target, inst, self.rank[block]));
+    }
+
+    /// The users of `inst` must have been forecast already.
+    fn forecast(&mut self, dfg: &DataFlowGraph, target: &Target, inst: Inst, rank: u32) {
+        if dfg.inst_results(inst).iter().all(|&result| self.last_reading_rank[result] == 0) && is_removable(dfg, inst) {
+            return;
+        }
         self.emitted.insert(inst);
         let start = self.read_list.len();
         Reader { dfg, target, reads: &mut self.read_list }.instruction(inst);
@@ -185,7 +191,7 @@ impl Reader<'_> {
                 self.condition(values.next().expect("these take a condition first"));
                 values.for_each(|value| self.register(value));
             }
-            _ => dfg.inst_values(inst).for_each(|value| self.register(value)),
+            _ => pattern::for_each_operand(dfg, inst, |value| self.register(value)),
         }
     }
 

@@ -12,8 +12,20 @@ pub(crate) fn opcode(dfg: &DataFlowGraph, value: Value) -> Option<Opcode> {
 
 /// The operands of `value`'s definition, if that is an `opcode`.
 pub(crate) fn operands<const N: usize>(dfg: &DataFlowGraph, value: Value, opcode: Opcode) -> Option<[Value; N]> {
-    let inst = def(dfg, value).filter(|&inst| dfg.insts[inst].opcode() == opcode)?;
-    <[Value; N]>::try_from(dfg.inst_args(inst)).ok().map(|args| args.map(|arg| dfg.resolve_aliases(arg)))
+    let data = &dfg.insts[def(dfg, value)?];
+    let args = Some(data).filter(|data| data.opcode() == opcode)?.arguments(&dfg.value_lists);
+    <[Value; N]>::try_from(args).ok().map(|args| args.map(|arg| dfg.resolve_aliases(arg)))
+}
+
+/// `DataFlowGraph::inst_values`, at a third of its cost for the many instructions that are not branches.
+#[inline]
+pub(crate) fn for_each_operand(dfg: &DataFlowGraph, inst: Inst, visit: impl FnMut(Value)) {
+    let data = &dfg.insts[inst];
+    if data.opcode().is_branch() {
+        dfg.inst_values(inst).for_each(visit);
+    } else {
+        data.arguments(&dfg.value_lists).iter().copied().for_each(visit);
+    }
 }
 
 /// The bits of an `iconst`, zero-extended.

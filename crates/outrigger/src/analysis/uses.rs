@@ -12,12 +12,12 @@ use super::pattern;
 pub(crate) struct Uses(SecondaryMap<Value, (u32, PackedOption<Inst>)>);
 
 impl Uses {
+    /// The function must hold no aliases.
     pub(crate) fn compute(func: &Function) -> Self {
         let mut uses = Self(SecondaryMap::with_capacity(func.dfg.num_values()));
-        func.layout
-            .blocks()
-            .flat_map(|block| func.layout.block_insts(block))
-            .for_each(|inst| uses.add(&func.dfg, inst));
+        for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
+            pattern::for_each_operand(&func.dfg, inst, |value| uses.count_use(value, inst));
+        }
         uses
     }
 
@@ -36,9 +36,12 @@ impl Uses {
 
     /// Counts the operands of a new instruction.
     pub(crate) fn add(&mut self, dfg: &DataFlowGraph, inst: Inst) {
-        for value in dfg.inst_values(inst).map(|value| dfg.resolve_aliases(value)) {
-            self.0[value] = (self.0[value].0 + 1, inst.into());
-        }
+        pattern::for_each_operand(dfg, inst, |value| self.count_use(dfg.resolve_aliases(value), inst));
+    }
+
+    fn count_use(&mut self, value: Value, user: Inst) {
+        let entry = &mut self.0[value];
+        *entry = (entry.0 + 1, user.into());
     }
 
     /// Stops counting the operands of `inst`, and those of every instruction that this leaves dead.

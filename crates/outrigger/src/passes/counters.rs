@@ -15,6 +15,8 @@
 //! Safe because: wherever the next value's definition dominates, the counter is that value less the step.
 //! Pays when: the loop goes round at least once, since at most one instruction is added, after it.
 
+use std::cell::LazyCell;
+
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, InstructionData, Opcode, Value};
@@ -42,21 +44,24 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
         return;
     }
     found.into_iter().for_each(|(param, counter)| counters[param] = Some(counter));
-    let uses = Uses::compute(func);
-    for &block in cx.domtree.cfg_postorder() {
-        let mut next = func.layout.last_inst(block);
-        while let Some(inst) = next {
-            next = func.layout.prev_inst(inst);
-            let mut values = func.dfg.inst_values(inst);
-            let late_use = values.find_map(|value| {
-                Some((value, counters[value].filter(|counter| is_late(func, cx, &uses, inst, block, counter))?))
+    let uses = LazyCell::new(|| Uses::compute(func));
+    let mut late_uses = Vec::new();
+    for block in func.layout.blocks() {
+        for inst in func.layout.block_insts(block) {
+            let is_tested = || uses.sole_user(func.dfg.first_result(inst)) == func.layout.last_inst(block);
+            pattern::for_each_operand(&func.dfg, inst, |value| {
+                let is_late = |counter: &Counter| match block == counter.latch {
+                    true => equality(func, inst).is_some() && is_tested(),
+                    false => is_after(cx, block, counter),
+                };
+                late_uses.extend(counters[value].filter(is_late).map(|counter| (inst, value, counter)));
             });
-            drop(values);
-            if let Some((param, counter)) = late_use
-                && cx.accept(func, inst, Rewrite::UseNextCount, 2.0 * cx.target.cpu.issue_slot())
-            {
-                apply(func, inst, param, &counter);
-            }
+        }
+    }
+    late_uses.dedup_by_key(|(inst, param, _)| (*inst, *param));
+    for (inst, param, counter) in late_uses {
+        if cx.accept(func, inst, Rewrite::UseNextCount, 2.0 * cx.target.cpu.issue_slot()) {
+            apply(func, inst, param, &counter);
         }
     }
 }
@@ -107,12 +112,8 @@ fn equality(func: &Function, inst: Inst) -> Option<(IntCC, u64)> {
     Some((cond, pattern::unsigned(&func.dfg, other)?))
 }
 
-/// Whether `inst` reads the counter after the loop, or to decide whether to leave it.
-fn is_late(func: &Function, cx: &Cx, uses: &Uses, inst: Inst, block: Block, counter: &Counter) -> bool {
-    if block == counter.latch {
-        return equality(func, inst).is_some()
-            && uses.sole_user(func.dfg.first_result(inst)) == func.layout.last_inst(block);
-    }
+/// Whether `block` comes after the loop, by way of its latch.
+fn is_after(cx: &Cx, block: Block, counter: &Counter) -> bool {
     // The loop right after this one would pay for the subtraction in every iteration.
     let is_outside = cx
         .loops

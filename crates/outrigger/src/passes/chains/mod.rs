@@ -26,7 +26,6 @@ use self::shape::{Pricing, Shape};
 use self::timeline::Timeline;
 use crate::analysis::block_graph::BlockGraph;
 use crate::analysis::chain::{self, Links};
-use crate::analysis::lowering::Lowering;
 use crate::analysis::uses::Uses;
 use crate::cost::Cycles;
 use crate::pipeline::Cx;
@@ -45,7 +44,8 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
     if !links.has_chains() {
         return;
     }
-    let lowering = Lowering::compute(func, cx.domtree, cx.target);
+    let mut lowering = cx.take_lowering(func);
+    let mut changed = Vec::new();
     let mut timeline = Timeline::new(func);
     let mut graph = BlockGraph::default();
     for &block in cx.domtree.cfg_rpo() {
@@ -69,18 +69,25 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
                         registers.update(&chain, &terms, &present, &shape);
                         timeline.set_ready(func.dfg.first_result(chain.root), shape.ready);
                         emit::emit(func, &graph, &chain, &shape);
-                        cx.ordered.remove(block);
+                        changed.push(block);
                     }
                 }
                 Err(refusal) => cx.refuse(func, chain.root, refusal),
             }
         }
     }
+    changed.dedup();
+    cx.tidy(func);
+    for block in changed {
+        lowering.refresh(func, cx.target, block);
+        cx.ordered.remove(block);
+    }
+    cx.lowering = Some(lowering);
 }
 
 fn find_links(func: &Function, cx: &mut Cx) -> Links {
     let (dfg, uses) = (&func.dfg, Uses::compute(func));
-    let addresses = fused::addresses(func);
+    let mut addresses = None;
     Links::find(func, &uses, |user, link| {
         if chain::is_float(dfg, user) && !cx.spec.fast_math {
             // One remark for the chain, at its root.
@@ -90,7 +97,8 @@ fn find_links(func: &Function, cx: &mut Cx) -> Links {
             }
             return false;
         }
-        let is_fused = [user, link].iter().any(|&inst| fused::is_fused(dfg, cx.target, &uses, &addresses, inst));
+        let addresses = addresses.get_or_insert_with(|| fused::addresses(func));
+        let is_fused = [user, link].iter().any(|&inst| fused::is_fused(dfg, cx.target, &uses, addresses, inst));
         if is_fused {
             cx.refuse(func, user, Refusal::Fused);
         }

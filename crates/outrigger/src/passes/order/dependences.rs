@@ -7,6 +7,7 @@ use cranelift_codegen::ir::Function;
 
 use crate::analysis::block_graph::{BlockGraph, NodeId};
 use crate::analysis::effects::Effect;
+use crate::analysis::pattern;
 
 /// Caps how many stores and traps a load may pass, keeping the graph linear in the block.
 const MAX_PASSED: usize = 8;
@@ -47,9 +48,10 @@ impl Dependences {
         let mut effects = EffectOrder { edges: Vec::with_capacity(3 * graph.nodes.len()), ..Default::default() };
         for id in graph.node_ids() {
             let inst = graph.node(id).inst;
-            let operands =
-                func.dfg.inst_values(inst).filter_map(|value| graph.node_id(func.dfg.value_def(value).inst()?));
-            effects.edges.extend(operands.map(|operand| (operand, id)));
+            pattern::for_each_operand(&func.dfg, inst, |value| {
+                let operand = pattern::def(&func.dfg, value).and_then(|def| graph.node_id(def));
+                effects.edges.extend(operand.map(|operand| (operand, id)));
+            });
             effects.add(id, Effect::of(func, inst));
         }
         let (edges, nodes) = (effects.edges.iter(), graph.nodes.len());

@@ -1,33 +1,48 @@
-//! Loads a vector in the type that it is used in, so that x64 can make it a memory operand.
+//! Spells loads so that x64 can make them memory operands at no cost.
 //!
 //! ```text
-//! v1 = load.i8x16 p              v2 = load.i32x4 p
-//! v2 = bitcast.i32x4 little v1
+//! v3 = iadd v1, v2
+//! v4 = iadd v3, 16               v3 = iadd v1, v2
+//! v5 = load.i8x16 v4             v6 = load.i32x4 v3+16
+//! v6 = bitcast.i32x4 little v5
 //! ```
 //!
-//! Lowering sees no load through a cast, and wasm casts every vector that it loads.
+//! Lowering sees no load through a cast, and wasm casts every vector that it loads. And of a memory operand's address
+//! it opens only one addition, so that the other would take an instruction.
 
-use cranelift_codegen::ir::{Block, Endianness, Function, Inst, InstructionData, Opcode};
+use cranelift_codegen::ir::{Block, Endianness, Function, Inst, InstructionData, Opcode, Value, types};
 
 use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
 use crate::pipeline::Cx;
 use crate::report::Rewrite;
 
-/// Gives each vector load whose only user is a cast that cast's type.
-pub(super) fn retype(func: &mut Function, cx: &mut Cx, blocks: &[Block]) {
-    if !cx.target.avx {
+pub(super) fn prepare(func: &mut Function, cx: &mut Cx, blocks: &[Block]) {
+    if !cx.target.is_x64() {
         return;
     }
-    let insts = blocks.iter().flat_map(|&block| func.layout.block_insts(block));
-    let casts: Vec<(Inst, Inst)> = insts.filter_map(|cast| Some((cast, cast_load(func, cast)?))).collect();
-    if casts.is_empty() {
+    let (mut casts, mut displaced) = (Vec::new(), Vec::new());
+    for inst in blocks.iter().flat_map(|&block| func.layout.block_insts(block)) {
+        casts.extend(cast_load(func, inst).filter(|_| cx.target.avx).map(|load| (inst, load)));
+        displaced.extend(displacement(func, inst).map(|place| (inst, place)));
+    }
+    if casts.is_empty() && displaced.is_empty() {
         return;
     }
-    let uses = Uses::compute(func);
+    let (uses, gain) = (Uses::compute(func), cx.target.cpu.issue_slot());
+    // A sum that other accesses share is worth its instruction, since an indexed operand costs some cores more.
+    for (load, (sum, total)) in displaced.into_iter().filter(|(_, (sum, _))| uses.count(*sum) == 1) {
+        let is_operand =
+            uses.sole_user(func.dfg.first_result(load)).is_some_and(|user| !func.dfg.insts[user].opcode().can_store());
+        if is_operand
+            && cx.accept(func, load, Rewrite::FoldLoad, gain)
+            && let InstructionData::Load { arg, offset, .. } = &mut func.dfg.insts[load]
+        {
+            (*arg, *offset) = (sum, total.into());
+        }
+    }
     for (cast, load) in casts {
-        let is_only_user = uses.sole_user(func.dfg.first_result(load)) == Some(cast);
-        if is_only_user && cx.accept(func, load, Rewrite::FoldLoad, cx.target.cpu.issue_slot()) {
+        if uses.sole_user(func.dfg.first_result(load)) == Some(cast) && cx.accept(func, load, Rewrite::FoldLoad, gain) {
             let result = func.dfg.first_result(cast);
             let ty = func.dfg.value_type(result);
             func.layout.remove_inst(cast);
@@ -36,6 +51,17 @@ pub(super) fn retype(func: &mut Function, cx: &mut Cx, blocks: &[Block]) {
             func.dfg.make_inst_results_reusing(load, ty, [Some(result)].into_iter());
         }
     }
+}
+
+/// For a load from `base + index + constant`, the first sum and the whole offset from it.
+fn displacement(func: &Function, load: Inst) -> Option<(Value, i32)> {
+    let dfg = &func.dfg;
+    let InstructionData::Load { opcode: Opcode::Load, arg, offset, .. } = dfg.insts[load] else { return None };
+    let [sum, constant] = pattern::operands(dfg, arg, Opcode::Iadd)?;
+    let total = i32::try_from(pattern::signed(dfg, constant)?).ok()?.checked_add(offset.into())?;
+    // An `i128` is loaded in halves, the second at a further offset.
+    let is_single = dfg.value_type(dfg.first_result(load)) != types::I128;
+    (is_single && pattern::opcode(dfg, sum) == Some(Opcode::Iadd)).then_some((sum, total))
 }
 
 /// The load that `cast` reinterprets, if loading the cast's type would give the same lanes.

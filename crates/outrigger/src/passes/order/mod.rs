@@ -28,7 +28,6 @@ use self::dependences::Dependences;
 use self::estimate::Estimator;
 use self::schedule::Eagerness;
 use crate::analysis::block_graph::{BlockGraph, NodeId};
-use crate::analysis::lowering::Lowering;
 use crate::analysis::pressure::live_counts;
 use crate::cost::{Cycles, RegClass};
 use crate::pipeline::Cx;
@@ -43,8 +42,11 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
     if blocks.is_empty() {
         return;
     }
-    fold_loads::retype(func, cx, &blocks);
-    let lowering = Lowering::compute(func, cx.domtree, cx.target);
+    if cx.lowering.is_none() {
+        fold_loads::prepare(func, cx, &blocks);
+        cx.tidy(func);
+    }
+    let lowering = cx.take_lowering(func);
     let mut graph = BlockGraph::default();
     for block in blocks {
         graph.build(func, cx, &lowering, block);
@@ -58,6 +60,8 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
         }
         commute::commute(func, cx, &graph, block);
     }
+    // Moving instructions and exchanging operands leaves nothing behind.
+    (cx.lowering, cx.is_untidy) = (Some(lowering), false);
 }
 
 /// A better order and its gain, or `None` if the present one leaves nothing to gain.

@@ -1,5 +1,7 @@
 //! The pairs of operands that can be exchanged without changing a result.
 
+use std::collections::HashSet;
+
 use cranelift_codegen::ir::condcodes::CondCode;
 use cranelift_codegen::ir::{DataFlowGraph, Function, Inst, InstructionData, Opcode, Type, Value, ValueDef};
 
@@ -60,7 +62,7 @@ fn commutes(data: InstructionData) -> bool {
 /// The instructions whose own operands could be a pair, by the look of them, and whether any chain could hold one.
 pub(super) fn direct(func: &Function, cx: &Cx) -> (Vec<Consumer>, bool) {
     let dfg = &func.dfg;
-    let (mut consumers, mut chained_halves) = (Vec::new(), 0);
+    let (mut consumers, mut links, mut may_have_chains) = (Vec::new(), HashSet::new(), false);
     for inst in cx.domtree.cfg_rpo().flat_map(|&block| func.layout.block_insts(block)) {
         let (data, operands) = (dfg.insts[inst], [0, 1].map(|index| Operand { inst, index }));
         if !commutes(data) && chain::family(dfg, inst).is_none() {
@@ -71,9 +73,13 @@ pub(super) fn direct(func: &Function, cx: &Cx) -> (Vec<Consumer>, bool) {
         if left.is_some() && left == right && commutes(data) && !ty.is_dynamic_vector() {
             consumers.push(Consumer::new(data.opcode(), ty, operands));
         }
-        chained_halves += usize::from(left.or(right).is_some());
+        // Two links of one operation in one block, each with a term of the same kin.
+        for kin in [left, right].into_iter().flatten() {
+            let link = chain::family(dfg, inst).map(|family| (family, kin, func.layout.inst_block(inst)));
+            may_have_chains |= link.is_some_and(|link| !links.insert(link));
+        }
     }
-    (consumers, chained_halves > 1)
+    (consumers, may_have_chains)
 }
 
 pub(super) fn in_chains(func: &Function, cx: &Cx, uses: &Uses) -> Vec<Consumer> {
@@ -110,7 +116,7 @@ fn kinship(dfg: &DataFlowGraph, value: Value) -> Option<(bool, u32)> {
         .take(MAX_CONVERSIONS + 1)
         .last()?;
     match dfg.value_def(value) {
-        ValueDef::Param(block, _) => Some((true, block.as_u32())),
+        ValueDef::Param(block, _) => (dfg.num_block_params(block) > 1).then_some((true, block.as_u32())),
         ValueDef::Result(inst, _) => match (dfg.insts[inst].opcode(), dfg.inst_args(inst)) {
             (Select | SelectSpectreGuard | Bitselect | Blendv, &[_, a, b])
             | (Smin | Smax | Umin | Umax | Fmin | Fmax | Shuffle, &[a, b]) => {

@@ -43,7 +43,7 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
             freed_params |= fold(func, cx, &uses, rewrite, &consumer, &origin) && origin.through_params;
         }
         // Those folds may have cut links out of chains.
-        edit::remove_dead_code(func, cx.domtree);
+        cx.tidy(func);
         uses = Uses::compute(func);
     }
     // These change the inner values of a chain, which a debugger could be showing.
@@ -57,6 +57,7 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
     }
     if freed_params {
         dead_params::remove(func);
+        cx.is_untidy = true;
     }
 }
 

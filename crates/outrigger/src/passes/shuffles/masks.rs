@@ -9,7 +9,6 @@ use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, Opcode, Value};
 
 use crate::analysis::block_graph::BlockGraph;
 use crate::analysis::bytes::{self, shuffle_mask};
-use crate::analysis::lowering::Lowering;
 use crate::analysis::pattern;
 use crate::analysis::pressure::live_counts;
 use crate::cost::RegClass;
@@ -91,8 +90,8 @@ fn find_groups(func: &Function, cx: &Cx) -> Vec<Group> {
 }
 
 /// Vector registers that are free throughout the function. A call leaves none.
-fn spare_registers(func: &Function, cx: &Cx) -> usize {
-    let lowering = Lowering::compute(func, cx.domtree, cx.target);
+fn spare_registers(func: &Function, cx: &mut Cx) -> usize {
+    let lowering = cx.take_lowering(func);
     let mut graph = BlockGraph::default();
     let limit = cx.target.registers(RegClass::Vector) as i32 - RESERVED_REGISTERS;
     let spare = func.layout.blocks().map(|block| {

@@ -45,8 +45,7 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
         if !sweep(func, cx) {
             break;
         }
-        func.dfg.resolve_all_aliases();
-        edit::remove_dead_code(func, cx.domtree);
+        cx.tidy(func);
     }
 }
 
