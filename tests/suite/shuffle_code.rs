@@ -86,7 +86,7 @@ fn a_shuffle_that_reads_one_source_is_one_instruction() -> Result<()> {
 
 #[test]
 fn no_random_tree_comes_out_dearer_under_llvm_mca() -> Result<()> {
-    let trees: Vec<Tree> = (0..2000).map(Tree::random).collect();
+    let trees: Vec<Tree> = (0..5000).map(Tree::random).collect();
     for machine in Machine::both() {
         let [off, on] = [through_cranelift(&trees, &machine, "off")?, through_cranelift(&trees, &machine, "on")?];
         let [before, after] =

@@ -22,8 +22,8 @@ enum Step {
 
 fn shapes() -> Vec<(Vec<Step>, bool)> {
     let mut shapes = Vec::new();
-    let kinds: [(fn(usize, usize) -> Step, usize); 4] =
-        [(Step::Load, 8), (Step::Constant, 16), (Step::Piece, 8), (Step::Copy, 16)];
+    type Kind = fn(usize, usize) -> Step;
+    let kinds: [(Kind, usize); 4] = [(Step::Load, 8), (Step::Constant, 16), (Step::Piece, 8), (Step::Copy, 16)];
     for (kind, bytes) in kinds {
         for size in [1, 4] {
             let ascending: Vec<Step> = (0..bytes).step_by(size).map(|offset| kind(offset, size)).collect();

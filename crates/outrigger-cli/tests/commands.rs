@@ -147,6 +147,7 @@ fn bad_input_names_the_file_the_line_and_the_cause() {
         (PRODUCT.replace("v5", "v4000000000"), "in put.clif:8: `v4000000000` is numbered past the limit"),
         (PRODUCT.replace("== 210", "=="), "in put.clif:12: expected"),
         (PRODUCT.replace("i64", "i128"), "in put.clif:5: cannot compile %product: i128 args"),
+        (PRODUCT.replace('\n', "\r"), "in put.clif:1: a line ends in a bare carriage return"),
         (String::new(), "in put.clif: the file holds no function"),
     ];
     for (text, expected) in cases {

@@ -57,6 +57,12 @@ impl ClifFile {
 
     pub fn parse(name: &str, text: &str) -> Result<Self> {
         let text = text.trim_start_matches('\u{feff}');
+        if let Some(index) = text.lines().position(|line| line.trim_end().contains('\r')) {
+            bail!(
+                "{name}:{}: a line ends in a bare carriage return; save the file with LF or CRLF line ends",
+                index + 1
+            );
+        }
         check_entity_numbers(name, text)?;
         let file = without_panicking(|| parse_test(text, ParseOptions::default()))
             .with_context(|| format!("{name}: Cranelift's reader gave up"))?

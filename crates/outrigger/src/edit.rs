@@ -5,6 +5,8 @@ use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::{Endianness, Function, Inst, InstBuilder, MemFlagsData, Opcode, Type, Value, types};
 
+use crate::analysis::bytes::ByteFacts;
+use crate::analysis::cone::Tracer;
 use crate::analysis::effects::is_removable;
 use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
@@ -61,12 +63,36 @@ pub(crate) fn alias(func: &mut Function, inst: Inst, value: Value) {
     func.layout.remove_inst(inst);
 }
 
-/// As `alias`, keeping `uses` right. The instructions numbered from `first_new` are those made for `value`.
-pub(crate) fn replace(func: &mut Function, uses: &mut Uses, inst: Inst, value: Value, first_new: usize) {
-    insts_since(func, first_new).for_each(|new| uses.add(&func.dfg, new));
-    uses.transfer(func.dfg.first_result(inst), value);
-    uses.remove(&func.dfg, inst);
-    alias(func, inst, value);
+/// The analyses that tracing bytes needs, kept up to date while a pass edits the function.
+pub(crate) struct Known {
+    pub uses: Uses,
+    pub facts: ByteFacts,
+}
+
+impl Known {
+    pub(crate) fn compute(func: &Function, domtree: &DominatorTree) -> Self {
+        Self { uses: Uses::compute(func), facts: ByteFacts::compute(func, domtree) }
+    }
+
+    pub(crate) fn tracer<'a>(&'a self, func: &'a Function) -> Tracer<'a> {
+        Tracer { dfg: &func.dfg, facts: &self.facts, uses: &self.uses }
+    }
+
+    /// Takes in the instructions numbered from `first_new`.
+    pub(crate) fn add_since(&mut self, func: &Function, first_new: usize) {
+        for inst in insts_since(func, first_new) {
+            self.uses.add(&func.dfg, inst);
+            func.dfg.inst_results(inst).iter().for_each(|&result| self.facts.learn(&func.dfg, result));
+        }
+    }
+
+    /// As `alias`. The instructions numbered from `first_new` are those that were made for `value`.
+    pub(crate) fn replace(&mut self, func: &mut Function, inst: Inst, value: Value, first_new: usize) {
+        self.add_since(func, first_new);
+        self.uses.transfer(func.dfg.first_result(inst), value);
+        self.uses.remove(&func.dfg, inst);
+        alias(func, inst, value);
+    }
 }
 
 /// The instructions made since the function had `count`.

@@ -1,5 +1,6 @@
 //! Development tasks: `cargo xtask TASK`.
 
+mod accesses;
 mod packages;
 
 use std::env;
@@ -36,6 +37,13 @@ enum Task {
     TestWasmtime(Corpora),
     /// As `test-wasmtime`, and compare with a second, unmodified build of Wasmtime
     ReleaseCheck(Corpora),
+    /// Count the loads and stores that the memory pass removes from modules, on both targets
+    Accesses {
+        /// A Wasmtime with the flag
+        wasmtime: PathBuf,
+        #[arg(required = true)]
+        modules: Vec<PathBuf>,
+    },
     /// Price random shuffle trees under llvm-mca, as Cranelift, Outrigger and LLVM compile them
     ShuffleTrees {
         #[arg(default_value = "3000")]
@@ -59,6 +67,7 @@ fn main() -> Result<()> {
         Task::Corpus { names, out, native } => corpus(&out.unwrap_or(target_dir().join("corpus")), &names, native),
         Task::TestWasmtime(corpora) => test_wasmtime(&corpora, false),
         Task::ReleaseCheck(corpora) => test_wasmtime(&corpora, true),
+        Task::Accesses { wasmtime, modules } => accesses::print_table(&wasmtime, &modules),
         Task::ShuffleTrees { count } => {
             packages::ensure(packages::FOR_TESTS)?;
             run(cargo("build").arg("--examples"))?;

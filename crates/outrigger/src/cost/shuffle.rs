@@ -12,6 +12,8 @@ pub(crate) type Cost = i32;
 
 pub(crate) const INSTRUCTION: Cost = 8;
 const MEMORY_OPERAND: Cost = 2;
+/// On x64, where it takes no vector unit.
+const CONSTANT_LOAD: Cost = 5;
 const HELD_REGISTER: Cost = 1;
 /// A move between the register classes is slower than a shuffle.
 const TRANSFER: Cost = INSTRUCTION + 4;
@@ -59,13 +61,13 @@ fn picks<const N: usize>(mask: &Mask) -> Option<[usize; N]> {
 pub(crate) struct ShuffleCosts<'a> {
     pub target: &'a Target,
     pub listed: Vec<Mask>,
-    /// Whether a constant would be made once, outside the loop that uses it.
-    pub hoists_constants: bool,
+    /// Whether a constant would be made once for many uses: outside their loop, or before the first of several.
+    pub shares_constants: bool,
 }
 
 impl<'a> ShuffleCosts<'a> {
     pub(crate) fn new(target: &'a Target) -> Self {
-        Self { target, listed: listed_masks(target), hoists_constants: false }
+        Self { target, listed: listed_masks(target), shares_constants: false }
     }
 
     pub(crate) fn is_one_instruction(&self, mask: &Mask) -> bool {
@@ -97,7 +99,11 @@ impl<'a> ShuffleCosts<'a> {
 
     /// Putting a vector constant in a register. x64 too needs an instruction for that.
     pub(crate) fn constant(&self, bytes: &[u8; 16]) -> Cost {
-        if self.hoists_constants { HELD_REGISTER } else { self.making(bytes) }
+        match self.shares_constants {
+            true => HELD_REGISTER,
+            false if self.target.is_x64() => CONSTANT_LOAD,
+            false => self.making(bytes),
+        }
     }
 
     /// aarch64 loads most constants, but builds a short or repeating one in a general register.
@@ -109,7 +115,7 @@ impl<'a> ShuffleCosts<'a> {
             (size < 8 && unusual(0).min(unusual(0xff)) <= 1) || unusual(0) + unusual(0xff) == size
         };
         let steps = match size {
-            _ if self.target.is_x64() || bits == 0 => 0.0,
+            _ if bits == 0 => 0.0,
             _ if bits >> 32 == 0 || (bits >> 64 == 0 && bits as u32 == 0) => {
                 stored_constant(self.target, bits as u64, 8)
             }
@@ -139,6 +145,8 @@ impl<'a> ShuffleCosts<'a> {
             ScalarToVector | UwidenHigh if x64 => 2 * INSTRUCTION,
             UwidenLow if x64 && !self.target.sse41 => 2 * INSTRUCTION,
             Bitselect if x64 => 3 * INSTRUCTION,
+            // Any vector unit can do it.
+            Bor if x64 => INSTRUCTION - 2,
             // These overwrite an operand, which often has to be copied first.
             Bitselect | Insertlane if !x64 => 2 * INSTRUCTION + HELD_REGISTER,
             Swizzle if x64 && !self.target.ssse3 => LIBRARY_CALL,
@@ -169,8 +177,8 @@ impl<'a> ShuffleCosts<'a> {
         let is_first_float = ty.is_float() && matches!(dfg.insts[inst], InstructionData::BinaryImm8 { imm: 0, .. });
         let reads_memory = || args.last().is_some_and(|&arg| pattern::opcode(dfg, arg) == Some(Opcode::Load));
         match shuffle_mask(dfg, inst) {
-            // A temporary can be made in the register that `tbl` wants it in. In a loop the mask's load weighs more.
-            Some(mask) if !self.target.is_x64() && !self.hoists_constants && !self.is_one_instruction(&mask) => {
+            // A temporary can be made in the register that `tbl` wants it in. A repeated mask's load weighs more.
+            Some(mask) if !self.target.is_x64() && !self.shares_constants && !self.is_one_instruction(&mask) => {
                 let temporaries = args.iter().filter(|&&arg| is_temporary(dfg.resolve_aliases(arg))).count() as Cost;
                 self.shuffle(&mask, false) - temporaries * INSTRUCTION + constants
             }

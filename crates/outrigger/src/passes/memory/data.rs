@@ -113,7 +113,7 @@ fn recognise(func: &Function, sequence: &Sequence, wanted: &[Byte]) -> Option<Re
         let ty = dfg.value_type(first);
         // x64 stores an `i128` in two halves, and a vector gives up only whole lanes.
         let can_take = if ty.is_vector() {
-            bytes::is_vector(ty) && start as u32 % size == 0
+            bytes::is_vector(ty) && (start as u32).is_multiple_of(size)
         } else {
             size <= 8 && ty != types::F128
         };

@@ -2,12 +2,11 @@
 
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, Opcode, types};
 
-use super::Known;
 use super::data::{self, Found, Source};
 use super::sequence::Sequence;
 use crate::analysis::bytes::{self, Byte};
 use crate::analysis::cone::Cone;
-use crate::edit;
+use crate::edit::{self, Known};
 use crate::pipeline::Cx;
 use crate::report::{Refusal, Rewrite};
 
@@ -76,7 +75,6 @@ fn apply(func: &mut Function, known: &mut Known, sequence: &mut Sequence, root: 
         let amount = edit::constant(&mut at, types::I32, 8 * shift as u64);
         value = at.ins().ishl(value, amount);
     }
-    known.learn_since(func, first_new);
-    edit::replace(func, &mut known.uses, root, value, first_new);
+    known.replace(func, root, value, first_new);
     found.data.retire(func, &mut known.uses, sequence, first_new);
 }

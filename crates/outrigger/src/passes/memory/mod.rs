@@ -24,32 +24,11 @@ mod traps;
 use cranelift_codegen::ir::{Block, Function};
 
 use self::sequence::Sequence;
-use crate::analysis::bytes::ByteFacts;
-use crate::analysis::cone::Tracer;
-use crate::analysis::uses::Uses;
-use crate::edit;
+use crate::edit::Known;
 use crate::pipeline::Cx;
 
-/// The analyses that the merges keep up to date as they go.
-struct Known {
-    uses: Uses,
-    facts: ByteFacts,
-}
-
-impl Known {
-    fn tracer<'a>(&'a self, func: &'a Function) -> Tracer<'a> {
-        Tracer { dfg: &func.dfg, facts: &self.facts, uses: &self.uses }
-    }
-
-    fn learn_since(&mut self, func: &Function, first_new: usize) {
-        for &result in edit::insts_since(func, first_new).flat_map(|inst| func.dfg.inst_results(inst)) {
-            self.facts.learn(&func.dfg, result);
-        }
-    }
-}
-
 pub(crate) fn merge(func: &mut Function, cx: &mut Cx) {
-    let mut known = Known { uses: Uses::compute(func), facts: ByteFacts::compute(func, cx.domtree) };
+    let mut known = Known::compute(func, cx.domtree);
     let mut sequence = Sequence::default();
     for &block in cx.domtree.cfg_postorder() {
         sequence.build(func, block);

@@ -12,6 +12,9 @@ use crate::report::Refusal;
 /// Caps how many effects apart the members of a group may be, keeping the pass linear in the block.
 pub(super) const WINDOW: usize = 64;
 
+/// How many effects back a store may be and still not have reached the cache.
+const RECENT: usize = 32;
+
 /// Caps the constant additions that are taken off a pointer.
 const MAX_PEELED: usize = 4;
 
@@ -114,11 +117,18 @@ impl Sequence {
         Ok(())
     }
 
+    /// Whether a call comes shortly before `position`.
+    pub(super) fn follows_a_call(&self, func: &Function, position: usize) -> bool {
+        self.entries[position.saturating_sub(RECENT)..position]
+            .iter()
+            .any(|entry| func.dfg.insts[entry.inst].opcode().is_call())
+    }
+
     /// Refuses a load of `bytes`, on the base of the access at `position`, that would wait for a narrower store just
     /// before it: a core forwards only from one store that holds every byte.
     pub(super) fn check_forwarding(&self, position: usize, bytes: Range<i64>) -> Result<(), Refusal> {
         let base = self.load(position).map(|load| load.address.base);
-        let recent = (position.saturating_sub(WINDOW / 2)..position).rev().filter_map(|earlier| self.store(earlier));
+        let recent = (position.saturating_sub(RECENT)..position).rev().filter_map(|earlier| self.store(earlier));
         let mut overlapping = recent.filter(|store| {
             Some(store.address.base) == base && store.address.offset < bytes.end && bytes.start < store.end()
         });

@@ -5,7 +5,6 @@ use std::ops::Range;
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Value, types};
 use smallvec::{SmallVec, smallvec};
 
-use super::Known;
 use super::data::{self, Data, Source};
 use super::sequence::{Place, Sequence};
 use super::traps::Traps;
@@ -14,7 +13,7 @@ use crate::analysis::cone::Cone;
 use crate::analysis::effects::Access;
 use crate::analysis::pattern;
 use crate::cost::memory::{self as cost, Encoding, Pointer, STORE};
-use crate::edit;
+use crate::edit::{self, Known};
 use crate::pipeline::Cx;
 use crate::report::{Refusal, Rewrite};
 
@@ -128,6 +127,11 @@ fn choose(
     let tracer = known.tracer(func);
     let found =
         data::find(func, tracer, cx.target, sequence, Cone::new(tracer, bytes, values.iter().copied()), 0..size);
+    // What is copied after a call is most often its result, which it has just stored field by field.
+    let found = found.and_then(|found| match &found.data.source {
+        Source::Loads(group) if sequence.follows_a_call(func, group.members[0]) => Err(Some(Refusal::WouldStall)),
+        _ => Ok(found),
+    });
 
     let is_word = |value: &Value| func.dfg.value_type(*value) == types::I64;
     let pair = <[Value; 2]>::try_from(values)
@@ -181,8 +185,7 @@ fn apply(
     }
     let wide =
         edit::cursor(func, last, last).ins().store(plan.place.flags, value, plan.place.pointer, plan.place.offset);
-    known.learn_since(func, first_new);
-    edit::insts_since(func, first_new).for_each(|new| known.uses.add(&func.dfg, new));
+    known.add_since(func, first_new);
     for &member in &plan.members[usize::from(plan.traps == Traps::FirstStays)..] {
         known.uses.remove(&func.dfg, sequence.entries[member].inst);
         func.layout.remove_inst(sequence.entries[member].inst);

@@ -9,6 +9,13 @@ const SPILL_COST: Cycles = 0.5;
 const MISSED_FOLD_COST: Cycles = 0.25;
 const NEVER: u32 = u32::MAX;
 
+/// The real allocator spills before the last register is full, so of two orders that both fit, the roomier is better.
+const SLACK: u32 = 2;
+
+pub(super) fn registers(target: &Target, class: RegClass) -> u32 {
+    target.registers(class) - SLACK
+}
+
 pub(super) struct Estimate {
     /// Stores and reloads.
     pub spills: u32,
@@ -111,7 +118,7 @@ impl<'a> Estimator<'a> {
         self.is_resident[id as usize] = true;
         self.resident[reg.class as usize].push(id);
         self.filled[reg.class as usize] += reg.count;
-        self.evict_down_to(reg.class, self.target.registers(reg.class));
+        self.evict_down_to(reg.class, registers(self.target, reg.class));
     }
 
     fn release(&mut self, id: RegId) {

@@ -10,7 +10,7 @@
 //! ```
 //!
 //! The e-graph leaves effects in place and puts every pure instruction just before its first use, which gives the
-//! order on the left. We draw up a few other orders, estimate each, and take the best if it beats the present one.
+//! order on the left. We draw up two other orders, estimate each, and take the best if it beats the present one.
 //!
 //! Safe because: every order respects `dependences`, and nothing leaves its block.
 //! Pays when: the present order spills, or keeps a load from folding.
@@ -26,7 +26,6 @@ use cranelift_codegen::ir::{Block, Function};
 
 use self::dependences::Dependences;
 use self::estimate::Estimator;
-use self::schedule::Eagerness;
 use crate::analysis::block_graph::{BlockGraph, NodeId};
 use crate::analysis::pressure::live_counts;
 use crate::cost::{Cycles, RegClass};
@@ -68,7 +67,7 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
 fn plan(func: &Function, cx: &Cx, graph: &BlockGraph) -> Result<Option<(Vec<NodeId>, Cycles)>, Refusal> {
     let present: Vec<NodeId> = graph.node_ids().collect();
     let is_crowded = |class| {
-        let limit = cx.target.registers(class) as usize;
+        let limit = estimate::registers(cx.target, class) as usize;
         graph.regs.len() > limit && live_counts(graph, class).iter().any(|&live| live as usize > limit)
     };
     let has_calls = graph.nodes.iter().any(|node| node.is_call);
@@ -84,14 +83,8 @@ fn plan(func: &Function, cx: &Cx, graph: &BlockGraph) -> Result<Option<(Vec<Node
 
     let dependences = Dependences::compute(func, graph);
     let source = source_order(graph, &dependences, cx.source_insts);
-    let strategies = [
-        (&source, Eagerness::Frees),
-        (&source, Eagerness::Neutral),
-        (&present, Eagerness::Frees),
-        (&present, Eagerness::Neutral),
-    ];
-    let candidates = strategies.into_iter().map(|(guide, eagerness)| {
-        let order = schedule::schedule(graph, &dependences, guide, eagerness);
+    let candidates = [&source, &present].into_iter().map(|guide| {
+        let order = schedule::schedule(graph, &dependences, guide);
         let cycles = estimator.estimate(&order).cycles;
         (order, before.cycles - cycles)
     });

@@ -1,7 +1,7 @@
 //! Draws up one order for a block.
 //!
 //! We follow a guiding order with two departures. An instruction that would only fill a register waits until a user
-//! needs it, and one that frees a register goes as soon as it can.
+//! needs it, and one that frees as many as it fills goes as soon as it can, since it may lead to one that frees more.
 
 use super::dependences::Dependences;
 use crate::analysis::block_graph::{BlockGraph, NodeId};
@@ -9,27 +9,12 @@ use crate::analysis::block_graph::{BlockGraph, NodeId};
 /// Caps the search for a twin, keeping it linear in the block.
 const MAX_TWIN_READERS: usize = 8;
 
-/// Which instructions go ahead of their place in the guide.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Eagerness {
-    /// Those that free more registers than they fill. This keeps the guide's interleaving of independent work.
-    Frees,
-    /// Also those that free as many as they fill, which may lead to one that frees more.
-    Neutral,
-}
-
-pub(super) fn schedule(
-    graph: &BlockGraph,
-    dependences: &Dependences,
-    guide: &[NodeId],
-    eagerness: Eagerness,
-) -> Vec<NodeId> {
+pub(super) fn schedule(graph: &BlockGraph, dependences: &Dependences, guide: &[NodeId]) -> Vec<NodeId> {
     let mut rank = vec![0; guide.len()];
     guide.iter().zip(0..).for_each(|(&id, position)| rank[id as usize] = position);
     let mut scheduler = Scheduler {
         graph,
         dependences,
-        eagerness,
         rank,
         terminator: graph.node_ids().end - 1,
         waiting_for: graph.node_ids().map(|id| dependences.before(id).len() as u32).collect(),
@@ -53,7 +38,6 @@ pub(super) fn schedule(
 struct Scheduler<'a> {
     graph: &'a BlockGraph,
     dependences: &'a Dependences,
-    eagerness: Eagerness,
     /// Each node's position in the guide.
     rank: Vec<u32>,
     terminator: NodeId,
@@ -91,7 +75,7 @@ impl Scheduler<'_> {
             return true;
         }
         let folds_last_load = self.order.last().is_some_and(|&last| node.foldable.contains(&Some(last)));
-        let may_be_neutral = folds_last_load || (self.eagerness == Eagerness::Neutral && !node.has_effect);
+        let may_be_neutral = folds_last_load || !node.has_effect;
         !node.is_call && (self.growth(id) < i32::from(may_be_neutral) || (may_be_neutral && self.has_twin(id)))
     }
 

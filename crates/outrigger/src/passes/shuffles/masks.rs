@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, Opcode, Value};
+use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, InstBuilder, Opcode, Value};
 
 use crate::analysis::block_graph::BlockGraph;
 use crate::analysis::bytes::{self, shuffle_mask};
@@ -23,9 +23,40 @@ const MAX_LOOP_DEPTH: usize = 8;
 /// Left for the values that only pass through a block, which its own count misses.
 const RESERVED_REGISTERS: i32 = 3;
 
-/// Whether the constants that a recipe needs in `block` will be taken out of its loop.
-pub(super) fn hoists_from(cx: &Cx, block: Block) -> bool {
-    !cx.target.is_x64() && home(cx, block) != block
+/// With this many uses of one mask in a block, aarch64's two shared tables are cheaper than its general shuffle.
+const MIN_REPEATS: u32 = 3;
+
+/// Which of a block's shuffles can count on their recipes' constants being shared.
+pub(super) enum Sharing {
+    All,
+    /// How often each mask occurs.
+    Repeated(HashMap<Mask, u32>),
+}
+
+impl Sharing {
+    pub(super) fn forecast(func: &Function, cx: &Cx, block: Block) -> Self {
+        let mut counts = HashMap::new();
+        if !cx.target.is_x64() {
+            if home(cx, block) != block {
+                return Self::All;
+            }
+            let masks = func.layout.block_insts(block).filter_map(|inst| shuffle_mask(&func.dfg, inst));
+            masks.for_each(|mask| *counts.entry(mask).or_default() += 1);
+        }
+        Self::Repeated(counts)
+    }
+
+    pub(super) fn covers(&self, dfg: &DataFlowGraph, root: Inst) -> bool {
+        match self {
+            Self::All => true,
+            Self::Repeated(counts) => {
+                // Folded with an inner shuffle, it would need other masks than its fellows do.
+                let is_plain = |&arg: &Value| pattern::opcode(dfg, bytes::uncast(dfg, arg)) != Some(Opcode::Shuffle);
+                let repeats = shuffle_mask(dfg, root).and_then(|mask| counts.get(&mask));
+                repeats >= Some(&MIN_REPEATS) && dfg.inst_args(root).iter().all(is_plain)
+            }
+        }
+    }
 }
 
 /// The block to make `block`'s masks in: the one before its outermost loop, or else itself.

@@ -15,21 +15,20 @@
 mod demand;
 pub(crate) mod masks;
 mod one_step;
+mod operations;
 mod recipe;
 mod scalars;
 mod search;
 mod synthesis;
 
-use cranelift_codegen::ir::{DataFlowGraph, Function, Inst, Opcode};
+use cranelift_codegen::ir::{DataFlowGraph, Function, Inst, Opcode, Value};
 
 use self::demand::Demand;
-use self::search::Search;
-use crate::analysis::bytes::{self, ByteFacts};
-use crate::analysis::cone::Tracer;
+use self::search::{Plan, Search};
+use crate::analysis::bytes;
 use crate::analysis::pattern;
-use crate::analysis::uses::Uses;
 use crate::cost::shuffle::{INSTRUCTION, ShuffleCosts};
-use crate::edit;
+use crate::edit::{self, Known};
 use crate::pipeline::Cx;
 use crate::report::{Refusal, Rewrite};
 
@@ -52,67 +51,75 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
 fn is_root(dfg: &DataFlowGraph, inst: Inst) -> bool {
     use Opcode::*;
     let opcode = dfg.insts[inst].opcode();
-    let moves_bytes = matches!(
-        opcode,
-        Shuffle
-            | Swizzle
-            | X86Pshufb
-            | Splat
-            | Insertlane
-            | Extractlane
-            | ScalarToVector
-            | UwidenLow
-            | UwidenHigh
-            | Bitselect
-    );
+    let moves_bytes = matches!(opcode, Shuffle | Swizzle | X86Pshufb | Bitselect | UwidenLow | UwidenHigh)
+        || matches!(opcode, Splat | Insertlane | Extractlane | ScalarToVector);
     let vector = || if opcode == Extractlane { dfg.inst_args(inst)[0] } else { dfg.first_result(inst) };
     (moves_bytes || demand::is_lanewise(opcode)) && bytes::is_vector(dfg.value_type(vector()))
 }
 
 /// Whether another sweep could find more.
 fn sweep(func: &mut Function, cx: &mut Cx) -> bool {
-    let mut uses = Uses::compute(func);
-    let mut facts = ByteFacts::compute(func, cx.domtree);
+    let mut known = Known::compute(func, cx.domtree);
     let mut demand = Demand::new(func);
     let mut costs = ShuffleCosts::new(cx.target);
     let mut again = false;
     for &block in cx.domtree.cfg_postorder() {
-        costs.hoists_constants = masks::hoists_from(cx, block);
+        let sharing = masks::Sharing::forecast(func, cx, block);
         let mut next = func.layout.last_inst(block);
         // Instructions numbered from here are this sweep's. Only the last of a recipe is worth another look.
         let (first_new, mut revisit) = (func.dfg.num_insts(), None);
         while let Some(inst) = next {
             next = func.layout.prev_inst(inst);
-            if uses.is_dead(&func.dfg, inst) {
+            if known.uses.is_dead(&func.dfg, inst) {
                 continue;
             }
-            if is_root(&func.dfg, inst) && (edit::is_older(inst, first_new) || revisit == Some(inst)) {
-                let root = func.dfg.first_result(inst);
-                let tracer = Tracer { dfg: &func.dfg, facts: &facts, uses: &uses };
-                let search = Search { tracer, costs: &costs, func, cx, block, root: inst };
-                match search.plan(demand.of(&func.dfg, root)) {
-                    Some(_) if demand.is_fused(root) => cx.refuse(func, inst, Refusal::Fused),
-                    Some(plan)
-                        if cx.accept(func, inst, plan.rewrite, f64::from(plan.gain) / f64::from(2 * INSTRUCTION)) =>
-                    {
-                        let before = func.dfg.num_insts();
-                        let value = plan.recipe.emit_for(func, inst);
-                        for new in edit::insts_since(func, before) {
-                            facts.learn(&func.dfg, func.dfg.first_result(new));
-                        }
-                        demand.transfer(root, value);
-                        next = func.layout.prev_inst(inst);
-                        edit::replace(func, &mut uses, inst, value, before);
-                        again |= plan.rewrite == Rewrite::SinkShuffle;
-                        let last = pattern::def(&func.dfg, bytes::uncast(&func.dfg, value));
-                        revisit = last.filter(|_| plan.was_cut_short && plan.gain > 0);
-                        continue;
-                    }
-                    _ => {}
-                }
-            }
-            demand.pass_to_operands(&func.dfg, inst);
+            let is_due = is_root(&func.dfg, inst) && (edit::is_older(inst, first_new) || revisit == Some(inst));
+            costs.shares_constants = is_due && sharing.covers(&func.dfg, inst);
+            let Some(plan) = is_due.then(|| decide(func, cx, &known, &costs, &demand, inst)).flatten() else {
+                demand.pass_to_operands(&func.dfg, inst);
+                continue;
+            };
+            let (value, last) = apply(func, &mut known, &mut demand, inst, &plan);
+            next = last;
+            again |= plan.rewrite == Rewrite::SinkShuffle;
+            revisit = pattern::def(&func.dfg, bytes::uncast(&func.dfg, value))
+                .filter(|_| plan.was_cut_short && plan.gain > 0);
         }
     }
     again
+}
+
+/// The plan for `root`, if it has one that is accepted.
+fn decide(
+    func: &Function,
+    cx: &mut Cx,
+    known: &Known,
+    costs: &ShuffleCosts,
+    demand: &Demand,
+    root: Inst,
+) -> Option<Plan> {
+    let (value, block) = (func.dfg.first_result(root), func.layout.inst_block(root)?);
+    let plan = Search { tracer: known.tracer(func), costs, func, cx, block, root }.plan(demand.of(&func.dfg, value))?;
+    if demand.is_fused(value) {
+        cx.refuse(func, root, Refusal::Fused);
+        return None;
+    }
+    // Most cores run about two shuffles a cycle.
+    cx.accept(func, root, plan.rewrite, f64::from(plan.gain) / f64::from(2 * INSTRUCTION)).then_some(plan)
+}
+
+/// Gives the value that replaces `root`'s, and the instruction that is now last before its place.
+fn apply(
+    func: &mut Function,
+    known: &mut Known,
+    demand: &mut Demand,
+    root: Inst,
+    plan: &Plan,
+) -> (Value, Option<Inst>) {
+    let first_new = func.dfg.num_insts();
+    let value = plan.recipe.emit_for(func, root);
+    demand.transfer(func.dfg.first_result(root), value);
+    let last = func.layout.prev_inst(root);
+    known.replace(func, root, value, first_new);
+    (value, last)
 }

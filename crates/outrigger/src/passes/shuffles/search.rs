@@ -2,15 +2,14 @@
 
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Type, Value};
 
-use super::demand::{is_bitwise, is_lanewise};
 use super::recipe::{Recipe, Step};
 use super::scalars;
 use super::synthesis::{Effort, MAX_SOURCES};
-use crate::analysis::bytes::{self, Byte, ByteSet, Bytes};
+use crate::analysis::bytes::{self, ByteSet};
 use crate::analysis::cone::{Cone, Tracer};
 use crate::analysis::effects::is_removable;
 use crate::analysis::pattern;
-use crate::cost::shuffle::{Cost, INSTRUCTION, ShuffleCosts};
+use crate::cost::shuffle::{Cost, ShuffleCosts};
 use crate::pipeline::Cx;
 use crate::report::Rewrite;
 
@@ -41,14 +40,14 @@ pub(super) struct Search<'a> {
 }
 
 /// A way to get the wanted bytes.
-struct Offer {
-    recipe: Recipe,
+pub(super) struct Offer {
+    pub recipe: Recipe,
     /// The cost of what dies, less the recipe's.
-    gain: Cost,
+    pub gain: Cost,
     /// From the values that no byte is moved to make.
-    depth: u32,
-    sources: usize,
-    through_operation: bool,
+    pub depth: u32,
+    pub sources: usize,
+    pub through_operation: bool,
 }
 
 impl Search<'_> {
@@ -73,7 +72,7 @@ impl Search<'_> {
         is_notable.then_some(Plan { recipe: offer.recipe, rewrite, gain, was_cut_short })
     }
 
-    fn best(&self, mut cone: Cone, ty: Type, operations: u32, was_cut_short: &mut bool) -> Option<Offer> {
+    pub(super) fn best(&self, mut cone: Cone, ty: Type, operations: u32, was_cut_short: &mut bool) -> Option<Offer> {
         let tracer = self.tracer;
         let mut best = None;
         // A thorough search is dear, so it is made only where the most has died and few sources remain.
@@ -123,7 +122,7 @@ impl Search<'_> {
     }
 
     /// What dies outside the root's loop ran less often than the recipe will, and so counts for nothing.
-    fn price(&self, inst: Inst) -> Cost {
+    pub(super) fn price(&self, inst: Inst) -> Cost {
         let (dfg, loops) = (self.tracer.dfg, self.cx.loops);
         let is_near = self
             .func
@@ -134,8 +133,10 @@ impl Search<'_> {
         if is_near && is_removable(dfg, inst) { self.costs.instruction(dfg, inst, is_temporary) } else { 0 }
     }
 
-    fn freed(&self, cone: &Cone) -> Cost {
-        cone.dying.iter().copied().chain(cone.dropped(self.tracer)).map(|inst| self.price(inst)).sum()
+    pub(super) fn freed(&self, cone: &Cone) -> Cost {
+        // An input that no byte comes from only breaks a tie, since lowering may not have emitted it anyway.
+        let drops_an_input = cone.dropped(self.tracer).any(|inst| self.price(inst) > 0);
+        cone.dying.iter().map(|&inst| self.price(inst)).sum::<Cost>() + Cost::from(drops_an_input)
     }
 
     /// Fewer instructions are no gain if more of them queue for the shuffle port. Other operations count for a little,
@@ -147,7 +148,7 @@ impl Search<'_> {
             let mask = mask.as_ref().map(|mask| (mask, dfg.resolve_aliases(args[0]) == dfg.resolve_aliases(args[1])));
             self.costs.port_time(dfg.insts[inst].opcode(), mask).max(1)
         };
-        cone.dying.iter().copied().chain(cone.dropped(self.tracer)).filter(|&inst| self.price(inst) > 0).map(time).sum()
+        cone.dying.iter().copied().filter(|&inst| self.price(inst) > 0).map(time).sum()
     }
 
     fn consider(&self, cone: &Cone, ty: Type, effort: Effort, best: &mut Option<Offer>) {
@@ -172,104 +173,8 @@ impl Search<'_> {
         };
         keep_better(best, recipe.map(offer));
     }
-
-    /// `shuffle(op(a, b), op(c, d))` as `op(shuffle(a, c), shuffle(b, d))`, whose shuffles may then fold.
-    fn through_operation(&self, cone: &Cone, operations: u32) -> Option<Offer> {
-        let (tracer, dfg) = (self.tracer, self.tracer.dfg);
-        let sources = cone.sources();
-        let owned = sources.iter().map(|&source| pattern::def(dfg, source).filter(|_| cone.owns(tracer, source)));
-        let insts: Vec<Inst> =
-            owned.collect::<Option<_>>().filter(|insts: &Vec<Inst>| (1..=2).contains(&insts.len()))?;
-        let (opcode, ty) = (dfg.insts[insts[0]].opcode(), dfg.value_type(sources[0]));
-        let operand = |inst: Inst, index: usize| dfg.resolve_aliases(dfg.inst_args(inst)[index]);
-        let is_alike = |(&inst, &source): (&Inst, &Value)| {
-            dfg.insts[inst].opcode() == opcode && dfg.value_type(source) == ty && !self.is_fused(inst)
-        };
-        let is_movable = is_lanewise(opcode) && bytes::is_vector(ty) && insts.iter().zip(&sources).all(is_alike);
-        let lanes = whole_lanes(&cone.bytes, if is_bitwise(opcode) { 1 } else { ty.lane_type().bytes() as usize })
-            .filter(|_| is_movable)?;
-
-        let mut gain = self.freed(cone) + insts.iter().map(|&inst| self.price(inst)).sum::<Cost>() - INSTRUCTION;
-        let mut operands = Vec::new();
-        for index in 0..dfg.inst_args(insts[0]).len() {
-            let first = operand(insts[0], index);
-            if !dfg.value_type(first).is_vector() {
-                operands.push(insts.iter().all(|&inst| operand(inst, index) == first).then(|| Recipe::source(first))?);
-                continue;
-            }
-            let moved = lanes.map(|byte| match byte {
-                Byte::Of(source, at) => Byte::Of(operand(dfg.value_def(source).unwrap_inst(), index), at),
-                other => other,
-            });
-            let operand_cone = Cone::new(tracer, moved, insts.iter().map(|&inst| operand(inst, index)));
-            let offer = self.best(operand_cone, ty, operations, &mut false)?;
-            gain += offer.gain;
-            operands.push(offer.recipe);
-        }
-        let recipe = Recipe::new(Step::Operation(opcode, ty), INSTRUCTION, operands);
-        Some(Offer { recipe, gain, depth: u32::MAX, sources: sources.len(), through_operation: true })
-    }
-
-    /// `op(shuffle(a), shuffle(b))` with one mask as `shuffle(op(a, b))`.
-    fn sink(&self, root: Value, wanted: ByteSet) -> Option<Plan> {
-        let (tracer, dfg) = (self.tracer, self.tracer.dfg);
-        let (inst, ty) = (pattern::def(dfg, root)?, dfg.value_type(root));
-        let opcode = dfg.insts[inst].opcode();
-        let operands =
-            pattern::operands::<2>(dfg, root, opcode).filter(|_| is_lanewise(opcode) && !self.is_fused(inst))?;
-        let size = if is_bitwise(opcode) { 1 } else { ty.lane_type().bytes() as usize };
-        let traced = operands.map(|operand| {
-            let mut cone = Cone::new(tracer, whole_lanes(&bytes::whole(operand, wanted), size)?, [operand]);
-            let is_owned_shuffle = |cone: &Cone, source| {
-                cone.owns(tracer, source) && pattern::opcode(dfg, source) == Some(Opcode::Shuffle)
-            };
-            let is_permutation =
-                cone.advance(tracer, is_owned_shuffle) && whole_lanes(&cone.bytes, size) == Some(cone.bytes);
-            let [source] = *cone.sources().as_slice() else { return None };
-            is_permutation.then(|| {
-                (
-                    source,
-                    cone.bytes.map(|byte| if let Byte::Of(_, index) = byte { Some(index) } else { None }),
-                    self.freed(&cone),
-                )
-            })
-        });
-        let [Some((a, moves, a_freed)), Some((b, b_moves, b_freed))] = traced else { return None };
-        let operation = Recipe::new(Step::Operation(opcode, ty), 0, vec![Recipe::source(a), Recipe::source(b)]);
-        let recipe = (moves == b_moves).then(|| super::one_step::from_one(self.costs, &moves, operation))?;
-        Some(Plan {
-            gain: a_freed + b_freed - recipe.cost,
-            recipe,
-            rewrite: Rewrite::SinkShuffle,
-            was_cut_short: false,
-        })
-    }
-
-    /// A widening multiply is one instruction only with its widenings right before it.
-    fn is_fused(&self, inst: Inst) -> bool {
-        let dfg = self.tracer.dfg;
-        dfg.insts[inst].opcode() == Opcode::Imul
-            && dfg.inst_args(inst).iter().all(|&arg| pattern::opcode(dfg, arg).is_some_and(pattern::is_widening))
-    }
 }
 
 fn keep_better(best: &mut Option<Offer>, other: Option<Offer>) {
     *best = best.take().into_iter().chain(other).min_by_key(|offer| (-offer.gain, offer.sources, offer.depth));
-}
-
-/// `bytes` with every lane that is partly wanted filled out, if they move whole lanes of `size` bytes.
-fn whole_lanes(bytes: &Bytes, size: usize) -> Option<Bytes> {
-    let mut filled = *bytes;
-    for lane in filled.chunks_mut(size) {
-        let Some((within, &first)) = lane.iter().enumerate().find(|(_, byte)| **byte != Byte::Any) else { continue };
-        let Byte::Of(source, index) = first else { return None };
-        let start = Some(usize::from(index)).filter(|index| index % size == within)? - within;
-        for (byte, index) in lane.iter_mut().zip(start as u8..) {
-            if *byte != Byte::Any && *byte != Byte::Of(source, index) {
-                return None;
-            }
-            *byte = Byte::Of(source, index);
-        }
-    }
-    Some(filled)
 }

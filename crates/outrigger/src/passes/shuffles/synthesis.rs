@@ -60,7 +60,9 @@ fn indices(bytes: &Bytes, operands: &[Value]) -> Wanted {
 fn direct(costs: &ShuffleCosts, bytes: &Bytes, sources: &[Value]) -> Recipe {
     let constants = bytes.map(|byte| if let Byte::Const(bits) = byte { bits } else { 0 });
     let constant = || Recipe::leaf(Step::Vector(constants), costs.constant(&constants));
-    let or = |a, b| Recipe::new(Step::Operation(Opcode::Bor, types::I8X16), INSTRUCTION, vec![a, b]);
+    let or = |a, b| {
+        Recipe::new(Step::Operation(Opcode::Bor, types::I8X16), costs.operation(Opcode::Bor, types::I8X16), vec![a, b])
+    };
     let alone = |&source: &Value| {
         let zeroed =
             bytes.map(|byte| if byte.source().is_some_and(|other| other != source) { Byte::ZERO } else { byte });
