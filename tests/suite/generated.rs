@@ -7,10 +7,11 @@ use outrigger_testkit::oracle::Oracle;
 const SEEDS: u64 = 600;
 
 /// Those that both targets make. If one stops firing, the generator no longer tests it.
-const REWRITES: [&str; 20] = [
+const REWRITES: [&str; 21] = [
     "split-chain",
     "reorder-chain",
     "reorder-block",
+    "hoist-to-operands",
     "reuse-wide",
     "use-next-count",
     "fold-shuffles",

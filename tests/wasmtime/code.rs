@@ -6,12 +6,14 @@ use outrigger_testkit::machine_code::{Listing, reference_isa};
 
 use crate::{AARCH64, ON, Wasmtime};
 
-/// The function's code for x86-64-v3 and for aarch64.
+/// The function's code for x86_64 with AVX2 and for aarch64.
 fn listings(signature: &str, body: &str) -> [Listing; 2] {
     let wasmtime = Wasmtime::patched();
     let module = wasmtime.write("f.wat", &format!("(module (memory 1) (func (export \"f\") {signature} {body}))"));
     Machine::both().map(|machine| {
-        let x64 = [ON, "--target=x86_64-unknown-linux-gnu", "-Ccranelift-x86-64-v3", "-Ccranelift-has_avx"];
+        let features = ["sse3", "ssse3", "sse41", "sse42", "avx", "avx2", "bmi1", "bmi2"]
+            .map(|name| format!("cranelift-has_{name}"));
+        let x64 = [ON, "--target=x86_64-unknown-linux-gnu", "-C", &features.join(",")];
         let bytes = wasmtime.compile(if machine.is_x64() { &x64 } else { &[ON, AARCH64] }, &module);
         let artifact = object::File::parse(&*bytes).unwrap();
         let symbol = artifact

@@ -33,6 +33,7 @@ mod plugin;
 mod report;
 mod spec;
 mod stable_hash;
+mod straighten;
 mod target;
 
 pub use cranelift_codegen;

@@ -12,6 +12,7 @@ use cranelift_codegen::settings::OptLevel;
 use crate::analysis::lowering::Lowering;
 use crate::cost::Cycles;
 use crate::report::{Outcome, Refusal, Rewrite};
+use crate::straighten::straighten;
 use crate::target::Target;
 use crate::{Error, Report, Spec, edit, passes};
 
@@ -24,6 +25,8 @@ struct Pass {
 }
 
 const PIPELINE: &[Pass] = &[
+    // The other passes work within a block, so first what the e-graph has parted is brought together.
+    Pass { name: "order", run: passes::order::hoist::run },
     // Before the shuffles, which would rewrite a pair of blends one at a time.
     Pass { name: "pairs", run: passes::pairs::run },
     // Before the shuffles and the chains, which would take apart the trees that assemble loaded bytes.
@@ -103,6 +106,9 @@ pub(crate) fn run(
     source_insts: usize,
     report: Option<&mut Report>,
 ) -> Result<(), Error> {
+    if straighten(&mut ctx.func, &ctx.cfg) {
+        ctx.flowgraph();
+    }
     ctx.compute_loop_analysis();
     let Context { func, cfg, domtree, loop_analysis: loops, .. } = ctx;
     let (plugin_insts, ordered) = (func.dfg.num_insts(), EntitySet::new());

@@ -12,6 +12,11 @@ pub(super) fn arguments(values: &[Value]) -> Vec<BlockArg> {
 
 impl Writer<'_, '_, '_> {
     pub(super) fn control_flow(&mut self) {
+        if self.choices.one_in(5) {
+            let (next, []) = self.block_with([]);
+            self.builder.ins().jump(next, &[]);
+            return self.builder.switch_to_block(next);
+        }
         let ty = self.any_type();
         let results = if self.choices.one_in(2) {
             let first = [self.value(ty), self.value(ty)];

@@ -111,6 +111,10 @@ impl Writer<'_, '_, '_> {
             _ => return self.obstacle(),
         };
         self.values.push(result);
+        if self.budget > 0 && self.choices.one_in(6) {
+            // The e-graph sinks the whole pattern past this, to its first use.
+            self.control_flow();
+        }
         if !self.choices.one_in(8) {
             self.publish(result);
         }

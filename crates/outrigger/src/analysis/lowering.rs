@@ -5,9 +5,7 @@
 
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{
-    Block, DataFlowGraph, Function, Inst, InstructionData, Opcode, Type, Value, ValueDef, types,
-};
+use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, InstructionData, Opcode, Type, Value, types};
 use cranelift_codegen::loop_analysis::LoopAnalysis;
 
 use super::effects::is_removable;
@@ -87,10 +85,7 @@ impl Lowering {
 
     /// Whether `value`, which `block` defines or reads, may be read after it. Exact liveness would not be linear.
     pub(crate) fn outlives(&self, func: &Function, loops: &LoopAnalysis, value: Value, block: Block) -> bool {
-        let home = match func.dfg.value_def(value) {
-            ValueDef::Param(home, _) => Some(home),
-            def => def.inst().and_then(|inst| func.layout.inst_block(inst)),
-        };
+        let home = pattern::home(func, value);
         let invariant = |lp| home.is_some_and(|home| self.rank[home] < self.rank[loops.loop_header(lp)]);
         self.last_reading_rank[value] > self.rank[block] || loops.innermost_loop(block).is_some_and(invariant)
     }

@@ -1,9 +1,17 @@
 //! Small matchers on a value's definition. They see through aliases, which passes leave behind as they go.
 
-use cranelift_codegen::ir::{DataFlowGraph, Inst, InstructionData, Opcode, Value};
+use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, InstructionData, Opcode, Value, ValueDef};
 
 pub(crate) fn def(dfg: &DataFlowGraph, value: Value) -> Option<Inst> {
     dfg.value_def(value).inst()
+}
+
+/// The block that defines `value`.
+pub(crate) fn home(func: &Function, value: Value) -> Option<Block> {
+    match func.dfg.value_def(value) {
+        ValueDef::Param(block, _) => Some(block),
+        def => func.layout.inst_block(def.inst()?),
+    }
 }
 
 pub(crate) fn opcode(dfg: &DataFlowGraph, value: Value) -> Option<Opcode> {

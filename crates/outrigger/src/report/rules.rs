@@ -23,6 +23,7 @@ rules!(Rewrite {
     SplitChain => "split-chain", "split a chain into parallel accumulators";
     ReorderChain => "reorder-chain", "took a chain's terms in a better order";
     ReorderBlock => "reorder-block", "reordered a block to keep fewer values live";
+    HoistToOperands => "hoist-to-operands", "moved an instruction up to the block in which its operands can die";
     OverwriteDying => "overwrite-dying", "exchanged two operands, so that the one that is overwritten needs no copy";
     ReuseWide => "reuse-wide", "took the low half of a 64-bit result in place of computing it again";
     UseNextCount => "use-next-count", "read a loop counter's next value, so that the counter need not outlive it";

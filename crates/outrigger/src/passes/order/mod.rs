@@ -12,13 +12,14 @@
 //! The e-graph leaves effects in place and puts every pure instruction just before its first use, which gives the
 //! order on the left. We draw up two other orders, estimate each, and take the best if it beats the present one.
 //!
-//! Safe because: every order respects `dependences`, and nothing leaves its block.
+//! Safe because: every order respects `dependences`. Only `hoist` moves anything between blocks.
 //! Pays when: the present order spills, or keeps a load from folding.
 
 mod commute;
 mod dependences;
 mod estimate;
 mod fold_loads;
+pub(crate) mod hoist;
 mod schedule;
 
 use cranelift_codegen::entity::EntityRef;

@@ -155,10 +155,7 @@ fn leads_only_to(
 }
 
 fn is_made_before(func: &Function, cx: &Cx, value: Value, block: Block) -> bool {
-    let home = match func.dfg.value_def(value) {
-        ValueDef::Param(home, _) => Some(home),
-        def => def.inst().and_then(|inst| func.layout.inst_block(inst)),
-    };
+    let home = pattern::home(func, value);
     home.is_some_and(|home| home != block && cx.domtree.block_dominates(home, block))
 }
 
