@@ -43,7 +43,7 @@ fn check(machine: Machine, own_rewrites: &[&str]) -> Result<()> {
 
 #[test]
 fn x86_64() -> Result<()> {
-    check("x86_64".parse()?, &["fold-load", "overwrite-dying"])
+    check("x86_64".parse()?, &["fold-load", "overwrite-dying", "high-products"])
 }
 
 #[test]

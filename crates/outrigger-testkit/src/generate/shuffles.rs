@@ -93,6 +93,33 @@ impl Writer<'_, '_, '_> {
         std::array::from_fn(|byte| (picks[byte / size] * size + byte % size) as u8)
     }
 
+    /// Wasm's spelling of `pmulhw`, now and then with a widening, a constant or a mask that makes it something else.
+    fn high_products(&mut self, a: Value, b: Value) -> Value {
+        let (a, b, by_constant) = (self.cast(I16X8, a), self.cast(I16X8, b), self.choices.one_in(2));
+        let [low, high] = [Opcode::SwidenLow, Opcode::SwidenHigh].map(|widening| {
+            let other_widening = if self.choices.one_in(10) {
+                self.choices.pick(&[Opcode::UwidenLow, Opcode::SwidenHigh])
+            } else {
+                widening
+            };
+            let lanes =
+                [(); 4].map(|()| i32::from(self.choices.bits() as i16) * if self.choices.one_in(40) { 3 } else { 1 });
+            let factor = if by_constant {
+                self.vector_constant(I32X4, lanes.map(i32::to_le_bytes).as_flattened())
+            } else {
+                self.unary(other_widening, b)
+            };
+            let narrow = self.choices.pick(&[I16X8, I16X8, I16X8, I16X8, I8X16]);
+            let a = self.cast(narrow, a);
+            let widened = self.unary(widening, a);
+            let widened = self.cast(I8X16, widened);
+            let widened = self.cast(I32X4, widened);
+            self.either_order(Opcode::Imul, widened, factor)
+        });
+        let half = if self.choices.one_in(8) { 0 } else { 2 };
+        self.shuffle(low, high, std::array::from_fn(|byte| (byte / 2 * 4 + half + byte % 2) as u8))
+    }
+
     fn byte_movement(&mut self, bytes: Value, other_bytes: Value) -> Value {
         let ty = self.choices.pick(&VECTORS);
         let (a, b) = (self.cast(ty, bytes), self.cast(ty, other_bytes));
@@ -101,6 +128,7 @@ impl Writer<'_, '_, '_> {
             if writer.choices.one_in(3) { writer.value(ty.lane_type()) } else { writer.any_lane(b) }
         };
         match self.choices.below(20) {
+            7 => self.high_products(bytes, other_bytes),
             8 => {
                 // Indices of 16 and up give zero, though `pshufb` alone would not for those below 128.
                 let mask = self.mask().map(|index| if index < 28 { index } else { index.wrapping_mul(5) });

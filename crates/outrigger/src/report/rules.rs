@@ -32,6 +32,7 @@ rules!(Rewrite {
     RemoveShuffle => "remove-shuffle", "the bytes that are read were already in place";
     ExtractFromSource => "extract-from-source", "took a lane from where it was shuffled or inserted from";
     ShuffleThroughOperation => "shuffle-through-operation", "moved a shuffle to an operation's operands, where it folds";
+    HighProducts => "high-products", "took the high halves of products without widening and gathering them";
     SinkShuffle => "sink-shuffle", "shuffled an operation's result in place of both its operands";
     ShareMask => "share-mask", "made a mask once, outside any loop";
     FoldPair => "fold-pair", "gave a commutative operation the pair that its operands were exchanged from";

@@ -16,6 +16,7 @@ mod demand;
 pub(crate) mod masks;
 mod one_step;
 mod operations;
+mod products;
 mod recipe;
 mod scalars;
 mod search;

@@ -48,7 +48,13 @@ impl Search<'_> {
             operands.push(offer.recipe);
         }
         let recipe = Recipe::new(Step::Operation(opcode, ty), cost, operands);
-        Some(Offer { recipe, gain, depth: u32::MAX, sources: sources.len(), through_operation: true })
+        Some(Offer {
+            recipe,
+            gain,
+            depth: u32::MAX,
+            sources: sources.len(),
+            rewrite: Some(Rewrite::ShuffleThroughOperation),
+        })
     }
 
     /// `op(shuffle(a), shuffle(b))` with one mask as `shuffle(op(a, b))`.

@@ -31,6 +31,8 @@ pub(super) enum Step {
     Table(Opcode, Mask),
     /// An operation on operands of this type. Scalar operands stay as they are.
     Operation(Opcode, Type),
+    /// `pmaddwd`: the sums of neighbouring products of signed 16-bit lanes.
+    PairwiseProducts,
     Insert(Type, u8),
     Extract(Type, u8),
     /// `splat` or `scalar_to_vector`.
@@ -60,7 +62,7 @@ impl Recipe {
 
     pub(super) fn port_time(&self, costs: &ShuffleCosts) -> i32 {
         let own = match &self.step {
-            Step::Source(_) | Step::Vector(_) | Step::Integer(..) => 0,
+            Step::Source(_) | Step::Vector(_) | Step::Integer(..) | Step::PairwiseProducts => 0,
             Step::Shuffle(mask) => costs.port_time(Opcode::Shuffle, Some((mask, self.operands.len() == 1))),
             Step::Table(opcode, _) | Step::Operation(opcode, _) | Step::FromScalar(opcode, _) => {
                 costs.port_time(*opcode, None)
@@ -103,6 +105,14 @@ impl Recipe {
                 };
                 let operands: Vec<Value> = values.iter().map(cast).collect();
                 edit::operation(at, opcode, &operands)
+            }
+            Step::PairwiseProducts => {
+                let factors = [0, 1].map(|index| operand(at, index, types::I16X8));
+                let halves = [Opcode::SwidenLow, Opcode::SwidenHigh].map(|widening| {
+                    let widened = factors.map(|factor| edit::operation(at, widening, &[factor]));
+                    edit::operation(at, Opcode::Imul, &widened)
+                });
+                edit::operation(at, Opcode::IaddPairwise, &halves)
             }
             Step::Insert(ty, lane) => {
                 let (vector, scalar) = (operand(at, 0, ty), operand(at, 1, ty.lane_type()));

@@ -47,7 +47,8 @@ pub(super) struct Offer {
     /// From the values that no byte is moved to make.
     pub depth: u32,
     pub sources: usize,
-    pub through_operation: bool,
+    /// For a recipe that does more than move bytes.
+    pub rewrite: Option<Rewrite>,
 }
 
 impl Search<'_> {
@@ -61,12 +62,11 @@ impl Search<'_> {
         // At the same cost, a shallower recipe is still better, unless it keeps more values alive.
         let is_shallower = offer.depth < self.tracer.facts.depth(root) && offer.sources <= first_sources;
         let gain = offer.gain + Cost::from(offer.gain == 0 && is_shallower);
-        let rewrite = match offer.recipe.step {
-            _ if offer.through_operation => Rewrite::ShuffleThroughOperation,
+        let rewrite = offer.rewrite.unwrap_or(match offer.recipe.step {
             _ if !ty.is_vector() => Rewrite::ExtractFromSource,
             Step::Source(_) => Rewrite::RemoveShuffle,
             _ => Rewrite::FoldShuffles,
-        };
+        });
         // A lone mask, shift or splat is as good as it was written, and needs no remark.
         let is_notable = gain > 0 || self.cx.spec.stress || pattern::opcode(dfg, root) == Some(Opcode::Shuffle);
         is_notable.then_some(Plan { recipe: offer.recipe, rewrite, gain, was_cut_short })
@@ -94,6 +94,7 @@ impl Search<'_> {
         }
         if operations > 0 && ty.is_vector() {
             keep_better(&mut best, self.through_operation(&cone, operations - 1));
+            keep_better(&mut best, self.high_products(&cone));
         }
         for source in cone.sources().into_iter().filter(|&source| self.may_expand(source)).take(MAX_SOURCES) {
             let mut shared = cone.clone();
@@ -169,7 +170,7 @@ impl Search<'_> {
             depth: below + recipe.depth,
             sources: sources.len(),
             recipe,
-            through_operation: false,
+            rewrite: None,
         };
         keep_better(best, recipe.map(offer));
     }
