@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 
-use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, InstBuilder, Opcode, Value};
+use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, InstBuilder, Opcode, Value, types};
 
 use crate::analysis::block_graph::BlockGraph;
 use crate::analysis::bytes::{self, shuffle_mask};
@@ -98,9 +98,10 @@ fn find_groups(func: &Function, cx: &Cx) -> Vec<Group> {
     for block in func.layout.blocks() {
         for inst in func.layout.block_insts(block) {
             let mask = match (dfg.insts[inst].opcode(), dfg.inst_args(inst)) {
-                // The embedder's own constants are where it, or the e-graph, wants them.
+                // The embedder's own constants, and copies of them in other types, are where they are wanted.
                 (Opcode::Vconst, _) if !edit::is_older(inst, cx.plugin_insts) => {
-                    bytes::vector_constant(dfg, dfg.first_result(inst))
+                    let constant = dfg.first_result(inst);
+                    bytes::vector_constant(dfg, constant).filter(|_| dfg.value_type(constant) == types::I8X16)
                 }
                 (Opcode::Shuffle, [a, b]) if a == b && cx.target.ssse3 => {
                     let costs = costs.get_or_insert_with(|| ShuffleCosts::new(cx.target));
