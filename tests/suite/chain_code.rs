@@ -7,7 +7,8 @@ use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::Function;
 use outrigger_exec::Machine;
 use outrigger_testkit::generate::{Case, Input};
-use outrigger_testkit::machine_code::{Listing, estimate, reference_isa};
+use outrigger_testkit::llvm::estimate;
+use outrigger_testkit::machine_code::{Listing, reference_isa};
 use outrigger_testkit::oracle::Oracle;
 
 use crate::function;
@@ -139,7 +140,7 @@ fn llvm_mca_expects_latency_bound_chains_to_run_twice_as_fast() -> Result<()> {
             for func in functions {
                 let listings =
                     ["off", "on+cpu=generic"].map(|spec| Listing::of(&func, &reference_isa(machine), spec).unwrap());
-                let [off, on] = estimate(machine, cpu, &listings)?[..] else { unreachable!() };
+                let [off, on] = estimate(machine, cpu, 1, &listings)?[..] else { unreachable!() };
                 assert!(off.latency >= 2.0 * on.latency, "{ty} {operation} on {cpu}: {off:?} {on:?}\n{}", listings[1]);
             }
         }
@@ -173,7 +174,7 @@ fn max_width_bounds_the_parallelism() -> Result<()> {
     let listings =
         [1, 2, 4].map(|width| Listing::of(&func, &reference_isa(&machine), &format!("max-width={width}")).unwrap());
     let latencies: Vec<f64> =
-        estimate(&machine, "neoverse-v2", &listings)?.iter().map(|estimate| estimate.latency).collect();
+        estimate(&machine, "neoverse-v2", 1, &listings)?.iter().map(|estimate| estimate.latency).collect();
     // Each multiply takes four cycles, so `width` accumulators need at least 32 * 4 / width.
     for (latency, least) in latencies.iter().zip([128.0, 64.0, 32.0]) {
         assert!((least..least * 1.5 + 8.0).contains(latency), "{latencies:?}");

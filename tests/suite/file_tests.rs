@@ -8,10 +8,14 @@
 //! | `; refuses: RULE...` | These refusals are made and, unless `fires` is given too, no rewrite is |
 //! | `; unchanged` | No rewrite is made |
 //! | `; check:`, `; not:`... | filecheck directives on the optimised CLIF |
-//! | `; only: TARGET` | The four above hold only for that target |
+//! | `; emits: MNEMONIC...` | The machine code has these; `ldp_q` is an `ldp` of Q registers |
+//! | `; only: TARGET` | The five above hold only for that target |
 //! | `; instructions: X64 AARCH64` | With `on`, the machine code has at most this many; `-` for any |
+//! | `; features: FLAG...` | More ISA flags for x86_64. On a CPU that lacks them the function is not executed |
 //! | `; pointers: N` | The first N parameters are addresses, which may overlap |
 //! | `; slide: upper` or `both` | They also cross the end of memory, or both ends, a byte at a time |
+//!
+//! Without the backend tier, the functions in `tests/backend/` are only executed.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -20,14 +24,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result, ensure};
 use cranelift_codegen::Context;
 use cranelift_codegen::data_value::DataValue;
-use cranelift_codegen::ir::{Function, Type, types};
+use cranelift_codegen::ir::Function;
 use outrigger::{Outrigger, Report};
 use outrigger_exec::{ClifFile, MEMORY_SIZE, Machine, Runner};
-use outrigger_testkit::generate::{Case, Input};
+use outrigger_testkit::generate::{Case, Input, edgy_value};
 use outrigger_testkit::machine_code::{AVX2, Listing, isa_with};
 use outrigger_testkit::oracle::Oracle;
 
-const PASSES: [&str; 7] = ["chains", "order", "halves", "counters", "shuffles", "pairs", "memory"];
+use crate::{can_execute, has_backend};
+
+const PASSES: [&str; 10] =
+    ["chains", "order", "halves", "counters", "shuffles", "pairs", "memory", "reductions", "backend", "wide"];
 
 fn files(pass: &str) -> Vec<PathBuf> {
     let folder = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(pass)).unwrap();
@@ -79,23 +86,34 @@ fn check_function(
     let written = file.isa(machine)?;
     let opt_level = format!("opt_level={}", written.flags().opt_level());
     let licm = format!("enable_licm={}", !file.header.iter().any(|line| line.contains("enable_licm=false")));
-    let isa = isa_with(machine, &[&opt_level, &licm], if machine.is_x64() { AVX2 } else { &["has_dotprod"] });
+    let features = if machine.is_x64() { [AVX2, &comments.words("features")].concat() } else { vec!["has_dotprod"] };
+    let isa = isa_with(machine, &[&opt_level, &licm], &features);
     let spec = comments.get("passes").unwrap_or(pass);
     let spec = format!("{spec}+verify{}", if spec.contains("cpu=") { "" } else { "+cpu=generic" });
 
     let mut ctx = Context::for_function(func.clone());
     let report = Outrigger::new(isa.clone(), spec.parse()?)?.optimize_with_report(&mut ctx)?;
-    if comments.get("only").is_none_or(|only| only == machine.to_string()) {
+    let has_its_tier = pass != "backend" || has_backend();
+    if has_its_tier && comments.get("only").is_none_or(|only| only == machine.to_string()) {
         check_report(comments, &report).with_context(|| format!("\n{}{report}", ctx.func))?;
         let checker = filecheck::CheckerBuilder::new().text(comments.0)?.finish();
         let (holds, explanation) = checker.explain(&ctx.func.to_string(), filecheck::NO_VARIABLES)?;
         ensure!(holds, "{explanation}");
+        for mnemonic in comments.words("emits") {
+            let listing = Listing::of(func, &isa, &spec)?;
+            ensure!(listing.count(&mnemonic.replace('_', " ")) > 0, "no {mnemonic}:\n{listing}");
+        }
     }
     if let Some(Ok(limit)) =
         comments.words("instructions").get(usize::from(!machine.is_x64())).map(|limit| limit.parse::<usize>())
+        && has_its_tier
     {
         let listing = Listing::of(func, &isa, &format!("on+{spec}"))?;
         ensure!(listing.0.len() <= limit, "more than {limit} instructions:\n{listing}");
+    }
+
+    if !can_execute(machine, &isa)? {
+        return Ok(());
     }
 
     // A function may call those before it in the file.
@@ -144,28 +162,11 @@ fn inputs(func: &Function, comments: &Comments, memory: u64) -> Result<Vec<Input
     let inputs = places.into_iter().map(|place| {
         let arguments = func.signature.params.iter().enumerate().map(|(index, param)| match index < pointers {
             true => DataValue::I64(memory as i64 + place[index % 2]),
-            false => argument(&mut random, param.value_type),
+            false => edgy_value(&mut random, param.value_type),
         });
         Input::new(arguments.collect(), random.u64(..))
     });
     Ok(inputs.collect())
-}
-
-/// Floats are small whole numbers, so that reassociating them is exact.
-fn argument(random: &mut fastrand::Rng, ty: Type) -> DataValue {
-    let lanes = (0..ty.lane_count()).flat_map(|_| {
-        let small = random.i8(1..9);
-        let bits = match ty.lane_type() {
-            types::F32 => f32::from(small).to_bits().into(),
-            types::F64 => f64::from(small).to_bits().into(),
-            _ => [0, 0, 1, 2, u128::MAX, 1 << (ty.lane_bits() - 1)]
-                .get(random.usize(..14))
-                .copied()
-                .unwrap_or_else(|| random.u128(..)),
-        };
-        bits.to_le_bytes().into_iter().take(ty.lane_bits() as usize / 8)
-    });
-    DataValue::read_from_slice_le(&lanes.collect::<Vec<u8>>(), ty)
 }
 
 macro_rules! folders {
@@ -177,7 +178,7 @@ macro_rules! folders {
     )*};
 }
 
-folders!(chains order halves counters shuffles pairs memory);
+folders!(chains order halves counters shuffles pairs memory reductions backend wide);
 
 #[test]
 fn every_rewrite_and_every_refusal_has_an_example() {
@@ -187,6 +188,6 @@ fn every_rewrite_and_every_refusal_has_an_example() {
         .flat_map(|text| text.lines())
         .filter_map(|line| line.strip_prefix("; fires:").or(line.strip_prefix("; refuses:")));
     let tested: BTreeSet<&str> = expectations.flat_map(str::split_whitespace).collect();
-    let rules = include_str!("../../crates/outrigger/src/report/rules.rs").split("=> \"").skip(1);
+    let rules = include_str!("../../crates/outrigger-backend/src/rules.rs").split("=> \"").skip(1);
     assert_eq!(tested, rules.filter_map(|rest| rest.split('"').next()).collect());
 }

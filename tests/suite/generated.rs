@@ -4,10 +4,12 @@ use anyhow::Result;
 use outrigger_exec::Machine;
 use outrigger_testkit::oracle::Oracle;
 
-const SEEDS: u64 = 600;
+use crate::has_backend;
+
+const SEEDS: u64 = 900;
 
 /// Those that both targets make. If one stops firing, the generator no longer tests it.
-const REWRITES: [&str; 21] = [
+const REWRITES: [&str; 28] = [
     "split-chain",
     "reorder-chain",
     "reorder-block",
@@ -29,12 +31,19 @@ const REWRITES: [&str; 21] = [
     "merge-constants",
     "merge-pieces",
     "merge-copy",
+    "regroup-sum",
+    "wide-product",
+    "join-halves",
+    "forward-store",
+    "drop-store",
+    "wide-sum",
+    "wide-shift",
 ];
 
-fn check(machine: Machine, own_rewrites: &[&str]) -> Result<()> {
+fn check(machine: Machine, own_rewrites: &[&str], backend_rewrites: &[&str]) -> Result<()> {
     let mut oracle = Oracle::start(machine)?;
     (0..SEEDS).try_for_each(|seed| oracle.check_seed(seed))?;
-    for rewrite in REWRITES.iter().chain(own_rewrites) {
+    for rewrite in REWRITES.iter().chain(own_rewrites).chain(backend_rewrites.iter().filter(|_| has_backend())) {
         assert!(oracle.rules.contains_key(rewrite), "{rewrite} never fired");
     }
     assert!(oracle.traps > 500 && oracle.returns > 500, "{} traps, {} returns", oracle.traps, oracle.returns);
@@ -43,12 +52,20 @@ fn check(machine: Machine, own_rewrites: &[&str]) -> Result<()> {
 
 #[test]
 fn x86_64() -> Result<()> {
-    check("x86_64".parse()?, &["fold-load", "overwrite-dying", "high-products"])
+    check(
+        "x86_64".parse()?,
+        &["fold-load", "overwrite-dying", "high-products"],
+        &["load-vector", "carry-limb", "sum-lanes"],
+    )
 }
 
 #[test]
 fn aarch64() -> Result<()> {
-    check("aarch64".parse()?, &["pair-loads", "pair-stores", "share-anchor"])
+    check(
+        "aarch64".parse()?,
+        &["pair-loads", "pair-stores", "share-anchor"],
+        &["load-vector", "carry-limb", "accumulate", "absolute-difference", "widen", "sum-lanes", "rotate"],
+    )
 }
 
 #[test]

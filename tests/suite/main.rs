@@ -1,15 +1,35 @@
 //! The tests that need no Wasmtime. They are one program, so that Cranelift is linked once.
 
+mod backend_code;
 mod chain_code;
 mod embedding;
 mod file_tests;
 mod generated;
+mod kernels;
 mod large_functions;
 mod shuffle_code;
 mod spec;
 
 use cranelift_codegen::ir::Function;
+use cranelift_codegen::isa::OwnedTargetIsa;
+use outrigger_exec::Machine;
 
 fn function(text: &str) -> Function {
     cranelift_reader::parse_functions(text).unwrap_or_else(|error| panic!("{error}\n{text}")).remove(0)
+}
+
+fn has_backend() -> bool {
+    outrigger::tiers().contains(&"backend")
+}
+
+/// Says so when code has to go unexecuted.
+fn can_execute(machine: &Machine, isa: &OwnedTargetIsa) -> anyhow::Result<bool> {
+    let missing = machine.missing_feature(&**isa)?;
+    Ok(missing.inspect(|feature| eprintln!("1 execution skipped: this CPU lacks {feature}")).is_none())
+}
+
+/// Many tests check less without the tier, so a build that should have it must not lose it unnoticed.
+#[test]
+fn the_tiers_are_those_that_were_asked_for() {
+    assert_eq!(has_backend(), std::env::var("OUTRIGGER_TIERS").is_ok_and(|tiers| tiers == "backend"));
 }

@@ -6,7 +6,8 @@ use anyhow::Result;
 use cranelift_codegen::data_value::DataValue;
 use outrigger_exec::{Machine, Outcome};
 use outrigger_testkit::generate::{Input, special_masks};
-use outrigger_testkit::machine_code::{Listing, estimate, reference_isa};
+use outrigger_testkit::llvm::estimate;
+use outrigger_testkit::machine_code::{Listing, reference_isa};
 use outrigger_testkit::oracle::Oracle;
 use outrigger_testkit::shuffle_trees::{Tree, priced_cpu, through_cranelift};
 
@@ -90,7 +91,7 @@ fn no_random_tree_comes_out_dearer_under_llvm_mca() -> Result<()> {
     for machine in Machine::both() {
         let [off, on] = [through_cranelift(&trees, &machine, "off")?, through_cranelift(&trees, &machine, "on")?];
         let [before, after] =
-            [estimate(&machine, priced_cpu(&machine), &off)?, estimate(&machine, priced_cpu(&machine), &on)?];
+            [estimate(&machine, priced_cpu(&machine), 1, &off)?, estimate(&machine, priced_cpu(&machine), 1, &on)?];
         for seed in 0..trees.len() {
             assert!(
                 after[seed].throughput <= before[seed].throughput,

@@ -2,28 +2,33 @@
 
 use object::{Object, ObjectSection, ObjectSymbol};
 use outrigger_exec::Machine;
+use outrigger_testkit::kernels::check_accumulations;
 use outrigger_testkit::machine_code::{Listing, reference_isa};
 
 use crate::{AARCH64, ON, Wasmtime};
 
 /// The function's code for x86_64 with AVX2 and for aarch64.
 fn listings(signature: &str, body: &str) -> [Listing; 2] {
+    Machine::both()
+        .map(|machine| Listing::decode(&code(&machine, ON, signature, body), &reference_isa(&machine)).unwrap())
+}
+
+fn code(machine: &Machine, flag: &str, signature: &str, body: &str) -> Vec<u8> {
     let wasmtime = Wasmtime::patched();
     let module = wasmtime.write("f.wat", &format!("(module (memory 1) (func (export \"f\") {signature} {body}))"));
-    Machine::both().map(|machine| {
-        let features = ["sse3", "ssse3", "sse41", "sse42", "avx", "avx2", "bmi1", "bmi2"]
-            .map(|name| format!("cranelift-has_{name}"));
-        let x64 = [ON, "--target=x86_64-unknown-linux-gnu", "-C", &features.join(",")];
-        let bytes = wasmtime.compile(if machine.is_x64() { &x64 } else { &[ON, AARCH64] }, &module);
-        let artifact = object::File::parse(&*bytes).unwrap();
-        let symbol = artifact
-            .symbols()
-            .find(|symbol| symbol.name().is_ok_and(|name| name.starts_with("wasm[0]::function[0]")))
-            .unwrap();
-        let code =
-            artifact.section_by_name(".text").unwrap().data_range(symbol.address(), symbol.size()).unwrap().unwrap();
-        Listing::decode(code, &reference_isa(&machine)).unwrap()
-    })
+    let features =
+        ["sse3", "ssse3", "sse41", "sse42", "avx", "avx2", "bmi1", "bmi2"].map(|name| format!("cranelift-has_{name}"));
+    let (x64, aarch64) = ([flag, "--target=x86_64-unknown-linux-gnu", "-C", &features.join(",")], [flag, AARCH64]);
+    first_function(&wasmtime.compile(if machine.is_x64() { &x64 } else { &aarch64 }, &module))
+}
+
+pub(crate) fn first_function(bytes: &[u8]) -> Vec<u8> {
+    let artifact = object::File::parse(bytes).unwrap();
+    let symbol = artifact
+        .symbols()
+        .find(|symbol| symbol.name().is_ok_and(|name| name.starts_with("wasm[0]::function[0]")))
+        .unwrap();
+    artifact.section_by_name(".text").unwrap().data_range(symbol.address(), symbol.size()).unwrap().unwrap().into()
 }
 
 fn repeated(count: usize, step: impl Fn(usize) -> String) -> String {
@@ -102,4 +107,49 @@ fn shuffles_and_pairs_fold() {
     listings("(param v128 v128) (result v128)", product)
         .iter()
         .for_each(|listing| assert_eq!(listing.0.len(), 1, "{listing}"));
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn eight_neighbouring_vector_loads_are_four_pairs() {
+    let loads = repeated(8, |index| format!("(v128.load offset={} (local.get 0)) ", 16 * index));
+    let [_, aarch64] = listings("(param i32) (result v128)", &(loads + &"v128.xor ".repeat(7)));
+    assert_eq!((aarch64.count("ldp q"), aarch64.count("ldr q")), (4, 0), "{aarch64}");
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn the_accumulation_kernels_match_or_beat_llvm() -> anyhow::Result<()> {
+    let difference = |index| {
+        let load = |pointer| {
+            format!("(local.tee {} (v128.load64_zero offset={} (local.get {pointer})))", pointer + 3, 32 * index)
+        };
+        let larger = format!("(i8x16.max_u {} {})", load(1), load(2));
+        format!("(i16x8.extend_low_i8x16_u (i8x16.sub {larger} (i8x16.min_u (local.get 4) (local.get 5)))) i16x8.add ")
+    };
+    let product = |index| {
+        format!(
+            "(i32x4.mul (v128.load offset={0} (local.get 1)) (v128.load offset={0} (local.get 2))) i32x4.add ",
+            16 * index
+        )
+    };
+    let step = |pointer| format!("(local.set {pointer} (i32.add (local.get {pointer}) (i32.const 512)))");
+    let machine: Machine = "aarch64".parse()?;
+    check_accumulations(|name, cpu| {
+        let sum =
+            format!("(local.get 0) {}", if name == "mla16" { repeated(16, product) } else { repeated(16, difference) });
+        let again = "(br_if 0 (i32.ne (local.get 1) (local.get 3)))";
+        let looped = format!("(loop {sum} (local.set 0) {} {} {again}) (local.get 0)", step(1), step(2));
+        let body = if name.starts_with("loop") { looped } else { sum };
+        let code = code(
+            &machine,
+            &format!("{ON}+cpu={cpu}"),
+            "(param v128 i32 i32 i32) (result v128) (local v128 v128)",
+            &body,
+        );
+        let mut listing = Listing::decode_hottest(&code, &reference_isa(&machine))?;
+        // The load of the heap's base has no counterpart in LLVM's code.
+        listing.0.retain(|line| !line.starts_with("ldr x"));
+        Ok(listing)
+    })
 }

@@ -1,5 +1,8 @@
 //! Real programs.
 
+use std::env;
+use std::process::Command;
+
 use crate::{AARCH64, ON, Wasmtime, corpus_modules};
 
 #[test]
@@ -18,11 +21,25 @@ fn every_module_prints_the_same_with_the_flag_on() {
 
 #[test]
 #[ignore = "needs Wasmtime"]
-fn every_module_compiles_for_aarch64_alike_with_one_thread_or_many() {
+fn every_module_compiles_alike_with_one_thread_or_many() {
     let wasmtime = Wasmtime::patched();
     for module in corpus_modules() {
-        let serial = wasmtime.compile(&["-Ccranelift-outrigger=on", AARCH64, "-Cparallel-compilation=n"], &module);
-        assert!(wasmtime.compile(&["-Ccranelift-outrigger=on", AARCH64], &module) == serial, "{}", module.display());
-        wasmtime.compile(&[ON, AARCH64], &module);
+        for options in [&["-Ccranelift-outrigger=on"][..], &["-Ccranelift-outrigger=on", AARCH64]] {
+            let serial = wasmtime.compile(&[options, &["-Cparallel-compilation=n"]].concat(), &module);
+            assert!(wasmtime.compile(options, &module) == serial, "{}", module.display());
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn every_module_prints_the_same_for_aarch64_under_qemu() {
+    let (wasmtime, runner) = (Wasmtime::patched(), env::var_os("OUTRIGGER_ARM_RUNNER").expect("use `cargo xtask`"));
+    for module in corpus_modules() {
+        wasmtime.compile(&[ON, AARCH64, "-Ccranelift-has_dotprod", "-Wconcurrency-support=n"], &module);
+        let output =
+            Command::new("qemu-aarch64").arg(&runner).arg(wasmtime.folder.path().join("out.cwasm")).output().unwrap();
+        assert!(output.status.success(), "{}: {}", module.display(), String::from_utf8_lossy(&output.stderr));
+        assert_eq!(output.stdout, wasmtime.succeeds(&["run"], &module), "{}", module.display());
     }
 }

@@ -4,6 +4,7 @@ mod code;
 mod corpus;
 mod flag;
 mod memory;
+mod routines;
 mod unmodified;
 
 use std::path::{Path, PathBuf};

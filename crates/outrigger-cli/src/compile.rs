@@ -1,13 +1,14 @@
 //! `outrigger compile`: an object file, or a disassembly.
 
 use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, anyhow};
 use cranelift_codegen::Context;
 use outrigger::Outrigger;
 use outrigger_exec::{ClifFile, describe_failure};
+use outrigger_patch::write_whole;
 
 use crate::{Codegen, object_file};
 
@@ -41,7 +42,9 @@ impl Compile {
 
 fn disassembly(file: &ClifFile, outrigger: &Outrigger) -> Result<String> {
     let isa = outrigger.isa();
-    let capstone = isa.to_capstone().ok();
+    let mut capstone = isa.to_capstone().ok();
+    // Capstone lacks a few instructions, such as AVX-VNNI's, and would stop at the first.
+    capstone.iter_mut().try_for_each(|capstone| capstone.set_skipdata(true)).map_err(|error| anyhow!("{error}"))?;
     let functions = file.functions.iter().map(|function| {
         file.attempt(function, || {
             let mut ctx = Context::for_function(function.func.clone());
@@ -56,16 +59,4 @@ fn disassembly(file: &ClifFile, outrigger: &Outrigger) -> Result<String> {
         })
     });
     Ok(functions.collect::<Result<Vec<_>>>()?.join("\n"))
-}
-
-/// A file is replaced in one step, so a failure leaves the old one. A device or a link is written in place.
-fn write_whole(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    if path.symlink_metadata().is_ok_and(|metadata| !metadata.is_file()) {
-        return std::fs::write(path, bytes);
-    }
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    let mut staged = tempfile::Builder::new().make_in(folder, |path| std::fs::File::create_new(path))?;
-    staged.write_all(bytes)?;
-    staged.persist(path)?;
-    Ok(())
 }

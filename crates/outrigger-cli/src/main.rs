@@ -5,6 +5,7 @@ mod compile;
 mod install;
 mod object_file;
 mod opt;
+mod patch;
 mod run;
 
 use std::io::{self, ErrorKind};
@@ -16,7 +17,7 @@ use outrigger_exec::Machine;
 
 /// Optimises Cranelift IR and WebAssembly with Outrigger.
 #[derive(Parser)]
-#[command(name = "outrigger", version)]
+#[command(name = "outrigger", version = version())]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -34,6 +35,8 @@ enum Command {
     Bench(bench::Bench),
     /// Build a Wasmtime that has the `-C cranelift-outrigger=SPEC` flag
     InstallWasmtime(install::InstallWasmtime),
+    /// Give a Cargo project that embeds Cranelift or Wasmtime the backend tier, and Wasmtime the flag
+    Patch(patch::Patch),
 }
 
 #[derive(Args)]
@@ -53,6 +56,10 @@ impl Codegen {
     }
 }
 
+fn version() -> &'static str {
+    format!("{} (tiers: {})", env!("CARGO_PKG_VERSION"), outrigger::tiers().join(", ")).leak()
+}
+
 fn main() -> ExitCode {
     // Cranelift panics on some bad input. That is caught and reported with its file and line, so it prints only once.
     let report_panic = std::panic::take_hook();
@@ -68,6 +75,7 @@ fn main() -> ExitCode {
         Command::Run(command) => command.execute(),
         Command::Bench(command) => command.execute(),
         Command::InstallWasmtime(command) => command.execute(),
+        Command::Patch(command) => command.execute(),
     };
     result.unwrap_or_else(|error| {
         let closed_pipe = error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe);

@@ -41,7 +41,8 @@ impl Opt {
                     .map_err(|error| describe_failure(error.into(), &*isa))?;
                 Ok(report)
             })?;
-            let remarks = report.remarks().iter().filter(|_| self.report).map(|remark| format!("; {remark}\n"));
+            let remarks = report.to_string();
+            let remarks = remarks.lines().filter(|_| self.report).map(|line| format!("; {line}\n"));
             let run_lines = function.run_lines.iter().map(|run_line| format!("{}\n", run_line.text));
             sections.push([ctx.func.display().to_string()].into_iter().chain(remarks).chain(run_lines).collect());
         }

@@ -201,8 +201,7 @@ fn a_failed_installation_leaves_nothing_in_its_root() {
         .current_dir(folder.path());
     let output = command.output().unwrap();
     assert!(
-        !output.status.success()
-            && String::from_utf8_lossy(&output.stderr).contains("fetching Wasmtime's sources failed")
+        !output.status.success() && String::from_utf8_lossy(&output.stderr).contains("fetching the sources failed")
     );
     assert!(!folder.path().join("root").exists());
 }

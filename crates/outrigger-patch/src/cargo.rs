@@ -1,7 +1,9 @@
-//! Asks cargo for crates' sources, so that the user's registry settings and cache apply.
+//! Asks cargo about projects and for crates' sources, so that the user's registry settings and cache apply.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+use toml_edit::{DocumentMut, Item};
 
 use crate::Error;
 use crate::tree::Tree;
@@ -19,36 +21,79 @@ pub(crate) fn output(what: &'static str, command: &mut Command) -> Result<Vec<u8
     Ok(output.stdout)
 }
 
-/// The sources of `packages` at exactly `version`. `scratch` gets a project that depends on them.
-pub(crate) fn sources<const N: usize>(scratch: &Path, packages: [&str; N], version: &str) -> Result<[Tree; N], Error> {
-    let dependencies =
-        packages.map(|name| format!("{name} = {{ version = '={version}', default-features = false }}\n"));
-    let mut project = Tree::new("sources");
-    let manifest = format!(
-        "[package]\nname = 'sources'\nedition = '2024'\n[workspace]\n[dependencies]\n{}",
-        dependencies.concat()
+pub(crate) struct Package {
+    pub name: String,
+    pub version: String,
+    pub is_from_crates_io: bool,
+    folder: PathBuf,
+}
+
+/// Every package that the project in `folder` can use on this machine, with any of its features.
+pub(crate) fn packages(folder: &Path) -> Result<Vec<Package>, Error> {
+    resolve("resolving the project's dependencies", folder)
+}
+
+fn resolve(what: &'static str, folder: &Path) -> Result<Vec<Package>, Error> {
+    let arguments = ["metadata", "--format-version=1", "--all-features", "--filter-platform=host-tuple"];
+    let metadata = output(what, command().args(arguments).current_dir(folder))?;
+    let metadata: serde_json::Value =
+        serde_json::from_slice(&metadata).map_err(|error| Error::Command { what, output: error.to_string() })?;
+    let packages = metadata["packages"].as_array().into_iter().flatten().filter_map(|package| {
+        Some(Package {
+            name: package["name"].as_str()?.into(),
+            version: package["version"].as_str()?.into(),
+            is_from_crates_io: package["source"].as_str().is_some_and(|source| source.ends_with("crates.io-index")),
+            folder: Path::new(package["manifest_path"].as_str()?).parent()?.into(),
+        })
+    });
+    Ok(packages.collect())
+}
+
+pub(crate) fn workspace_manifest(manifest: &Path) -> Result<PathBuf, Error> {
+    let arguments = ["locate-project", "--workspace", "--message-format=plain", "--manifest-path"];
+    let path = output("finding the workspace", command().args(arguments).arg(manifest))?;
+    Ok(String::from_utf8_lossy(&path).trim_end().into())
+}
+
+/// Locks `package` at `version` in the project in `folder`.
+pub(crate) fn pin(folder: &Path, package: &Package, version: &str) -> Result<(), Error> {
+    let arguments = ["update", &format!("{}@{}", package.name, package.version), "--precise", version];
+    output("restoring the lock file", command().args(arguments).current_dir(folder)).map(drop)
+}
+
+/// The sources of each `(name, version)`. `scratch` gets a project that depends on them.
+pub(crate) fn sources(scratch: &Path, wanted: &[(&str, &str)]) -> Result<Vec<Tree>, Error> {
+    let mut manifest = String::from("[package]\nname = 'sources'\nedition = '2024'\n[workspace]\n[dependencies]\n");
+    manifest.extend(
+        wanted
+            .iter()
+            .map(|(name, version)| format!("{name} = {{ version = '={version}', default-features = false }}\n")),
     );
+    let mut project = Tree::new("sources");
     project.add("Cargo.toml", manifest);
     project.add("src/lib.rs", "");
     project.write(scratch)?;
 
-    const WHAT: &str = "fetching Wasmtime's sources";
-    let arguments = ["metadata", "--format-version=1", "--filter-platform=host-tuple"];
-    let metadata = output(WHAT, command().args(arguments).current_dir(scratch))?;
-    let unreadable = |output: String| Error::Command { what: WHAT, output };
-    let metadata: serde_json::Value =
-        serde_json::from_slice(&metadata).map_err(|error| unreadable(error.to_string()))?;
-    let trees = packages.iter().map(|&name| {
-        let mut listed = metadata["packages"].as_array().into_iter().flatten();
-        let package = listed.find(|package| package["name"] == name && package["version"] == version);
-        let manifest = package.and_then(|package| package["manifest_path"].as_str()).map(PathBuf::from);
-        Tree::read(
-            manifest
-                .as_deref()
-                .and_then(Path::parent)
-                .ok_or_else(|| unreadable(format!("cargo did not list {name}")))?,
-        )
+    const WHAT: &str = "fetching the sources";
+    let packages = resolve(WHAT, scratch)?;
+    let trees = wanted.iter().map(|&(name, version)| {
+        let package = packages.iter().find(|package| package.name == name && package.version == version);
+        let missing = || Error::Command { what: WHAT, output: format!("cargo did not list {name}") };
+        Tree::read(&package.ok_or_else(missing)?.folder)
     });
-    let mut trees = trees.collect::<Result<Vec<_>, _>>()?.into_iter();
-    Ok(std::array::from_fn(|_| trees.next().expect("there is one tree per package")))
+    trees.collect()
+}
+
+/// Drops a published crate's tests, which may need crates that were not published.
+pub(crate) fn drop_tests(manifest: &mut DocumentMut) {
+    for unused in ["dev-dependencies", "test", "bench", "example"] {
+        manifest.remove(unused);
+    }
+    for (_, platform) in entries(manifest.get_mut("target")) {
+        platform.as_table_like_mut().map(|platform| platform.remove("dev-dependencies"));
+    }
+}
+
+pub(crate) fn entries(table: Option<&mut Item>) -> impl Iterator<Item = (toml_edit::KeyMut<'_>, &mut Item)> {
+    table.and_then(Item::as_table_like_mut).into_iter().flat_map(|table| table.iter_mut())
 }

@@ -11,6 +11,9 @@ pub enum Error {
 
     #[error("Outrigger does not fit {package}: {file} {problem}")]
     Misfit { package: String, file: String, problem: String },
+
+    #[error("{} {problem}", path.display())]
+    Project { path: PathBuf, problem: String },
 }
 
 impl Error {

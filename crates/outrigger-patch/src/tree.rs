@@ -58,6 +58,11 @@ impl Tree {
         Ok(())
     }
 
+    pub(crate) fn append(&mut self, file: &str, more: &str) -> Result<(), Error> {
+        self.add(file, self.text(file)? + more);
+        Ok(())
+    }
+
     pub(crate) fn edit_manifest(&mut self, edit: impl FnOnce(&mut DocumentMut)) -> Result<(), Error> {
         const FILE: &str = "Cargo.toml";
         let mut manifest =

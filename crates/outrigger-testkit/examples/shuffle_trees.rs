@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use outrigger_exec::Machine;
-use outrigger_testkit::machine_code::estimate;
+use outrigger_testkit::llvm::estimate;
 use outrigger_testkit::shuffle_trees::{Tree, priced_cpu, through_cranelift, through_llvm};
 
 fn main() -> Result<()> {
@@ -18,7 +18,7 @@ fn main() -> Result<()> {
         let mut baseline = None;
         for (compiler, listings) in compiled {
             let cycles: Vec<f64> =
-                estimate(&machine, priced_cpu(&machine), &listings)?.iter().map(|tree| tree.throughput).collect();
+                estimate(&machine, priced_cpu(&machine), 1, &listings)?.iter().map(|tree| tree.throughput).collect();
             let dearer = cycles
                 .iter()
                 .zip(&*baseline.get_or_insert_with(|| cycles.clone()))

@@ -1,9 +1,6 @@
-//! Compiled code as assembly text, and LLVM's estimate of its speed.
+//! Compiled code as assembly text.
 
-use std::io::Write;
-use std::process::{Command, Stdio};
-
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Result, anyhow};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::{self, OwnedTargetIsa};
@@ -13,6 +10,8 @@ use outrigger_exec::Machine;
 
 /// Cranelift's preset leaves AVX itself out.
 pub const AVX2: &[&str] = &["x86-64-v3", "has_avx"];
+pub const VNNI: &[&str] = &["x86-64-v3", "has_avx", "has_avx_vnni"];
+pub const EVEX_VNNI: &[&str] = &["x86-64-v4", "has_avx", "has_avx512f", "has_avx512vnni"];
 
 /// The same ISA on every machine, optimising for speed: x86-64-v3, or baseline aarch64.
 pub fn reference_isa(machine: &Machine) -> OwnedTargetIsa {
@@ -59,6 +58,19 @@ impl Listing {
         Ok(Self(body.filter(|line| !FRAME.contains(&line.as_str())).collect()))
     }
 
+    /// The instructions from the target of the first branch backwards to that branch, or else all of them.
+    pub fn decode_hottest(code: &[u8], isa: &OwnedTargetIsa) -> Result<Self> {
+        let capstone = isa.to_capstone().map_err(|error| anyhow!("{error}"))?;
+        let decoded = capstone.disasm_all(code, 0).map_err(|error| anyhow!("{error}"))?;
+        let is_branch = |mnemonic: &str| ["j", "b.", "cb"].iter().any(|prefix| mnemonic.starts_with(prefix));
+        let body = decoded.iter().filter(|inst| inst.mnemonic().is_some_and(is_branch)).find_map(|inst| {
+            let target = inst.op_str()?.rsplit([' ', '#']).next()?.trim_start_matches("0x");
+            let start = usize::from_str_radix(target, 16).ok().filter(|&start| start < inst.address() as usize)?;
+            Some(start..inst.address() as usize + inst.len())
+        });
+        Self::decode(&code[body.unwrap_or(0..code.len())], isa)
+    }
+
     pub fn count(&self, mnemonic_prefix: &str) -> usize {
         self.0.iter().filter(|line| line.starts_with(mnemonic_prefix)).count()
     }
@@ -80,39 +92,4 @@ impl std::fmt::Display for Listing {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         self.0.iter().try_for_each(|line| writeln!(f, "{line}"))
     }
-}
-
-/// What `llvm-mca` expects of a listing, in cycles.
-#[derive(Clone, Copy, Debug)]
-pub struct Estimate {
-    /// From the first instruction to the last result.
-    pub latency: f64,
-    /// Per run, were many independent runs to overlap.
-    pub throughput: f64,
-}
-
-/// One estimate for each listing, from one run of `llvm-mca`. An empty listing costs nothing.
-pub fn estimate(machine: &Machine, cpu: &str, listings: &[Listing]) -> Result<Vec<Estimate>> {
-    let regions = listings.iter().filter(|listing| !listing.0.is_empty());
-    let comment = if machine.is_x64() { "#" } else { "//" };
-    let source: String =
-        regions.map(|listing| format!("{comment} LLVM-MCA-BEGIN\n{listing}{comment} LLVM-MCA-END\n")).collect();
-    let mut file = tempfile::NamedTempFile::new()?;
-    file.write_all(source.as_bytes())?;
-    let output = Command::new("llvm-mca-22")
-        .args([format!("-mtriple={machine}"), format!("-mcpu={cpu}"), "-iterations=1".into()])
-        .args(["-instruction-info=false", "-resource-pressure=false"])
-        .arg(file.path())
-        .stdin(Stdio::null())
-        .output()
-        .context("cannot run llvm-mca-22; `cargo xtask test` installs it")?;
-    ensure!(output.status.success(), "llvm-mca failed: {}", String::from_utf8_lossy(&output.stderr));
-    let text = String::from_utf8(output.stdout)?;
-    let figures = |label| text.lines().filter_map(move |line| line.strip_prefix(label)?.trim().parse::<f64>().ok());
-    let mut estimates = figures("Total Cycles:").zip(figures("Block RThroughput:"));
-    let per_listing = listings.iter().map(|listing| {
-        let (latency, throughput) = if listing.0.is_empty() { Default::default() } else { estimates.next()? };
-        Some(Estimate { latency, throughput })
-    });
-    per_listing.collect::<Option<_>>().context("llvm-mca left out a region")
 }

@@ -79,7 +79,8 @@ impl Oracle {
         if returning.is_empty() {
             Ok(())
         } else {
-            trace::check(self, case, &returning).with_context(|| report.to_string())
+            let may_forward = report.remarks().iter().any(|remark| remark.rule() == "forward-store");
+            trace::check(self, case, &returning, may_forward).with_context(|| report.to_string())
         }
     }
 

@@ -1,14 +1,13 @@
 //! Random trees of shuffles, written as CLIF and as LLVM IR, and their prices under `llvm-mca`.
 
-use std::fmt::Write as _;
-use std::io::Write as _;
-use std::process::Command;
+use std::fmt::Write;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use cranelift_codegen::ir::Function;
 use outrigger_exec::Machine;
 
 use crate::generate::special_masks;
+use crate::llvm;
 use crate::machine_code::{Listing, reference_isa};
 
 const SOURCES: usize = 4;
@@ -70,19 +69,8 @@ pub fn through_cranelift(trees: &[Tree], machine: &Machine, spec: &str) -> Resul
 }
 
 pub fn through_llvm(trees: &[Tree], machine: &Machine) -> Result<Vec<Listing>> {
-    let mut module = tempfile::NamedTempFile::new()?;
-    trees.iter().enumerate().try_for_each(|(name, tree)| module.write_all(tree.llvm(name).as_bytes()))?;
-    let cpu = if machine.is_x64() { "x86-64-v3" } else { priced_cpu(machine) };
-    let arguments = [
-        format!("-mtriple={machine}-linux-gnu"),
-        format!("-mcpu={cpu}"),
-        "-O2".into(),
-        "-asm-verbose=false".into(),
-        "-o=-".into(),
-    ];
-    let output = Command::new("llc-22").args(arguments).arg(module.path()).output().context("cannot run llc-22")?;
-    ensure!(output.status.success(), "llc failed: {}", String::from_utf8_lossy(&output.stderr));
-    let text = String::from_utf8(output.stdout)?;
+    let module: String = trees.iter().enumerate().map(|(name, tree)| tree.llvm(name)).collect();
+    let text = llvm::compile(machine, priced_cpu(machine), &module)?;
     let bodies = text.split("\nf").skip(1).map(|function| {
         let lines = function.lines().skip(1).map(str::trim).take_while(|line| !line.starts_with("ret"));
         Listing(lines.filter(|line| !line.starts_with('.')).map(String::from).collect())

@@ -2,6 +2,7 @@
 //!
 //! The function is instrumented before and after the passes, to log the address of each access and each effect that
 //! no access may cross. Between two such effects, every byte must then see the same runs of reads and writes.
+//! Where a store was forwarded, runs may be missing, but none may be new or out of order, and what was written still is.
 
 use std::collections::BTreeMap;
 
@@ -34,7 +35,7 @@ struct Event {
 }
 
 /// `inputs` must be ones that do not trap.
-pub(crate) fn check(oracle: &mut Oracle, case: &Case, inputs: &[Input]) -> Result<()> {
+pub(crate) fn check(oracle: &mut Oracle, case: &Case, inputs: &[Input], may_forward: bool) -> Result<()> {
     let outrigger = Outrigger::new(case.isa.clone(), case.spec.clone())?;
     let [mut before, mut after] = [(); 2].map(|()| Context::for_function(case.functions[0].clone()));
     before.optimize(&*case.isa, &mut Default::default())?;
@@ -54,7 +55,7 @@ pub(crate) fn check(oracle: &mut Oracle, case: &Case, inputs: &[Input]) -> Resul
         .iter()
         .zip(&after)
         .filter(|(before, _)| before.len() < CAPACITY)
-        .try_for_each(|(before, after)| compare(before, after))
+        .try_for_each(|(before, after)| compare(before, after, may_forward))
 }
 
 fn instrument(mut func: Function, log: u64) -> Function {
@@ -122,11 +123,17 @@ fn read_log(log: &[u8], memory: u64) -> Vec<Event> {
     entries.map(event).collect()
 }
 
-fn compare(before: &[Event], after: &[Event]) -> Result<()> {
+fn compare(before: &[Event], after: &[Event], may_forward: bool) -> Result<()> {
     let (before, after) = (histories(before), histories(after));
     ensure!(before.len() == after.len(), "{} calls, fences and checks became {}", before.len() - 1, after.len() - 1);
     for (stretch, (before, after)) in before.iter().zip(&after).enumerate() {
-        if let Some(byte) = before.keys().chain(after.keys()).find(|byte| before.get(byte) != after.get(byte)) {
+        let agrees = |byte: &&u64| {
+            let [old, new] = [before, after].map(|history| history.get(byte).map_or(&[][..], Vec::as_slice));
+            let mut rest = old.iter();
+            let is_part = new.iter().all(|kind| rest.any(|old| old == kind));
+            old == new || (may_forward && is_part && old.contains(&Kind::Write) == new.contains(&Kind::Write))
+        };
+        if let Some(byte) = before.keys().chain(after.keys()).find(|byte| !agrees(byte)) {
             bail!(
                 "after boundary {stretch}, byte {byte} saw {:?} and now sees {:?}",
                 before.get(byte),
@@ -158,15 +165,26 @@ mod tests {
     use super::*;
 
     fn verdict(before: &[(Kind, u64, u64)], after: &[(Kind, u64, u64)]) -> bool {
+        verdict_if(false, before, after)
+    }
+
+    fn verdict_if(may_forward: bool, before: &[(Kind, u64, u64)], after: &[(Kind, u64, u64)]) -> bool {
         let events = |list: &[(Kind, u64, u64)]| {
             Vec::from_iter(list.iter().map(|&(kind, offset, bytes)| Event { kind, offset, bytes }))
         };
-        compare(&events(before), &events(after)).is_ok()
+        compare(&events(before), &events(after), may_forward).is_ok()
     }
 
     #[test]
     fn merging_and_moving_past_other_bytes_pass() {
         assert!(verdict(&[(Read, 0, 1), (Write, 8, 4), (Read, 1, 1)], &[(Read, 0, 2), (Write, 8, 4)]));
+    }
+
+    #[test]
+    fn only_forwarding_may_drop_a_read_and_nothing_a_write() {
+        let both = [(Write, 0, 8), (Read, 0, 8)];
+        assert!(verdict_if(true, &both, &both[..1]) && !verdict(&both, &both[..1]));
+        assert!(!verdict_if(true, &both, &both[1..]) && !verdict_if(true, &both, &[both[1], both[0]]));
     }
 
     #[test]

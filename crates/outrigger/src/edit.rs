@@ -28,6 +28,19 @@ pub(crate) fn operation(at: &mut FuncCursor, opcode: Opcode, operands: &[Value])
     dfg.first_result(inst)
 }
 
+/// The sum of one or more terms, each with whether it is subtracted.
+pub(crate) fn sum(at: &mut FuncCursor, terms: impl IntoIterator<Item = (Value, bool)>) -> Value {
+    let total = terms.into_iter().fold(None, |total, (term, negated)| {
+        Some(match (total, negated) {
+            (None, false) => term,
+            (None, true) => at.ins().ineg(term),
+            (Some(total), false) => at.ins().iadd(total, term),
+            (Some(total), true) => at.ins().isub(total, term),
+        })
+    });
+    total.expect("a sum has a term")
+}
+
 /// `value`'s low bytes as a `ty`, extended with zeros if there are too few.
 pub(crate) fn convert(at: &mut FuncCursor, ty: Type, value: Value) -> Value {
     let from = at.func.dfg.value_type(value);
@@ -63,6 +76,14 @@ pub(crate) fn alias(func: &mut Function, inst: Inst, value: Value) {
     func.layout.remove_inst(inst);
 }
 
+/// As `alias`, keeping `uses` up to date. The instructions numbered from `first_new` are those made for `value`.
+pub(crate) fn replace(func: &mut Function, uses: &mut Uses, inst: Inst, value: Value, first_new: usize) {
+    insts_since(func, first_new).for_each(|new| uses.add(&func.dfg, new));
+    uses.transfer(func.dfg.first_result(inst), value);
+    uses.remove(&func.dfg, inst);
+    alias(func, inst, value);
+}
+
 /// The analyses that tracing bytes needs, kept up to date while a pass edits the function.
 pub(crate) struct Known {
     pub uses: Uses,
@@ -80,18 +101,19 @@ impl Known {
 
     /// Takes in the instructions numbered from `first_new`.
     pub(crate) fn add_since(&mut self, func: &Function, first_new: usize) {
-        for inst in insts_since(func, first_new) {
-            self.uses.add(&func.dfg, inst);
-            func.dfg.inst_results(inst).iter().for_each(|&result| self.facts.learn(&func.dfg, result));
-        }
+        insts_since(func, first_new).for_each(|inst| self.uses.add(&func.dfg, inst));
+        self.learn_since(func, first_new);
     }
 
-    /// As `alias`. The instructions numbered from `first_new` are those that were made for `value`.
+    fn learn_since(&mut self, func: &Function, first_new: usize) {
+        let results = insts_since(func, first_new).flat_map(|inst| func.dfg.inst_results(inst));
+        results.for_each(|&result| self.facts.learn(&func.dfg, result));
+    }
+
+    /// As the function of the same name.
     pub(crate) fn replace(&mut self, func: &mut Function, inst: Inst, value: Value, first_new: usize) {
-        self.add_since(func, first_new);
-        self.uses.transfer(func.dfg.first_result(inst), value);
-        self.uses.remove(&func.dfg, inst);
-        alias(func, inst, value);
+        self.learn_since(func, first_new);
+        replace(func, &mut self.uses, inst, value, first_new);
     }
 }
 

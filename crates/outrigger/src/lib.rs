@@ -35,6 +35,7 @@ mod spec;
 mod stable_hash;
 mod straighten;
 mod target;
+mod tier;
 
 pub use cranelift_codegen;
 
@@ -42,6 +43,7 @@ pub use crate::error::Error;
 pub use crate::plugin::Outrigger;
 pub use crate::report::{Remark, Report};
 pub use crate::spec::{Spec, SpecError};
+pub use crate::tier::tiers;
 
 /// This crate's source files, as `(path, text)`, for the patcher to write into a build of Wasmtime.
 #[cfg(feature = "sources")]

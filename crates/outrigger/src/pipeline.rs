@@ -10,6 +10,7 @@ use cranelift_codegen::loop_analysis::LoopAnalysis;
 use cranelift_codegen::settings::OptLevel;
 
 use crate::analysis::lowering::Lowering;
+use crate::analysis::traps::StoreRules;
 use crate::cost::Cycles;
 use crate::report::{Outcome, Refusal, Rewrite};
 use crate::straighten::straighten;
@@ -17,23 +18,29 @@ use crate::target::Target;
 use crate::{Error, Report, Spec, edit, passes};
 
 /// The names that a SPEC may use.
-pub(crate) const PASS_NAMES: [&str; 7] = ["chains", "order", "halves", "counters", "shuffles", "pairs", "memory"];
+pub(crate) const PASS_NAMES: [&str; 10] =
+    ["chains", "order", "halves", "counters", "shuffles", "pairs", "memory", "reductions", "backend", "wide"];
 
-struct Pass {
+pub(crate) struct Pass {
     name: &'static str,
     run: fn(&mut Function, &mut Cx),
 }
 
-const PIPELINE: &[Pass] = &[
+pub(crate) const PIPELINE: &[Pass] = &[
     // The other passes work within a block, so first what the e-graph has parted is brought together.
     Pass { name: "order", run: passes::order::hoist::run },
+    // Before any pass that would take a product's shifts and masks for something else.
+    Pass { name: "wide", run: passes::wide::run },
     // Before the shuffles, which would rewrite a pair of blends one at a time.
     Pass { name: "pairs", run: passes::pairs::run },
     // Before the shuffles and the chains, which would take apart the trees that assemble loaded bytes.
     Pass { name: "memory", run: passes::memory::merge },
     Pass { name: "shuffles", run: passes::shuffles::run },
+    // After the shuffles, which would take its idioms apart.
+    Pass { name: "reductions", run: passes::reductions::run },
     Pass { name: "halves", run: passes::halves::run },
     Pass { name: "counters", run: passes::counters::run },
+    Pass { name: "backend", run: passes::backend::load_vectors },
     // Chains are judged by when their terms arrive and by the registers that are free, so they need a good order.
     Pass { name: "order", run: passes::order::run },
     Pass { name: "chains", run: passes::chains::run },
@@ -42,7 +49,11 @@ const PIPELINE: &[Pass] = &[
     // Whether x64 has a register to spare for a mask is known only in the final order.
     Pass { name: "shuffles", run: passes::shuffles::masks::run },
     Pass { name: "memory", run: passes::memory::pair_and_anchor },
+    Pass { name: "backend", run: passes::backend::mark },
 ];
+
+/// For a function that may be inlined, and meets the other passes in its callers.
+pub(crate) const ROUTINE: &[Pass] = &[Pass { name: "wide", run: passes::wide::find_products }];
 
 /// What every pass is given. No pass changes the control-flow graph, so its analyses hold throughout.
 pub(crate) struct Cx<'a> {
@@ -78,6 +89,11 @@ impl Cx<'_> {
         self.note(func, at, Outcome::Refused(refusal));
     }
 
+    pub(crate) fn store_rules(&self) -> StoreRules {
+        let Spec { linear_memory, relaxed_traps, .. } = *self.spec;
+        StoreRules { linear_memory, relaxed_traps, may_tear: !self.target.is_x64() }
+    }
+
     /// Resolves aliases and removes dead code, if a rewrite may have left any.
     pub(crate) fn tidy(&mut self, func: &mut Function) {
         if std::mem::take(&mut self.is_untidy) {
@@ -99,12 +115,13 @@ impl Cx<'_> {
 
 /// Runs the passes on a function that `Context::optimize` has just left.
 pub(crate) fn run(
+    table: &[Pass],
     ctx: &mut Context,
     isa: &dyn TargetIsa,
     target: &Target,
     spec: &Spec,
     source_insts: usize,
-    report: Option<&mut Report>,
+    mut report: Option<&mut Report>,
 ) -> Result<(), Error> {
     if straighten(&mut ctx.func, &ctx.cfg) {
         ctx.flowgraph();
@@ -126,10 +143,10 @@ pub(crate) fn run(
         lowering: None,
         is_untidy,
         pass: "",
-        report,
+        report: report.as_deref_mut(),
     };
     cx.tidy(func);
-    for pass in PIPELINE.iter().filter(|pass| spec.runs(pass.name)) {
+    for pass in table.iter().filter(|pass| spec.runs(pass.name)) {
         cx.pass = pass.name;
         (pass.run)(func, &mut cx);
         cx.tidy(func);
@@ -137,6 +154,9 @@ pub(crate) fn run(
             cranelift_codegen::verify_function(func, isa)
                 .map_err(|errors| Error::BrokenPass { pass: pass.name, problem: errors.to_string() })?;
         }
+    }
+    if let Some(report) = report {
+        passes::backend::foretell(ctx, isa, target, report);
     }
     Ok(())
 }

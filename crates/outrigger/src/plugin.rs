@@ -7,15 +7,18 @@ use std::fmt;
 use std::hash::Hasher;
 
 use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::ir::{FuncRef, Function};
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{CodegenResult, CompiledCode, Context};
 #[cfg(feature = "module")]
 use cranelift_module::{FuncId, Module};
+use outrigger_backend::marks::Mark;
 
+use crate::passes::wide::routines;
 use crate::stable_hash::StableHasher;
 use crate::target::Target;
-use crate::{Error, Report, Spec, pipeline};
+use crate::{Error, Report, Spec, pipeline, tier};
 
 /// An ISA and a [`Spec`], ready to compile functions. It holds no mutable state, so threads can share one.
 #[derive(Clone)]
@@ -42,12 +45,13 @@ impl Outrigger {
         self.lowering_isa().clone()
     }
 
-    /// A stable hash of this build of Outrigger, the SPEC and the CPU it resolved to, for the key of a code cache.
+    /// A stable hash of this build of Outrigger, its tiers, the SPEC and the CPU it resolved to, for the key of a code cache.
     /// It does not cover the ISA, which such a key holds already.
     pub fn fingerprint(&self) -> u64 {
         let cpu = self.active.as_ref().map_or("", |(_, target)| target.cpu.name);
         let mut hasher = StableHasher::default();
-        hasher.write(format!("{} {} {cpu}", env!("OUTRIGGER_SOURCE_HASH"), self.spec).as_bytes());
+        hasher.write(format!("{} {} {cpu} {:?}", env!("OUTRIGGER_SOURCE_HASH"), self.spec, tier::BACKEND).as_bytes());
+        outrigger_backend::SOURCES.iter().for_each(|(_, text)| hasher.write(text.as_bytes()));
         hasher.finish()
     }
 
@@ -78,10 +82,14 @@ impl Outrigger {
     }
 
     fn run_passes(&self, ctx: &mut Context, report: Option<&mut Report>) -> Result<(), Error> {
+        self.run_table(pipeline::PIPELINE, ctx, report)
+    }
+
+    fn run_table(&self, table: &[pipeline::Pass], ctx: &mut Context, report: Option<&mut Report>) -> Result<(), Error> {
         let Some((_, target)) = &self.active else { return Ok(()) };
         let source_insts = ctx.func.dfg.num_insts();
         ctx.optimize(&*self.isa, &mut ControlPlane::default())?;
-        pipeline::run(ctx, &*self.isa, target, &self.spec, source_insts, report)
+        pipeline::run(table, ctx, &*self.isa, target, &self.spec, source_insts, report)
     }
 
     fn lower<'a>(&self, ctx: &'a mut Context) -> Result<&'a CompiledCode, Error> {
@@ -90,6 +98,31 @@ impl Outrigger {
 
     fn lowering_isa(&self) -> &OwnedTargetIsa {
         self.active.as_ref().map_or(&self.isa, |(twin, _)| twin)
+    }
+}
+
+/// For the Wasmtime flag, which can see a whole module. Not a stable interface.
+#[doc(hidden)]
+impl Outrigger {
+    pub fn inlines_routines(&self) -> bool {
+        self.active.is_some() && self.spec.runs("wide")
+    }
+
+    /// `func` as it should be inlined, if it should be.
+    pub fn routine(&self, func: Function) -> Option<Function> {
+        let mut ctx = Context::for_function(func);
+        self.run_table(pipeline::ROUTINE, &mut ctx, None).ok()?;
+        routines::is_routine(&ctx.func).then_some(ctx.func)
+    }
+
+    /// Inlines what [`routine`](Self::routine) gave, for callees in ascending order.
+    pub fn inline_routines(&self, ctx: &mut Context, callees: &[(FuncRef, &Function)]) -> Result<(), Error> {
+        Ok(routines::inline(ctx, callees)?)
+    }
+
+    /// Makes the promise of `memory32` for this function alone.
+    pub fn promise_memory32(&self, func: &mut Function) {
+        Mark::Memory32.set(func);
     }
 }
 

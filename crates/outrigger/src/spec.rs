@@ -19,6 +19,7 @@ use crate::pipeline::PASS_NAMES;
 /// | `fast-math` | Float chains may be reassociated |
 /// | `relaxed-traps` | Which neighbouring in-bounds stores happened before a trap is unspecified |
 /// | `linear-memory` | A promise that every `heap_oob` access is to a memory like WebAssembly's. Wasmtime makes it |
+/// | `memory32` | A further promise, that such an access traps if its index and offset reach past 4 GiB |
 /// | `verify` | Run Cranelift's verifier after every pass |
 /// | `stress` | Take legal rewrites whatever they cost, to test them |
 ///
@@ -39,6 +40,7 @@ pub struct Spec {
     pub(crate) fast_math: bool,
     pub(crate) relaxed_traps: bool,
     pub(crate) linear_memory: bool,
+    pub(crate) memory32: bool,
     verify: bool,
     pub(crate) stress: bool,
 }
@@ -52,16 +54,18 @@ const ON: Spec = Spec {
     fast_math: false,
     relaxed_traps: false,
     linear_memory: false,
+    memory32: false,
     verify: false,
     stress: false,
 };
 
 type Field<T> = fn(&mut Spec) -> &mut T;
 
-const SWITCHES: [(&str, Field<bool>); 5] = [
+const SWITCHES: [(&str, Field<bool>); 6] = [
     ("fast-math", |spec| &mut spec.fast_math),
     ("relaxed-traps", |spec| &mut spec.relaxed_traps),
     ("linear-memory", |spec| &mut spec.linear_memory),
+    ("memory32", |spec| &mut spec.memory32),
     ("verify", |spec| &mut spec.verify),
     ("stress", |spec| &mut spec.stress),
 ];

@@ -2,10 +2,12 @@
 
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::settings;
+use outrigger_backend::{aarch64, x64};
 use target_lexicon::{Architecture, Endianness, PointerWidth};
 
+use crate::analysis::selection::Backend;
 use crate::cost::{Cpu, RegClass, cpus, host};
-use crate::{Error, Spec};
+use crate::{Error, Spec, tier};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Arch {
@@ -22,6 +24,8 @@ pub(crate) struct Target {
     pub avx: bool,
     pub bmi1: bool,
     pub vbmi: bool,
+    /// `None` if Cranelift is not patched, or the SPEC leaves the tier out.
+    pub backend: Option<Backend>,
     /// False under Wasmtime's fuel, where work moved out of a loop would go unmetered.
     pub may_hoist: bool,
     pinned_register: bool,
@@ -48,6 +52,13 @@ impl Target {
         let flags: Vec<settings::Value> = isa.flags().iter().chain(isa.isa_flags()).collect();
         let flag = |name: &str| flags.iter().find(|flag| flag.name == name).and_then(settings::Value::as_bool);
         let has = |name: &str| flag(name) == Some(true);
+        let backend = match arch {
+            Arch::X64 => Backend::X64(x64::Features {
+                avx512: has("has_avx512f") && has("has_avx512vl"),
+                vnni: (has("has_avx") && has("has_avx_vnni")) || (has("has_avx512vnni") && has("has_avx512vl")),
+            }),
+            Arch::Aarch64 => Backend::Aarch64(aarch64::select::Features { dotprod: has("has_dotprod") }),
+        };
         Ok(Some(Self {
             arch,
             cpu,
@@ -56,6 +67,7 @@ impl Target {
             avx: has("has_avx"),
             bmi1: has("has_bmi1"),
             vbmi: has("has_avx512vl") && has("has_avx512vbmi"),
+            backend: (tier::BACKEND.is_some() && spec.runs("backend")).then_some(backend),
             may_hoist: flag("enable_licm") != Some(false),
             pinned_register: has("enable_pinned_reg"),
         }))

@@ -1,10 +1,10 @@
 //! Development tasks: `cargo xtask TASK`.
 
 mod accesses;
+mod backend;
 mod packages;
 
 use std::env;
-use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -22,6 +22,21 @@ enum Task {
         /// Only the tests whose names contain this
         filter: Option<String>,
     },
+    /// Run the file tests, the oracle and the other end-to-end tests with the backend tier in
+    TestBackend {
+        /// Only the tests whose names contain this
+        filter: Option<String>,
+    },
+    /// Build the outrigger command with the backend tier
+    BuildBackend {
+        /// The command goes in DIR/bin
+        #[arg(long, value_name = "DIR")]
+        root: PathBuf,
+    },
+    /// Run clippy on the files that are added to Cranelift and Wasmtime
+    LintOverlay,
+    /// Print the kernels' instructions and estimated cycles, as Cranelift, Outrigger and LLVM compile them
+    Kernels,
     /// Build the benchmark corpus from registry packages
     Corpus {
         /// The programs to build [default: all]
@@ -64,7 +79,26 @@ fn main() -> Result<()> {
             packages::ensure(packages::FOR_TESTS)?;
             run(cargo("test").args(filter))
         }
-        Task::Corpus { names, out, native } => corpus(&out.unwrap_or(target_dir().join("corpus")), &names, native),
+        Task::TestBackend { filter } => {
+            packages::ensure(packages::FOR_TESTS)?;
+            let mut tests = backend::cargo_with_tier(&backend::workspace()?, "test");
+            run(tests
+                .args(WORKSPACE)
+                .args(["--test", "suite", "--test", "commands"])
+                .args(filter)
+                .env("OUTRIGGER_TIERS", "backend"))
+        }
+        Task::BuildBackend { root } => backend::install(&root),
+        Task::LintOverlay => backend::lint_overlay(),
+        Task::Kernels => {
+            packages::ensure(packages::FOR_TESTS)?;
+            let workspace = backend::workspace()?;
+            run(backend::cargo_with_tier(&workspace, "build").args(WORKSPACE).arg("--examples"))?;
+            run(&mut Command::new(workspace.join("target/debug/examples/kernels")))
+        }
+        Task::Corpus { names, out, native } => {
+            corpus(&out.unwrap_or(target_dir().join("corpus")), &names, native.then_some("--native"))
+        }
         Task::TestWasmtime(corpora) => test_wasmtime(&corpora, false),
         Task::ReleaseCheck(corpora) => test_wasmtime(&corpora, true),
         Task::Accesses { wasmtime, modules } => accesses::print_table(&wasmtime, &modules),
@@ -76,13 +110,9 @@ fn main() -> Result<()> {
     }
 }
 
-fn corpus(out: &Path, names: &[String], native: bool) -> Result<()> {
+fn corpus(out: &Path, names: &[String], option: Option<&str>) -> Result<()> {
     packages::ensure(packages::FOR_CORPUS)?;
-    run(Command::new("python3")
-        .arg(root().join("corpus/build.py"))
-        .arg(out)
-        .args(names)
-        .args(native.then_some("--native")))
+    run(Command::new("python3").arg(root().join("corpus/build.py")).arg(out).args(names).args(option))
 }
 
 fn test_wasmtime(corpora: &Corpora, with_unmodified: bool) -> Result<()> {
@@ -104,7 +134,14 @@ fn test_wasmtime(corpora: &Corpora, with_unmodified: bool) -> Result<()> {
         false => tests.args(["--skip", "unmodified::"]),
     };
     let own = target_dir().join("corpus");
-    corpus(&own, &[], false)?;
+    corpus(&own, &[], Some("--runner"))?;
+    match own.join("aarch64-runner") {
+        runner if runner.exists() => _ = tests.env("OUTRIGGER_ARM_RUNNER", runner),
+        _ => {
+            eprintln!("Skipping the corpus under qemu: its runner needs micromamba");
+            tests.args(["--skip", "under_qemu"]);
+        }
+    }
     let folders =
         corpora.also.iter().map(std::path::absolute).chain([Ok(own.join("wasm"))]).collect::<Result<Vec<_>, _>>()?;
     run(tests.env("OUTRIGGER_CORPORA", env::join_paths(folders)?))
@@ -118,9 +155,15 @@ fn target_dir() -> PathBuf {
     root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
 }
 
-fn cargo(subcommand: impl AsRef<OsStr>) -> Command {
+fn cargo(subcommand: &str) -> Command {
+    let mut command = cargo_in(root(), subcommand);
+    command.args(WORKSPACE);
+    command
+}
+
+fn cargo_in(folder: &Path, subcommand: &str) -> Command {
     let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    command.arg(subcommand).args(WORKSPACE).current_dir(root());
+    command.arg(subcommand).current_dir(folder);
     command
 }
 

@@ -1,5 +1,7 @@
 //! Runs Outrigger between Cranelift's optimiser and its lowering.
 
+#![cfg_attr(clippy, deny(warnings, clippy::all))]
+
 use std::collections::BTreeSet;
 use std::sync::Mutex;
 
@@ -25,14 +27,18 @@ impl Setting {
 }
 
 #[derive(Default)]
-pub(crate) struct Hook(Option<(Outrigger, OwnedTargetIsa)>);
+pub(crate) struct Hook(Option<(Outrigger, OwnedTargetIsa)>, pub(crate) crate::outrigger_routines::Modules);
 
 impl Hook {
     pub(crate) fn new(isa: &OwnedTargetIsa, setting: &Setting) -> Result<Self> {
-        let Some(spec) = &setting.0 else { return Ok(Self(None)) };
+        let Some(spec) = &setting.0 else { return Ok(Self::default()) };
         let outrigger = Outrigger::new(isa.clone(), spec.clone())?;
         let twin = outrigger.isa();
-        Ok(Self(Some((outrigger, twin))))
+        Ok(Self(Some((outrigger, twin)), Default::default()))
+    }
+
+    pub(crate) fn outrigger(&self) -> Option<&Outrigger> {
+        self.0.as_ref().map(|(outrigger, _)| outrigger)
     }
 
     /// Optimises the function, and gives the ISA that must compile it.

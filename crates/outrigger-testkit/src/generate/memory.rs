@@ -126,6 +126,61 @@ impl Writer<'_, '_, '_> {
         }
     }
 
+    /// Stores each pair as an inlined routine does, through a pointer that is summed in 32 bits, and loads them back
+    /// as its caller does. The frame may lie so that the sums wrap, and the loads trap.
+    pub(super) fn through_a_frame(&mut self, pairs: &[[Value; 2]]) -> Vec<[Value; 2]> {
+        let (below, index) = (self.choices.pick(&[0, 0, 16, 48]), self.pointers.index);
+        let at = |this: &mut Self, step: i64| {
+            let step = this.constant(I32, (step - below) as u64);
+            let index = this.binary(Opcode::Iadd, index, step);
+            let index = this.resize(I64, index);
+            this.binary(Opcode::Iadd, this.pointers.memory, index)
+        };
+        let flags = MemFlagsData::new().with_alias_region(self.pointers.regions[0]).with_endianness(Endianness::Little);
+        let mut slots: Vec<usize> =
+            (0..pairs.len()).map(|slot| if self.choices.one_in(6) { 0 } else { 16 * slot }).collect();
+        self.choices.permute(&mut slots);
+        for (&[low, high], &slot) in pairs.iter().zip(&slots) {
+            let slot = self.roughly(slot);
+            let pointer = at(self, slot as i64);
+            let mut halves = [(high, 8), (low, 0)];
+            self.choices.permute(&mut halves);
+            halves.into_iter().for_each(|(half, offset)| _ = self.builder.ins().store(flags, half, pointer, offset));
+            if self.choices.one_in(8) {
+                self.obstacle();
+            }
+        }
+        let frame = at(self, 0);
+        slots
+            .into_iter()
+            .map(|slot| [0, 8].map(|half| self.builder.ins().load(I64, flags, frame, slot as i32 + half)))
+            .collect()
+    }
+
+    /// Whole registers, loaded from neighbouring places or stored to them, which aarch64 can do in pairs.
+    pub(super) fn neighbours(&mut self) {
+        let (ty, place) = (self.choices.pick(&[I32, I64, F32, F64, I32X4]), self.place(true));
+        let mut distances: Vec<usize> =
+            (0..2 + self.choices.below(4)).map(|index| index * ty.bytes() as usize).collect();
+        self.choices.permute(&mut distances);
+        let mut loaded = Vec::new();
+        let stored: Vec<Value> = distances.iter().map(|_| self.value(ty)).collect();
+        // Loading first shows a linear memory to be writable.
+        let (loads, stores) = self.choices.pick(&[(true, false), (false, true), (true, true)]);
+        for (is_load, is_due) in [(true, loads), (false, stores)] {
+            for (&distance, &value) in distances.iter().zip(&stored).filter(|_| is_due) {
+                match is_load {
+                    true => loaded.push(self.load(ty, place, distance)),
+                    false => self.store(value, ty.bytes() as usize, place, distance),
+                }
+                if self.choices.one_in(10) {
+                    self.obstacle();
+                }
+            }
+        }
+        loaded.into_iter().for_each(|value| self.publish(value));
+    }
+
     /// Stores the low `bytes` bytes of `value`.
     fn store(&mut self, value: Value, bytes: usize, place: Place, distance: usize) {
         let (flags, pointer, offset) = self.locate(place, distance);

@@ -5,6 +5,8 @@ mod control;
 mod memory;
 mod pairs;
 mod shuffles;
+mod vectors;
+mod wide;
 mod writer;
 
 use std::fmt;
@@ -13,13 +15,13 @@ use std::ops::Range;
 use anyhow::Result;
 use arbitrary::Unstructured;
 use cranelift_codegen::data_value::DataValue;
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::ir::{Function, Type, types};
 use cranelift_codegen::isa::OwnedTargetIsa;
 use outrigger::Spec;
 use outrigger_exec::{MEMORY_SIZE, Machine};
 
 use self::writer::{Choices, Writer};
-use crate::machine_code::{AVX2, isa_with};
+use crate::machine_code::{AVX2, EVEX_VNNI, VNNI, isa_with};
 
 pub use self::shuffles::special_masks;
 
@@ -63,6 +65,35 @@ impl Input {
     }
 }
 
+/// Rich in edge values. Floats are small whole numbers, so that reassociating them is exact.
+pub fn edgy_value(random: &mut fastrand::Rng, ty: Type) -> DataValue {
+    let lanes = (0..ty.lane_count()).flat_map(|_| {
+        let small = random.i8(1..9);
+        let bits = match ty.lane_type() {
+            types::F32 => f32::from(small).to_bits().into(),
+            types::F64 => f64::from(small).to_bits().into(),
+            _ => [
+                0,
+                0,
+                1,
+                2,
+                u128::MAX,
+                u128::MAX,
+                1 << (ty.lane_bits() - 1),
+                (1 << (ty.lane_bits() - 1)) - 1,
+                (1 << 32) - 1,
+                1 << 32,
+                (1 << 32) + 1,
+            ]
+            .get(random.usize(..20))
+            .copied()
+            .unwrap_or_else(|| random.u128(..)),
+        };
+        bits.to_le_bytes().into_iter().take(ty.lane_bits() as usize / 8)
+    });
+    DataValue::read_from_slice_le(&lanes.collect::<Vec<u8>>(), ty)
+}
+
 impl Case {
     /// Any bytes give a case. `memory` is the address of the memory that it will run on.
     pub fn generate(bytes: &mut Unstructured, machine: &Machine, memory: u64) -> Result<Self> {
@@ -104,7 +135,16 @@ fn isa(choices: &mut Choices, machine: &Machine) -> Result<OwnedTargetIsa> {
         if choices.one_in(8) { "enable_nan_canonicalization=true" } else { "enable_nan_canonicalization=false" },
     ];
     let features: &[&str] = match machine.is_x64() {
-        true => choices.pick(&[AVX2, AVX2, &["x86-64-v2"], &[], &["x86-64-v4", "has_avx"], &["icelake-client"]]),
+        true => choices.pick(&[
+            AVX2,
+            AVX2,
+            &["x86-64-v2"],
+            &[],
+            &["x86-64-v4", "has_avx"],
+            &["icelake-client"],
+            VNNI,
+            EVEX_VNNI,
+        ]),
         false => choices.pick(&[&[][..], &["has_dotprod", "has_lse"]]),
     };
     let isa = isa_with(machine, &shared, features);
@@ -121,10 +161,27 @@ fn spec(choices: &mut Choices, machine: &Machine) -> String {
         (2, "stress".into()),
         (2, "fast-math".into()),
         (6, "relaxed-traps".into()),
-        (2, "linear-memory".into()),
+        (2, "linear-memory+memory32".into()),
         (4, format!("max-width={}", choices.below(18))),
         (8, format!("min-depth={}", choices.below(10))),
-        (4, format!("no-{}", choices.pick(&["chains", "order", "halves", "shuffles", "pairs", "memory", "counters"]))),
+        (
+            4,
+            format!(
+                "no-{}",
+                choices.pick(&[
+                    "chains",
+                    "order",
+                    "halves",
+                    "shuffles",
+                    "pairs",
+                    "memory",
+                    "counters",
+                    "reductions",
+                    "backend",
+                    "wide"
+                ])
+            ),
+        ),
     ];
     words.extend(options.into_iter().filter(|(odds, _)| choices.one_in(*odds)).map(|(_, word)| word));
     words.join("+")

@@ -99,7 +99,7 @@ impl Writer<'_, '_, '_> {
 
     pub(super) fn statement(&mut self) {
         self.budget = self.budget.saturating_sub(1);
-        let result = match self.choices.below(16) {
+        let result = match self.choices.below(26) {
             0..=2 => self.integer_chain(),
             3 if self.choices.one_in(2) => self.computed_in_two_widths(),
             3 => self.float_chain(),
@@ -108,7 +108,10 @@ impl Writer<'_, '_, '_> {
             9 | 10 => self.assembled_load(),
             11..=13 => return self.store_run(),
             14 => return self.control_flow(),
-            _ => return self.obstacle(),
+            15 => return self.obstacle(),
+            16 => return self.neighbours(),
+            17..=20 => self.vector_idiom(),
+            _ => self.wide_arithmetic(),
         };
         self.values.push(result);
         if self.budget > 0 && self.choices.one_in(6) {

@@ -3,10 +3,11 @@
 
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{DataFlowGraph, Endianness, Function, Inst, InstructionData, Opcode, Type, Value};
+use cranelift_codegen::ir::{DataFlowGraph, Function, InstructionData, Opcode, Type, Value};
 
 use super::effects::narrow_width;
 use super::pattern;
+pub(crate) use super::pattern::{cast_operand, is_vector, shuffle_mask, uncast, vector_constant};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Byte {
@@ -48,44 +49,6 @@ pub(crate) fn sources(bytes: &Bytes) -> smallvec::SmallVec<[Value; 4]> {
         }
     }
     sources
-}
-
-pub(crate) fn is_vector(ty: Type) -> bool {
-    ty.is_vector() && ty.bits() == 128 && ty.lane_bits() <= 64
-}
-
-/// The bytes of a 128-bit `vconst`.
-pub(crate) fn vector_constant(dfg: &DataFlowGraph, value: Value) -> Option<[u8; 16]> {
-    match dfg.insts[pattern::def(dfg, uncast(dfg, value))?] {
-        InstructionData::UnaryConst { opcode: Opcode::Vconst, constant_handle } => {
-            dfg.constants.get(constant_handle).as_slice().try_into().ok()
-        }
-        _ => None,
-    }
-}
-
-pub(crate) fn shuffle_mask(dfg: &DataFlowGraph, inst: Inst) -> Option<[u8; 16]> {
-    let InstructionData::Shuffle { imm, .. } = dfg.insts[inst] else { return None };
-    dfg.immediates[imm].as_slice().try_into().ok()
-}
-
-/// The operand of a cast from one 128-bit vector to another that leaves every byte in place.
-pub(crate) fn cast_operand(dfg: &DataFlowGraph, value: Value) -> Option<Value> {
-    let InstructionData::LoadNoOffset { opcode: Opcode::Bitcast, arg, flags } = dfg.insts[pattern::def(dfg, value)?]
-    else {
-        return None;
-    };
-    let keeps_bytes = dfg.mem_flags[flags].explicit_endianness() != Some(Endianness::Big);
-    (keeps_bytes && is_vector(dfg.value_type(arg)) && is_vector(dfg.value_type(value)))
-        .then(|| dfg.resolve_aliases(arg))
-}
-
-/// `value` before any such casts.
-pub(crate) fn uncast(dfg: &DataFlowGraph, value: Value) -> Value {
-    /// Caps the casts in a row that are seen through.
-    const MAX_CASTS: usize = 8;
-    let casts = std::iter::successors(Some(dfg.resolve_aliases(value)), |&value| cast_operand(dfg, value));
-    casts.take(MAX_CASTS + 1).last().expect("the sequence starts with the value")
 }
 
 /// What tracing needs to know beyond one instruction. The default knows nothing, which is always safe.

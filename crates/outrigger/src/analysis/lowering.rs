@@ -7,9 +7,11 @@ use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, InstructionData, Opcode, Type, Value, types};
 use cranelift_codegen::loop_analysis::LoopAnalysis;
+use outrigger_backend::matcher::Matcher;
 
 use super::effects::is_removable;
 use super::pattern;
+use super::uses::Uses;
 use crate::target::Target;
 
 /// Caps the casts followed to find a value's register.
@@ -25,6 +27,8 @@ pub(crate) struct Lowering {
     /// Blocks in reverse postorder, from 1.
     rank: SecondaryMap<Block, u32>,
     last_reading_rank: SecondaryMap<Value, u32>,
+    /// Counted only for the backend tier, whose choices depend on them.
+    uses: Option<Uses>,
 }
 
 impl Lowering {
@@ -37,6 +41,7 @@ impl Lowering {
             shared: EntitySet::with_capacity(dfg.num_values()),
             rank: SecondaryMap::with_capacity(dfg.num_blocks()),
             last_reading_rank: SecondaryMap::with_capacity(dfg.num_values()),
+            uses: target.backend.map(|_| Uses::compute(func)),
         };
         let mut used = EntitySet::with_capacity(dfg.num_values());
         let postorder = domtree.cfg_postorder();
@@ -49,7 +54,7 @@ impl Lowering {
                         this.shared.insert(value);
                     }
                 });
-                this.forecast(dfg, target, inst, rank);
+                this.forecast(func, target, inst, rank);
             }
         }
         this
@@ -57,21 +62,33 @@ impl Lowering {
 
     /// Forecasts a block again, after changes that left the values that enter and leave it the same.
     pub(crate) fn refresh(&mut self, func: &Function, target: &Target, block: Block) {
-        func.layout.block_insts(block).rev().for_each(|inst| self.forecast(&func.dfg, target, inst, self.rank[block]));
+        func.layout.block_insts(block).rev().for_each(|inst| self.forecast(func, target, inst, self.rank[block]));
     }
 
     /// The users of `inst` must have been forecast already.
-    fn forecast(&mut self, dfg: &DataFlowGraph, target: &Target, inst: Inst, rank: u32) {
+    fn forecast(&mut self, func: &Function, target: &Target, inst: Inst, rank: u32) {
+        let dfg = &func.dfg;
         if dfg.inst_results(inst).iter().all(|&result| self.last_reading_rank[result] == 0) && is_removable(dfg, inst) {
             return;
         }
         self.emitted.insert(inst);
         let start = self.read_list.len();
-        Reader { dfg, target, reads: &mut self.read_list }.instruction(inst);
+        let selected =
+            target.backend.zip(self.matcher(func)).and_then(|(backend, matcher)| backend.select(matcher, inst));
+        let mut reader = Reader { dfg, target, reads: &mut self.read_list };
+        match selected {
+            Some((_, sources)) => sources.into_iter().for_each(|source| reader.register(source)),
+            None => reader.instruction(inst),
+        }
         for &value in &self.read_list[start..] {
             self.last_reading_rank[value] = self.last_reading_rank[value].max(rank);
         }
         self.reads[inst] = (start as u32, self.read_list.len() as u32);
+    }
+
+    /// `None` without the backend tier.
+    pub(crate) fn matcher<'a>(&'a self, func: &'a Function) -> Option<Matcher<'a>> {
+        self.uses.as_ref().map(|uses| Matcher { func, uses })
     }
 
     pub(crate) fn is_emitted(&self, inst: Inst) -> bool {
@@ -107,6 +124,10 @@ pub(crate) fn renamed_operand(dfg: &DataFlowGraph, inst: Inst) -> Option<Value> 
         InstructionData::LoadNoOffset { opcode: Opcode::Bitcast, arg, .. } => {
             (dfg.value_type(arg).is_int() == dfg.value_type(dfg.first_result(inst)).is_int()).then_some(arg)
         }
+        // Without the backend tier this takes an instruction, but still no second register.
+        InstructionData::Unary { opcode: Opcode::ScalarToVector, arg } => {
+            (dfg.value_type(arg).is_float() && pattern::opcode(dfg, arg) == Some(Opcode::Load)).then_some(arg)
+        }
         _ => None,
     }
 }
@@ -136,8 +157,9 @@ pub(crate) fn absorbed_operands<'a>(
     let scalar = ty.is_int() && ty != types::I128;
     let arm = !target.is_x64();
     let absorbed = match (opcode, dfg.insts[inst].opcode()) {
-        (Iadd | Isub, Imul | Uextend | Sextend) => arm && scalar,
         (Iadd | Isub | Band | Bor | Bxor, Ishl) => arm && scalar && pattern::signed(dfg, args[1]).is_some(),
+        (Imul, Uextend | Sextend) | (Iadd | Isub, Iconcat | Uextend) if ty == types::I128 => true,
+        (Iadd | Isub, Imul | Uextend | Sextend) => arm && scalar,
         (Band, Bnot) => arm || ty.is_vector() || target.bmi1,
         (Bor | Bxor, Bnot) => arm && scalar,
         (Imul | IaddPairwise, widening) => pattern::is_widening(widening) && (arm || ty.lane_bits() > 16),
@@ -172,10 +194,10 @@ impl Reader<'_> {
                 if opcode == Iadd && self.target.is_x64() && (ty == types::I32 || ty == types::I64) {
                     return self.sum(left, right);
                 }
-                let both = matches!(opcode, Imul | IaddPairwise);
+                let both = matches!(opcode, Imul | IaddPairwise) || ty == types::I128;
                 let absorbed = |term| absorbed_operands(dfg, self.target, opcode, ty, term);
                 let right_parts = absorbed(right);
-                let left_parts = absorbed(left).filter(|_| opcode != Isub && (both || right_parts.is_none()));
+                let left_parts = absorbed(left).filter(|_| both || (opcode != Isub && right_parts.is_none()));
                 let (left, right) = ([left], [right]);
                 let parts = left_parts.unwrap_or(&left).iter().chain(right_parts.unwrap_or(&right));
                 parts.for_each(|&part| self.operand(part));

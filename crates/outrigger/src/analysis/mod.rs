@@ -1,12 +1,12 @@
 //! Read-only facts about a function, shared by the passes.
 
-pub(crate) mod address;
 pub(crate) mod block_graph;
 pub(crate) mod bytes;
 pub(crate) mod chain;
 pub(crate) mod cone;
-pub(crate) mod effects;
 pub(crate) mod lowering;
-pub(crate) mod pattern;
 pub(crate) mod pressure;
-pub(crate) mod uses;
+pub(crate) mod selection;
+
+// The backend tier needs these too, inside Cranelift.
+pub(crate) use outrigger_backend::analysis::{address, effects, pattern, sequence, traps, uses};

@@ -28,6 +28,19 @@ pub(crate) struct Cpu {
     pub madd_forwarding: Cycles,
     /// The same for a float multiply-add.
     pub fma_forwarding: Cycles,
+    /// The same for the backend tier's `Accumulator::Product` and `Accumulator::Other`.
+    vector_forwarding: [Cycles; 2],
+}
+
+/// The kinds of vector instruction that compute a term and add it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Accumulator {
+    /// As quick as an addition: `uaddw`.
+    Plain,
+    /// `mla`, `umlal` and `vpdpwssd`.
+    Product,
+    /// `uabal`, `uadalp`, `usra` and `udot`.
+    Other,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -2,7 +2,7 @@
 
 use cranelift_codegen::ir::{DataFlowGraph, Inst, Opcode, Type, types};
 
-use super::{Cpu, Cycles, Timing, Unit};
+use super::{Accumulator, Cpu, Cycles, Timing, Unit};
 use crate::analysis::lowering::renamed_operand;
 
 impl Cpu {
@@ -37,8 +37,21 @@ impl Cpu {
         let opcode = dfg.insts[inst].opcode();
         match dfg.inst_results(inst) {
             [] => 0.0,
-            _ if opcode == Opcode::Iconst || renamed_operand(dfg, inst).is_some() => 0.0,
+            _ if matches!(opcode, Opcode::Iconst | Opcode::Iconcat | Opcode::Isplit)
+                || renamed_operand(dfg, inst).is_some() =>
+            {
+                0.0
+            }
             [result, ..] => self.timing(opcode, dfg.value_type(*result)).latency,
+        }
+    }
+
+    /// The latency from the accumulator, where that is not an addition's.
+    pub(crate) fn forwarding(&self, accumulator: Accumulator) -> Option<Cycles> {
+        match accumulator {
+            Accumulator::Plain => None,
+            Accumulator::Product => Some(self.vector_forwarding[0]),
+            Accumulator::Other => Some(self.vector_forwarding[1]),
         }
     }
 

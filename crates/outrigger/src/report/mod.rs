@@ -1,16 +1,15 @@
 //! What the passes did to a function, and what they refused to do.
 
-mod rules;
-
 use std::fmt;
 
 use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::ir::{Function, Inst, SourceLoc};
 
-pub(crate) use self::rules::{Refusal, Rewrite};
 use crate::cost::Cycles;
+pub(crate) use outrigger_backend::rules::{Refusal, Rewrite};
 
-/// The rewrites and refusals of one function, in the order the passes met them. It prints one per line.
+/// The rewrites and refusals of one function, in the order the passes met them. It prints the
+/// [tiers](crate::tiers) that are in, and then one remark per line.
 #[derive(Clone, Debug, Default)]
 pub struct Report {
     remarks: Vec<Remark>,
@@ -34,6 +33,7 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "tiers: {}", crate::tiers().join(", "))?;
         self.remarks.iter().try_for_each(|remark| writeln!(f, "{remark}"))
     }
 }

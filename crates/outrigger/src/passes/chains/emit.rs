@@ -59,21 +59,41 @@ fn combine(at: &mut FuncCursor, chain: &Chain, [left, right]: [Signed; 2]) -> Si
 
 fn value(at: &mut FuncCursor, operand: Operand) -> Value {
     match operand {
-        // A constant or an absorbed term may be defined further down, though its own operands never are.
-        Operand::Value(value) => match (pattern::def(&at.func.dfg, value), at.current_inst()) {
-            (Some(def), Some(here))
-                if at.func.layout.inst_block(def) == at.current_block() && at.func.layout.pp_cmp(def, here).is_ge() =>
-            {
-                let copy = at.func.dfg.clone_inst(def);
-                at.insert_inst(copy);
-                at.func.srclocs[copy] = at.func.srclocs[def];
-                at.func.dfg.first_result(copy)
-            }
-            _ => value,
-        },
+        Operand::Value(value) => available(at, value),
         // An accumulator starts with the plain product, where the rest of its terms use `fma`.
         Operand::Product(a, b) => at.ins().fmul(a, b),
     }
+}
+
+/// A constant or an absorbed term may be defined further down, though the registers that it reads never are. What is
+/// missing of it is copied to the cursor.
+fn available(at: &mut FuncCursor, value: Value) -> Value {
+    let here = at.current_inst().expect("the cursor is at a slot");
+    let later = |func: &Function, value| {
+        let def = pattern::def(&func.dfg, value)?;
+        (func.layout.inst_block(def) == func.layout.inst_block(here) && func.layout.pp_cmp(def, here).is_ge())
+            .then_some(def)
+    };
+    let mut missing = Vec::from_iter(later(at.func, value));
+    let mut opened = 0;
+    while let Some(&inst) = missing.get(opened) {
+        for def in at.func.dfg.inst_args(inst).iter().filter_map(|&operand| later(at.func, operand)) {
+            missing.extend((!missing.contains(&def)).then_some(def));
+        }
+        opened += 1;
+    }
+    missing.sort_by(|&a, &b| at.func.layout.pp_cmp(a, b));
+    let mut copies: Vec<(Value, Value)> = Vec::new();
+    for def in missing {
+        let copy = at.func.dfg.clone_inst(def);
+        at.func
+            .dfg
+            .map_inst_values(copy, |used| copies.iter().find(|(old, _)| *old == used).map_or(used, |(_, new)| *new));
+        at.insert_inst(copy);
+        at.func.srclocs[copy] = at.func.srclocs[def];
+        copies.push((at.func.dfg.first_result(def), at.func.dfg.first_result(copy)));
+    }
+    copies.last().map_or(value, |(_, copy)| *copy)
 }
 
 fn fold(at: &FuncCursor, opcode: Opcode, left: Value, right: Value) -> Option<u64> {

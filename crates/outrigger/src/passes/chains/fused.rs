@@ -2,9 +2,11 @@
 
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{DataFlowGraph, Function, Inst, InstructionData, Opcode, Value};
+use outrigger_backend::matcher::Matcher;
 
 use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
+use crate::report::Rewrite;
 use crate::target::Target;
 
 /// The values that become addressing modes: pointers, and the sums that they add a constant to.
@@ -27,17 +29,24 @@ pub(super) fn addresses(func: &Function) -> EntitySet<Value> {
 }
 
 pub(super) fn is_fused(
-    dfg: &DataFlowGraph,
+    func: &Function,
     target: &Target,
     uses: &Uses,
     addresses: &EntitySet<Value>,
     link: Inst,
 ) -> bool {
+    let dfg = &func.dfg;
     let InstructionData::Binary { opcode, args: [left, right] } = dfg.insts[link] else { return false };
     let result = dfg.first_result(link);
     let either_way = |test: fn(&DataFlowGraph, Value, Value) -> bool| test(dfg, left, right) || test(dfg, right, left);
+    let (matcher, own) = (Matcher { func, uses }, target.backend);
+    let has_own_dot = || own.is_some_and(|backend| backend.fuse(matcher, link, left, false).is_some());
+    let selected = own.and_then(|backend| backend.select(matcher, link));
+    if matches!(selected, Some((Rewrite::AbsoluteDifference | Rewrite::Rotate, _))) {
+        return true;
+    }
     let fused_with_operands = match opcode {
-        Opcode::Iadd => addresses.contains(result) || is_dot_product(dfg, left),
+        Opcode::Iadd => addresses.contains(result) || (is_dot_product(dfg, left) && !has_own_dot()),
         Opcode::Bor => either_way(is_funnel_shift),
         Opcode::Band | Opcode::Bxor => target.bmi1 && either_way(is_lowest_bit_trick),
         Opcode::Imul => [left, right].iter().all(|&factor| pattern::opcode(dfg, factor).is_some_and(is_extension)),

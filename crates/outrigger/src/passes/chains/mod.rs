@@ -98,7 +98,7 @@ fn find_links(func: &Function, cx: &mut Cx) -> Links {
             return false;
         }
         let addresses = addresses.get_or_insert_with(|| fused::addresses(func));
-        let is_fused = [user, link].iter().any(|&inst| fused::is_fused(dfg, cx.target, &uses, addresses, inst));
+        let is_fused = [user, link].iter().any(|&inst| fused::is_fused(func, cx.target, &uses, addresses, inst));
         if is_fused {
             cx.refuse(func, user, Refusal::Fused);
         }

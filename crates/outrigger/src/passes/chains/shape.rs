@@ -4,7 +4,7 @@ use cranelift_codegen::ir::{Function, Opcode, Value};
 
 use super::timeline::{Ready, Timeline};
 use crate::analysis::block_graph::{BlockGraph, NodeId, RegId};
-use crate::analysis::chain::{Chain, Item, Operand};
+use crate::analysis::chain::{Chain, Item, Leaf, Operand};
 use crate::analysis::lowering::{Lowering, absorbed_operands, register_of};
 use crate::analysis::pattern;
 use crate::cost::{Cpu, Cycles};
@@ -58,7 +58,12 @@ pub(super) fn terms(
                 return Term { ready, slot, reg: None, absorbable: true, forwarding, is_constant: false };
             }
         };
-        let absorbed = absorbed_operands(dfg, cx.target, chain.opcode, chain.ty, value);
+        let backend = cx.target.backend.zip(lowering.matcher(func)).filter(|_| chain.opcode == Opcode::Iadd);
+        let fused = backend.and_then(|(backend, matcher)| backend.fuse(matcher, leaf.link, value, leaf.negated));
+        let absorbed = match &fused {
+            Some((_, sources)) => Some(&sources[..]),
+            None => absorbed_operands(dfg, cx.target, chain.opcode, chain.ty, value),
+        };
         let reg = graph.reg_id(register_of(dfg, value));
         // A constant is written anew wherever it is needed, and an absorbed term moves up with its link.
         let is_constant = pattern::signed(dfg, value).is_some();
@@ -73,11 +78,28 @@ pub(super) fn terms(
             slot: slot.unwrap_or(link),
             reg,
             absorbable: absorbed.is_some() || lowering.is_foldable_load(dfg, cx.target, value),
-            forwarding: is_product.then_some(cpu.madd_forwarding),
+            forwarding: match fused {
+                Some((accumulator, _)) => cpu.forwarding(accumulator),
+                None => is_product.then_some(cpu.madd_forwarding),
+            },
             is_constant,
         }
     });
-    terms.collect()
+    let mut terms: Vec<Term> = terms.collect();
+    // A function that adds vectors to its argument and returns the sum is a step of its caller's loop.
+    let is_sum = |&value: &Value| pattern::def(dfg, pattern::uncast(dfg, value)) == Some(chain.root);
+    let last = graph.nodes.last().map(|node| node.inst).filter(|&last| dfg.insts[last].opcode() == Opcode::Return);
+    let accumulates =
+        chain.opcode == Opcode::Iadd && chain.ty.is_vector() && terms.iter().any(|term| term.forwarding.is_some());
+    if accumulates && last.is_some_and(|last| dfg.inst_args(last).iter().any(is_sum)) {
+        let is_argument = |leaf: &Leaf| matches!(leaf.operand, Operand::Value(value) if pattern::def(dfg, pattern::uncast(dfg, value)).is_none());
+        terms
+            .iter_mut()
+            .zip(&chain.terms)
+            .filter(|(_, leaf)| is_argument(leaf))
+            .for_each(|(term, _)| term.ready.carried = 0.0);
+    }
+    terms
 }
 
 #[derive(Clone, Copy)]

@@ -10,9 +10,10 @@
 
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, Opcode, Value, types};
 
-use super::sequence::{Sequence, peel};
+use crate::analysis::address::peel;
 use crate::analysis::effects::Effect;
 use crate::analysis::pattern;
+use crate::analysis::sequence::Sequence;
 use crate::cost::memory::{self as cost, Encoding, Pointer};
 use crate::edit;
 use crate::pipeline::Cx;

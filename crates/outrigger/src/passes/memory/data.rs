@@ -4,10 +4,11 @@ use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Type, Value, types};
 use smallvec::SmallVec;
 
-use super::sequence::{Place, Sequence};
+use super::place::Place;
 use crate::analysis::bytes::{self, Byte};
 use crate::analysis::cone::{Cone, Tracer};
 use crate::analysis::pattern;
+use crate::analysis::sequence::Sequence;
 use crate::analysis::uses::Uses;
 use crate::cost::memory::{self as cost, LOAD};
 use crate::edit;

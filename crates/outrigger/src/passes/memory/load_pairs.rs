@@ -4,7 +4,7 @@ use cranelift_codegen::ir::{Function, InstBuilder, Opcode, types};
 use smallvec::smallvec;
 
 use super::data::LoadGroup;
-use super::sequence::Sequence;
+use crate::analysis::sequence::Sequence;
 use crate::cost::memory::{self as cost, Encoding, Pointer};
 use crate::edit;
 use crate::pipeline::Cx;

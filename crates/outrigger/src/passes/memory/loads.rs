@@ -3,9 +3,9 @@
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, Opcode, types};
 
 use super::data::{self, Found, Source};
-use super::sequence::Sequence;
 use crate::analysis::bytes::{self, Byte};
 use crate::analysis::cone::Cone;
+use crate::analysis::sequence::Sequence;
 use crate::edit::{self, Known};
 use crate::pipeline::Cx;
 use crate::report::{Refusal, Rewrite};

@@ -17,13 +17,12 @@ mod anchors;
 mod data;
 mod load_pairs;
 mod loads;
-mod sequence;
+mod place;
 mod stores;
-mod traps;
 
 use cranelift_codegen::ir::{Block, Function};
 
-use self::sequence::Sequence;
+use crate::analysis::sequence::Sequence;
 use crate::edit::Known;
 use crate::pipeline::Cx;
 
@@ -45,7 +44,10 @@ pub(crate) fn pair_and_anchor(func: &mut Function, cx: &mut Cx) {
     let mut sequence = Sequence::default();
     for block in func.layout.blocks().collect::<Vec<Block>>() {
         sequence.build(func, block);
-        load_pairs::pair(func, cx, &mut sequence);
+        // The backend tier pairs every kind of register, once it knows what lowering has made of them.
+        if cx.target.backend.is_none() {
+            load_pairs::pair(func, cx, &mut sequence);
+        }
         anchors::anchor(func, cx, &sequence);
     }
 }

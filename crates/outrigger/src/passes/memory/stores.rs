@@ -6,12 +6,13 @@ use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Value, types};
 use smallvec::{SmallVec, smallvec};
 
 use super::data::{self, Data, Source};
-use super::sequence::{Place, Sequence};
-use super::traps::Traps;
+use super::place::Place;
 use crate::analysis::bytes::Byte;
 use crate::analysis::cone::Cone;
 use crate::analysis::effects::Access;
 use crate::analysis::pattern;
+use crate::analysis::sequence::Sequence;
+use crate::analysis::traps::Traps;
 use crate::cost::memory::{self as cost, Encoding, Pointer, STORE};
 use crate::edit::{self, Known};
 use crate::pipeline::Cx;
@@ -93,7 +94,7 @@ fn plan(func: &Function, cx: &Cx, known: &Known, sequence: &Sequence, run: &Run)
     members.sort_unstable();
     let last = members[members.len() - 1];
     let place = Place::new(func, sequence.entries[last].inst, sequence.store(last).ok_or(None)?, &stores, bytes.start)?;
-    let traps = Traps::of(cx, sequence, &members, bytes)?;
+    let traps = Traps::of(cx.store_rules(), sequence, &members, bytes)?;
     sequence.check_sink(&members, |member| traps.remain(member == members[0]))?;
 
     let removed = members.len() - 1 - usize::from(traps == Traps::FirstStays);

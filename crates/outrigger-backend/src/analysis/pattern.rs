@@ -1,0 +1,108 @@
+//! Small matchers on a value's definition. They see through aliases, which passes leave behind as they go.
+
+use cranelift_codegen::ir::{
+    Block, DataFlowGraph, Endianness, Function, Inst, InstructionData, Opcode, Type, Value, ValueDef,
+};
+
+pub fn def(dfg: &DataFlowGraph, value: Value) -> Option<Inst> {
+    dfg.value_def(value).inst()
+}
+
+/// The block that defines `value`.
+pub fn home(func: &Function, value: Value) -> Option<Block> {
+    match func.dfg.value_def(value) {
+        ValueDef::Param(block, _) => Some(block),
+        def => func.layout.inst_block(def.inst()?),
+    }
+}
+
+pub fn opcode(dfg: &DataFlowGraph, value: Value) -> Option<Opcode> {
+    def(dfg, value).map(|inst| dfg.insts[inst].opcode())
+}
+
+/// The operands of `value`'s definition, if that is an `opcode`.
+pub fn operands<const N: usize>(dfg: &DataFlowGraph, value: Value, opcode: Opcode) -> Option<[Value; N]> {
+    let data = &dfg.insts[def(dfg, value)?];
+    let args = Some(data).filter(|data| data.opcode() == opcode)?.arguments(&dfg.value_lists);
+    <[Value; N]>::try_from(args).ok().map(|args| args.map(|arg| dfg.resolve_aliases(arg)))
+}
+
+/// `DataFlowGraph::inst_values`, at a third of its cost for the many instructions that are not branches.
+#[inline]
+pub fn for_each_operand(dfg: &DataFlowGraph, inst: Inst, visit: impl FnMut(Value)) {
+    let data = &dfg.insts[inst];
+    if data.opcode().is_branch() {
+        dfg.inst_values(inst).for_each(visit);
+    } else {
+        data.arguments(&dfg.value_lists).iter().copied().for_each(visit);
+    }
+}
+
+/// The bits of an `iconst`, zero-extended.
+pub fn unsigned(dfg: &DataFlowGraph, value: Value) -> Option<u64> {
+    signed(dfg, value).map(|bits| bits as u64 & u64::MAX >> (64 - dfg.value_type(value).bits()))
+}
+
+/// The bits of an `iconst`, sign-extended.
+pub fn signed(dfg: &DataFlowGraph, value: Value) -> Option<i64> {
+    match dfg.insts[def(dfg, value)?] {
+        InstructionData::UnaryImm { opcode: Opcode::Iconst, imm } => {
+            let unused = 64 - dfg.value_type(value).bits();
+            Some(imm.bits() << unused >> unused)
+        }
+        _ => None,
+    }
+}
+
+/// The operand and the amount of a shift or rotate by a constant, which CLIF takes modulo the lane's width.
+pub fn shift(dfg: &DataFlowGraph, value: Value, opcode: Opcode) -> Option<(Value, u32)> {
+    let [operand, amount] = operands(dfg, value, opcode)?;
+    Some((operand, (unsigned(dfg, amount)? % u64::from(dfg.value_type(value).lane_bits())) as u32))
+}
+
+pub fn is_widening(opcode: Opcode) -> bool {
+    matches!(opcode, Opcode::SwidenLow | Opcode::SwidenHigh | Opcode::UwidenLow | Opcode::UwidenHigh)
+}
+
+/// Integer operations whose operands may be exchanged.
+pub fn is_commutative(opcode: Opcode) -> bool {
+    use Opcode::*;
+    matches!(opcode, Iadd | Imul | Band | Bor | Bxor | Smin | Smax | Umin | Umax | UaddSat | SaddSat | AvgRound)
+}
+
+pub fn is_vector(ty: Type) -> bool {
+    ty.is_vector() && ty.bits() == 128 && ty.lane_bits() <= 64
+}
+
+/// The bytes of a 128-bit `vconst`.
+pub fn vector_constant(dfg: &DataFlowGraph, value: Value) -> Option<[u8; 16]> {
+    match dfg.insts[def(dfg, uncast(dfg, value))?] {
+        InstructionData::UnaryConst { opcode: Opcode::Vconst, constant_handle } => {
+            dfg.constants.get(constant_handle).as_slice().try_into().ok()
+        }
+        _ => None,
+    }
+}
+
+pub fn shuffle_mask(dfg: &DataFlowGraph, inst: Inst) -> Option<[u8; 16]> {
+    let InstructionData::Shuffle { imm, .. } = dfg.insts[inst] else { return None };
+    dfg.immediates[imm].as_slice().try_into().ok()
+}
+
+/// The operand of a cast from one 128-bit vector to another that leaves every byte in place.
+pub fn cast_operand(dfg: &DataFlowGraph, value: Value) -> Option<Value> {
+    let InstructionData::LoadNoOffset { opcode: Opcode::Bitcast, arg, flags } = dfg.insts[def(dfg, value)?] else {
+        return None;
+    };
+    let keeps_bytes = dfg.mem_flags[flags].explicit_endianness() != Some(Endianness::Big);
+    (keeps_bytes && is_vector(dfg.value_type(arg)) && is_vector(dfg.value_type(value)))
+        .then(|| dfg.resolve_aliases(arg))
+}
+
+/// `value` before any such casts.
+pub fn uncast(dfg: &DataFlowGraph, value: Value) -> Value {
+    /// Caps the casts in a row that are seen through.
+    const MAX_CASTS: usize = 8;
+    let casts = core::iter::successors(Some(dfg.resolve_aliases(value)), |&value| cast_operand(dfg, value));
+    casts.take(MAX_CASTS + 1).last().expect("the sequence starts with the value")
+}

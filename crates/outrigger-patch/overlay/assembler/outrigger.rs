@@ -1,0 +1,31 @@
+//! The x64 encodings that Outrigger adds.
+
+#![cfg_attr(clippy, deny(warnings, clippy::all))]
+
+use crate::dsl::Feature::*;
+use crate::dsl::Length::L128;
+use crate::dsl::Location::*;
+use crate::dsl::TupleType::Full;
+use crate::dsl::{Inst, align, evex, fmt, inst, r, rex, rw, vex, w};
+
+pub fn list() -> Vec<Inst> {
+    let needs = |feature| (_64b | compat) & feature;
+    let accumulating = || [rw(xmm1), r(xmm2), r(xmm_m128)];
+    let rotating = || fmt("A", [w(xmm1), r(xmm_m128), r(imm8)]);
+    let evex66 = || evex(L128, Full)._66();
+    vec![
+        inst("psadbw", fmt("A", [rw(xmm1), r(align(xmm_m128))]), rex([0x66, 0x0f, 0xf6]).r(), needs(sse2))
+            .alt(avx, "vpsadbw_b"),
+        inst("vpsadbw", fmt("B", [w(xmm1), r(xmm2), r(xmm_m128)]), vex(L128)._66()._0f().op(0xf6).r(), needs(avx)),
+        inst("vpdpwssd", fmt("A", accumulating()), vex(L128)._66()._0f38().w0().op(0x52).r(), needs(avx_vnni)),
+        inst("vpdpwssd", fmt("B", accumulating()), evex66()._0f38().w0().op(0x52).r(), needs(avx512vnni) & avx512vl),
+        inst(
+            "vpternlogd",
+            fmt("A", [rw(xmm1), r(xmm2), r(xmm_m128), r(imm8)]),
+            evex66()._0f3a().w0().op(0x25).r().ib(),
+            needs(avx512f) & avx512vl,
+        ),
+        inst("vprold", rotating(), evex66()._0f().w0().op(0x72).digit(1).ib(), needs(avx512f) & avx512vl),
+        inst("vprolq", rotating(), evex66()._0f().w1().op(0x72).digit(1).ib(), needs(avx512f) & avx512vl),
+    ]
+}

@@ -1,0 +1,202 @@
+//! The cheapest way to sum groups of lanes on each target.
+
+use cranelift_codegen::cursor::FuncCursor;
+use cranelift_codegen::ir::{InstBuilder, Opcode, Type, Value, types};
+use outrigger_backend::matcher::Matcher;
+use smallvec::{SmallVec, smallvec};
+
+use super::lanes::Group;
+use crate::analysis::selection::Backend;
+use crate::cost::shuffle;
+use crate::edit;
+use crate::target::Target;
+
+/// Makes a vector whose lanes have the same sum as those of the one before.
+#[derive(Clone, Copy)]
+enum Step {
+    Widen {
+        signed: bool,
+        high: bool,
+    },
+    PairSums {
+        signed: bool,
+    },
+    /// `psadbw`.
+    ByteSums,
+    /// With the products of the high halves: `pmaddwd`.
+    Dot16(Value),
+    /// The same for bytes: `udot` or `sdot`.
+    Dot8(Value, bool),
+}
+
+struct Part {
+    vector: Value,
+    ty: Type,
+    steps: SmallVec<[Step; 3]>,
+}
+
+pub(super) struct Recipe {
+    parts: SmallVec<[Part; 4]>,
+    /// The lanes in which the parts are added, which may be narrower than the result if nothing can overflow them.
+    lanes: Type,
+    /// How many lanes of that sum matter.
+    lane_count: u32,
+    /// Whether it is extended as signed.
+    signed: bool,
+    result: Type,
+    by_pairs: bool,
+    /// In machine instructions.
+    pub cost: f64,
+}
+
+fn vector_of(lane_bytes: u32) -> Type {
+    [types::I8X16, types::I16X8, types::I32X4, types::I64X2][lane_bytes.ilog2() as usize]
+}
+
+impl Recipe {
+    pub(super) fn plan(
+        matcher: Matcher,
+        target: &Target,
+        result: Type,
+        mut groups: SmallVec<[Group; 4]>,
+    ) -> Option<Self> {
+        let first = *groups.first().filter(|_| result.bytes() <= 8)?;
+        let has_psadbw = matches!(target.backend, Some(Backend::X64(_)));
+        let is_bytes = |group: &Group| group.lane_bytes == 1 && !group.signed && result.bytes() > 1;
+        let by_psadbw = has_psadbw && groups.iter().all(is_bytes);
+        let lane_bytes = match groups.len() {
+            _ if by_psadbw => 8,
+            // One vector's lanes cannot overflow lanes twice as wide.
+            1 => result.bytes().min(2 * first.lane_bytes),
+            _ => result.bytes(),
+        };
+        let lanes = vector_of(lane_bytes);
+        let by_pairs = !target.is_x64() && (lane_bytes == 4 || (lane_bytes < 4 && target.backend.is_some()));
+        let (parts, lane_count, signed) = (smallvec![], lanes.lane_count(), groups.len() == 1 && first.signed);
+        let mut this = Self { parts, lanes, lane_count, signed, result, by_pairs, cost: groups.len() as f64 };
+        // `psadbw` keeps the halves apart, so the high one need not be cleared.
+        if by_psadbw && groups.iter().all(|group| group.half == Some(false)) {
+            this.lane_count = 1;
+            groups.iter_mut().for_each(|group| group.half = None);
+        }
+        while let Some(group) = groups.pop() {
+            let part = this.part(matcher, target, group, &mut groups, has_psadbw && is_bytes(&group))?;
+            this.parts.push(part);
+        }
+        let halvings = f64::from(this.lane_count.ilog2());
+        this.cost += if by_pairs { 1.0 } else { 2.0 * halvings };
+        Some(this)
+    }
+
+    /// Brings a group to `self.lanes`, perhaps together with one of the `others`.
+    fn part(
+        &mut self,
+        matcher: Matcher,
+        target: &Target,
+        Group { mut vector, mut lane_bytes, signed, half }: Group,
+        others: &mut SmallVec<[Group; 4]>,
+        has_psadbw: bool,
+    ) -> Option<Part> {
+        let (ty, wanted) = (vector_of(lane_bytes), self.lanes.lane_type().bytes());
+        let mut steps: SmallVec<[Step; 3]> = smallvec![];
+        let has_dot = matches!(target.backend, Some(Backend::Aarch64(features)) if features.dotprod);
+        let products = others.iter().enumerate().find_map(|(index, other)| {
+            let are_whole = (half, other.half) == (None, None)
+                && matcher.ty(other.vector) == ty
+                && (lane_bytes, signed) == (other.lane_bytes, other.signed);
+            let mut orders = [[vector, other.vector], [other.vector, vector]]
+                .into_iter()
+                .filter(|_| are_whole && matcher.ty(vector) == ty);
+            orders.find_map(|halves| Some((index, halves, matcher.both_products(halves)?.1)))
+        });
+        match (products, half) {
+            (Some((index, [low, high], is_signed)), _)
+                if wanted == 4
+                    && ((lane_bytes == 4 && is_signed && target.is_x64())
+                        || (lane_bytes == 2 && is_signed == signed && has_dot)) =>
+            {
+                others.remove(index);
+                steps.push(if lane_bytes == 4 { Step::Dot16(high) } else { Step::Dot8(high, signed) });
+                // It takes in both multiplications, and the sum of the two groups.
+                (vector, lane_bytes, self.cost) = (low, 4, self.cost - 3.0);
+            }
+            (_, None) if has_psadbw => {
+                steps.push(Step::ByteSums);
+                lane_bytes = wanted;
+                self.cost -= if matches!(matcher.difference(vector), Some((_, false))) { 3.0 } else { 0.0 };
+            }
+            (_, Some(high)) if lane_bytes < wanted => {
+                steps.push(Step::Widen { signed, high });
+                lane_bytes *= 2;
+            }
+            (_, Some(_)) => return None,
+            (_, None) => {}
+        }
+        let doublings = (wanted / lane_bytes).ilog2() as usize;
+        // CLIF has no pairwise addition of 64-bit lanes.
+        if doublings > 0 && wanted == 8 {
+            return None;
+        }
+        steps.extend(std::iter::repeat_n(Step::PairSums { signed }, doublings));
+        // `uaddlv` does the last doubling.
+        let is_free = doublings > 0 && self.by_pairs && target.backend.is_some();
+        self.cost += steps.len() as f64 - f64::from(is_free);
+        Some(Part { vector, ty, steps })
+    }
+
+    pub(super) fn emit(&self, at: &mut FuncCursor) -> Value {
+        let mut total = None;
+        for part in &self.parts {
+            let start = edit::convert(at, part.ty, part.vector);
+            let stepped = part.steps.iter().fold(start, |vector, &step| emit_step(at, step, vector));
+            let vector = edit::convert(at, self.lanes, stepped);
+            total = Some(total.map_or(vector, |total| at.ins().iadd(total, vector)));
+        }
+        let mut total = total.expect("a recipe has a part");
+        for distance in (0..self.lane_count.ilog2()).rev().map(|power| 1 << power) {
+            total = match self.by_pairs {
+                true => at.ins().iadd_pairwise(total, total),
+                false => {
+                    let mask =
+                        shuffle::lanes(1, |byte| (byte + distance * self.lanes.lane_type().bytes() as usize) % 16);
+                    let (bytes, mask) =
+                        (edit::convert(at, types::I8X16, total), at.func.dfg.immediates.push(mask[..].into()));
+                    let moved = at.ins().shuffle(bytes, bytes, mask);
+                    let moved = edit::convert(at, self.lanes, moved);
+                    at.ins().iadd(total, moved)
+                }
+            };
+        }
+        let scalar = at.ins().extractlane(total, 0);
+        match self.signed && self.result.bits() > self.lanes.lane_bits() {
+            true => at.ins().sextend(self.result, scalar),
+            false => edit::convert(at, self.result, scalar),
+        }
+    }
+}
+
+fn emit_step(at: &mut FuncCursor, step: Step, vector: Value) -> Value {
+    match step {
+        Step::Widen { signed, high } => {
+            use Opcode::*;
+            let opcode = [[UwidenLow, UwidenHigh], [SwidenLow, SwidenHigh]][usize::from(signed)][usize::from(high)];
+            edit::operation(at, opcode, &[vector])
+        }
+        Step::PairSums { signed } => {
+            let [low, high] = [false, true].map(|high| emit_step(at, Step::Widen { signed, high }, vector));
+            at.ins().iadd_pairwise(low, high)
+        }
+        Step::ByteSums => {
+            let words = (0..2).fold(vector, |narrow, _| emit_step(at, Step::PairSums { signed: false }, narrow));
+            let (both, by) = (edit::convert(at, types::I64X2, words), edit::constant(at, types::I32, 32));
+            let raised = at.ins().ishl(both, by);
+            let sums = at.ins().iadd(both, raised);
+            at.ins().ushr(sums, by)
+        }
+        Step::Dot16(high) => at.ins().iadd_pairwise(vector, high),
+        Step::Dot8(high, signed) => {
+            let [low, high] = [vector, high].map(|products| emit_step(at, Step::PairSums { signed }, products));
+            at.ins().iadd_pairwise(low, high)
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Builds with the backend tier. The checkout itself stays on unmodified crates.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::{cargo, cargo_in, root, run, target_dir};
+
+/// A workspace of links to this one, with its own manifest and lock file, which `outrigger patch` has changed.
+pub(crate) fn workspace() -> Result<PathBuf> {
+    let folder = target_dir().join("backend");
+    fs::create_dir_all(&folder)?;
+    for name in ["Cargo.toml", "Cargo.lock"] {
+        fs::copy(root().join(name), folder.join(name))?;
+    }
+    for name in ["crates", "fuzz", "tests"].into_iter().filter(|name| !folder.join(name).exists()) {
+        // A link may be left from before the checkout moved.
+        _ = fs::remove_file(folder.join(name));
+        link(root().join(name), folder.join(name)).with_context(|| format!("cannot link {name}"))?;
+    }
+    patch(&folder)?;
+    Ok(folder)
+}
+
+#[cfg(unix)]
+use std::os::unix::fs::symlink as link;
+#[cfg(windows)]
+use std::os::windows::fs::symlink_dir as link;
+
+fn patch(project: &Path) -> Result<()> {
+    run(cargo("build").arg("--bins"))?;
+    run(Command::new(target_dir().join("debug/outrigger")).arg("patch").arg(project))
+}
+
+/// Cargo in that workspace. It builds under its own `target`, so that neither build's programs replace the other's.
+pub(crate) fn cargo_with_tier(workspace: &Path, subcommand: &str) -> Command {
+    let mut command = cargo_in(workspace, subcommand);
+    command.env("CARGO_TARGET_DIR", workspace.join("target"));
+    command
+}
+
+pub(crate) fn install(into: &Path) -> Result<()> {
+    let workspace = workspace()?;
+    run(cargo_with_tier(&workspace, "build").args(["--release", "--package", "outrigger-cli"]))?;
+    let name = format!("outrigger{}", std::env::consts::EXE_SUFFIX);
+    let (staged, installed) = (into.join("bin/.outrigger-new"), into.join("bin").join(&name));
+    fs::create_dir_all(into.join("bin"))
+        .and_then(|()| fs::copy(workspace.join("target/release").join(name), &staged))
+        .and_then(|_| fs::rename(&staged, &installed))
+        .with_context(|| format!("cannot write {}", installed.display()))?;
+    println!("Installed {}", installed.display());
+    Ok(())
+}
+
+/// Lints the overlay files where they are compiled: in the oldest releases that they must fit. Under clippy each of
+/// them denies warnings for itself.
+pub(crate) fn lint_overlay() -> Result<()> {
+    const CRATES: [&str; 3] = ["cranelift-codegen", "cranelift-assembler-x64-meta", "wasmtime-internal-cranelift"];
+    const MANIFEST: &str = "[package]\nname = 'oldest'\nedition = '2024'\n[lib]\npath = 'lib.rs'\n[dependencies]\n\
+        cranelift-codegen = { version = '=0.135.0', features = ['x86', 'arm64'] }\n\
+        cranelift-assembler-x64 = '=0.135.0'\nwasmtime-internal-cranelift = '=48.0.0'\n[workspace]\n";
+    let folder = target_dir().join("overlay");
+    fs::create_dir_all(&folder)?;
+    fs::write(folder.join("lib.rs"), "")?;
+    fs::write(folder.join("Cargo.toml"), MANIFEST)?;
+    patch(&folder)?;
+    // Clippy looks only at a workspace's members.
+    let members = format!("[workspace]\nmembers = {:?}\n", CRATES.map(|name| format!("outrigger-patches/{name}")));
+    let patched = fs::read_to_string(folder.join("Cargo.toml"))?;
+    fs::write(folder.join("Cargo.toml"), patched.replace("[workspace]\n", &members))?;
+    run(cargo_with_tier(&folder, "clippy").arg("--workspace"))
+}
