@@ -103,7 +103,7 @@ impl Caller<'_, '_> {
     ) -> Option<Function> {
         let index = self.translation.module.func_index(defined).as_u32();
         let ty = self.validator.resources.type_index_of_function(index)?;
-        let start = self.translation.wasm_module_offset as usize;
+        let start = usize::try_from(self.translation.wasm_module_offset).ok()?;
         let bytes = self.translation.wasm.get(range.start - start..range.end - start)?;
         let body = FunctionBody::new(BinaryReader::new_features(bytes, range.start, self.validator.features));
         let input = FunctionBodyData { body, validator: FuncToValidate { index, ty, ..copy(&self.validator) } };
