@@ -33,8 +33,21 @@ use outrigger_testkit::oracle::Oracle;
 
 use crate::{can_execute, has_backend};
 
-const PASSES: [&str; 10] =
-    ["chains", "order", "halves", "counters", "shuffles", "pairs", "memory", "reductions", "backend", "wide"];
+const PASSES: [&str; 13] = [
+    "chains",
+    "order",
+    "halves",
+    "counters",
+    "shuffles",
+    "pairs",
+    "memory",
+    "reductions",
+    "backend",
+    "wide",
+    "idioms",
+    "loops",
+    "slots",
+];
 
 fn files(pass: &str) -> Vec<PathBuf> {
     let folder = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(pass)).unwrap();
@@ -178,7 +191,7 @@ macro_rules! folders {
     )*};
 }
 
-folders!(chains order halves counters shuffles pairs memory reductions backend wide);
+folders!(chains order halves counters shuffles pairs memory reductions backend wide idioms loops slots);
 
 #[test]
 fn every_rewrite_and_every_refusal_has_an_example() {

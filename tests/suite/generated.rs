@@ -6,10 +6,10 @@ use outrigger_testkit::oracle::Oracle;
 
 use crate::has_backend;
 
-const SEEDS: u64 = 900;
+const SEEDS: u64 = 1000;
 
 /// Those that both targets make. If one stops firing, the generator no longer tests it.
-const REWRITES: [&str; 28] = [
+const REWRITES: [&str; 33] = [
     "split-chain",
     "reorder-chain",
     "reorder-block",
@@ -32,6 +32,11 @@ const REWRITES: [&str; 28] = [
     "merge-pieces",
     "merge-copy",
     "regroup-sum",
+    "sink-reduction",
+    "split-accumulator",
+    "delay-step",
+    "promote-slot",
+    "contract",
     "wide-product",
     "join-halves",
     "forward-store",
@@ -54,7 +59,15 @@ fn check(machine: Machine, own_rewrites: &[&str], backend_rewrites: &[&str]) -> 
 fn x86_64() -> Result<()> {
     check(
         "x86_64".parse()?,
-        &["fold-load", "overwrite-dying", "high-products"],
+        &[
+            "fold-load",
+            "overwrite-dying",
+            "high-products",
+            "absolute",
+            "from-signed",
+            "float-extreme",
+            "carry-extended",
+        ],
         &["load-vector", "carry-limb", "sum-lanes"],
     )
 }

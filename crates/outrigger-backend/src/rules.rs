@@ -51,6 +51,15 @@ rules!(Rewrite {
     PairLoads => "pair-loads", "made two loads one `ldp`";
     PairStores => "pair-stores", "made two stores one `stp`";
     ShareAnchor => "share-anchor", "gave accesses with large offsets one address to share";
+    Absolute => "absolute", "a value joined twice with its sign is its absolute value";
+    FromSigned => "from-signed", "converted from unsigned as from signed, since the top bit is zero";
+    FloatExtreme => "float-extreme", "turned a comparison round, so that it and its `select` are one instruction";
+    Contract => "contract", "fused a float multiplication and an addition";
+    PromoteSlot => "promote-slot", "kept a stack slot's contents in registers";
+    CarryExtended => "carry-extended", "carried an index round a loop already extended";
+    DelayStep => "delay-step", "stepped a counter after the last use of its old value";
+    SplitAccumulator => "split-accumulator", "a loop takes turns among several accumulators, which are joined after it";
+    SinkReduction => "sink-reduction", "a loop accumulates a vector, whose lanes are joined after it";
     WideProduct => "wide-product", "a sum of 32-bit partial products is a half of one 128-bit product";
     JoinHalves => "join-halves", "one multiplication gives both halves of a product";
     ForwardStore => "forward-store", "took a half of a product from its register, in place of loading it back";
@@ -86,6 +95,7 @@ rules!(Refusal {
     WouldStall => "would-stall", "the wide load would wait for a narrower store just before it";
     TooFar => "too-far", "the instructions are too far apart";
     OutOfRange => "out-of-range", "the merged access's offset or flags would not fit Cranelift's fields";
+    Escapes => "escapes", "something else may reach the slot: a pointer, a stack map, a debugger or a table of edges";
     MayWrap => "may-wrap", "the two addresses are the same only if a 32-bit sum does not wrap; see `memory32`";
     OrderIsBest => "order-is-best", "the block spills, but no order that was tried does better";
 });

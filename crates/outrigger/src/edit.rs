@@ -3,7 +3,9 @@
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::{EntityRef, EntitySet};
-use cranelift_codegen::ir::{Endianness, Function, Inst, InstBuilder, MemFlagsData, Opcode, Type, Value, types};
+use cranelift_codegen::ir::{
+    Block, BlockCall, Endianness, Function, Inst, InstBuilder, MemFlagsData, Opcode, Type, Value, types,
+};
 
 use crate::analysis::bytes::ByteFacts;
 use crate::analysis::cone::Tracer;
@@ -66,6 +68,26 @@ pub(crate) fn vector_constant(at: &mut FuncCursor, bytes: [u8; 16]) -> Value {
 /// An integer of at most 64 bits, from the low bits of `bits`.
 pub(crate) fn constant(at: &mut FuncCursor, ty: Type, bits: u64) -> Value {
     at.ins().iconst(ty, (bits & u64::MAX >> (64 - ty.bits())) as i64)
+}
+
+/// Changes the arguments on each edge of a `jump` or a `brif`. `change` is told where the edge goes, and may add
+/// instructions before the branch.
+pub(crate) fn change_edges(
+    func: &mut Function,
+    branch: Inst,
+    mut change: impl FnMut(&mut FuncCursor, Block, &mut Vec<Value>),
+) {
+    for index in 0..if func.dfg.insts[branch].opcode() == Opcode::Brif { 2 } else { 1 } {
+        let dfg = &func.dfg;
+        let edge = dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)[index];
+        let (target, arguments) = (edge.block(&dfg.value_lists), edge.args(&dfg.value_lists));
+        let mut arguments: Vec<Value> =
+            arguments.filter_map(|argument| Some(dfg.resolve_aliases(argument.as_value()?))).collect();
+        change(&mut cursor(func, branch, branch), target, &mut arguments);
+        let dfg = &mut func.dfg;
+        let edge = BlockCall::new(target, arguments.into_iter().map(Into::into), &mut dfg.value_lists);
+        dfg.insts[branch].branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables)[index] = edge;
+    }
 }
 
 /// Makes every user of `inst`'s one result use `value`, and removes `inst`.

@@ -18,8 +18,21 @@ use crate::target::Target;
 use crate::{Error, Report, Spec, edit, passes};
 
 /// The names that a SPEC may use.
-pub(crate) const PASS_NAMES: [&str; 10] =
-    ["chains", "order", "halves", "counters", "shuffles", "pairs", "memory", "reductions", "backend", "wide"];
+pub(crate) const PASS_NAMES: [&str; 13] = [
+    "chains",
+    "order",
+    "halves",
+    "counters",
+    "shuffles",
+    "pairs",
+    "memory",
+    "reductions",
+    "backend",
+    "wide",
+    "idioms",
+    "loops",
+    "slots",
+];
 
 pub(crate) struct Pass {
     name: &'static str,
@@ -27,6 +40,8 @@ pub(crate) struct Pass {
 }
 
 pub(crate) const PIPELINE: &[Pass] = &[
+    // First, so that the others see the values that were in slots.
+    Pass { name: "slots", run: passes::slots::run },
     // The other passes work within a block, so first what the e-graph has parted is brought together.
     Pass { name: "order", run: passes::order::hoist::run },
     // Before any pass that would take a product's shifts and masks for something else.
@@ -38,14 +53,19 @@ pub(crate) const PIPELINE: &[Pass] = &[
     Pass { name: "shuffles", run: passes::shuffles::run },
     // After the shuffles, which would take its idioms apart.
     Pass { name: "reductions", run: passes::reductions::run },
+    Pass { name: "idioms", run: passes::idioms::run },
     Pass { name: "halves", run: passes::halves::run },
     Pass { name: "counters", run: passes::counters::run },
+    Pass { name: "loops", run: passes::loops::pointers::run },
     Pass { name: "backend", run: passes::backend::load_vectors },
     // Chains are judged by when their terms arrive and by the registers that are free, so they need a good order.
     Pass { name: "order", run: passes::order::run },
     Pass { name: "chains", run: passes::chains::run },
+    // After the chains, which add what a loop carries last.
+    Pass { name: "loops", run: passes::loops::accumulators::run },
     // Only the blocks whose chains changed are looked at again.
     Pass { name: "order", run: passes::order::run },
+    Pass { name: "loops", run: passes::loops::steps::run },
     // Whether x64 has a register to spare for a mask is known only in the final order.
     Pass { name: "shuffles", run: passes::shuffles::masks::run },
     Pass { name: "memory", run: passes::memory::pair_and_anchor },

@@ -17,6 +17,7 @@ use crate::pipeline::PASS_NAMES;
 /// | `min-depth=N` | Leave chains alone whose longest path has fewer than N terms (default 3) |
 /// | `max-width=N` | Split a chain into at most N accumulators (default 8) |
 /// | `fast-math` | Float chains may be reassociated |
+/// | `contract` | A float multiplication and an addition may fuse |
 /// | `relaxed-traps` | Which neighbouring in-bounds stores happened before a trap is unspecified |
 /// | `linear-memory` | A promise that every `heap_oob` access is to a memory like WebAssembly's. Wasmtime makes it |
 /// | `memory32` | A further promise, that such an access traps if its index and offset reach past 4 GiB |
@@ -38,6 +39,7 @@ pub struct Spec {
     pub(crate) min_depth: u32,
     pub(crate) max_width: u32,
     pub(crate) fast_math: bool,
+    pub(crate) contract: bool,
     pub(crate) relaxed_traps: bool,
     pub(crate) linear_memory: bool,
     pub(crate) memory32: bool,
@@ -52,6 +54,7 @@ const ON: Spec = Spec {
     min_depth: 3,
     max_width: 8,
     fast_math: false,
+    contract: false,
     relaxed_traps: false,
     linear_memory: false,
     memory32: false,
@@ -61,8 +64,9 @@ const ON: Spec = Spec {
 
 type Field<T> = fn(&mut Spec) -> &mut T;
 
-const SWITCHES: [(&str, Field<bool>); 6] = [
+const SWITCHES: [(&str, Field<bool>); 7] = [
     ("fast-math", |spec| &mut spec.fast_math),
+    ("contract", |spec| &mut spec.contract),
     ("relaxed-traps", |spec| &mut spec.relaxed_traps),
     ("linear-memory", |spec| &mut spec.linear_memory),
     ("memory32", |spec| &mut spec.memory32),

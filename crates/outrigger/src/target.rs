@@ -24,6 +24,7 @@ pub(crate) struct Target {
     pub avx: bool,
     pub bmi1: bool,
     pub vbmi: bool,
+    pub fma: bool,
     /// `None` if Cranelift is not patched, or the SPEC leaves the tier out.
     pub backend: Option<Backend>,
     /// False under Wasmtime's fuel, where work moved out of a loop would go unmetered.
@@ -67,6 +68,7 @@ impl Target {
             avx: has("has_avx"),
             bmi1: has("has_bmi1"),
             vbmi: has("has_avx512vl") && has("has_avx512vbmi"),
+            fma: arch == Arch::Aarch64 || (has("has_avx") && has("has_fma")),
             backend: (tier::BACKEND.is_some() && spec.runs("backend")).then_some(backend),
             may_hoist: flag("enable_licm") != Some(false),
             pinned_register: has("enable_pinned_reg"),

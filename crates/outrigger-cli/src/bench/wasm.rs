@@ -84,8 +84,12 @@ impl<'a> Wasmtime<'a> {
         let mut command = Command::new(&self.program);
         command.args(["run", "--allow-precompiled", "--argv0"]).arg(module.file_name().unwrap_or_default());
         command.args(self.options.dir.iter().flat_map(|dir| ["--dir".as_ref(), dir.as_os_str()]));
+        // Where a file's pages lie in memory can slow its code by a third for as long as it is cached, so each run
+        // gets a new copy.
+        let copy = tempfile::NamedTempFile::new_in(&self.scratch)?;
+        std::fs::copy(self.artifact(contender), &copy)?;
         let start = Instant::now();
-        let output = self.output(command.arg(self.artifact(contender)).args(&self.options.arguments));
+        let output = self.output(command.arg(copy.path()).args(&self.options.arguments));
         let elapsed = start.elapsed().as_secs_f64();
         let output = output
             .with_context(|| format!("with Outrigger {}", if contender == Contender::On { "on" } else { "off" }))?;

@@ -2,6 +2,7 @@
 
 mod chains;
 mod control;
+mod loops;
 mod memory;
 mod pairs;
 mod shuffles;
@@ -160,6 +161,7 @@ fn spec(choices: &mut Choices, machine: &Machine) -> String {
     let options = [
         (2, "stress".into()),
         (2, "fast-math".into()),
+        (2, "contract".into()),
         (6, "relaxed-traps".into()),
         (2, "linear-memory+memory32".into()),
         (4, format!("max-width={}", choices.below(18))),
@@ -178,7 +180,10 @@ fn spec(choices: &mut Choices, machine: &Machine) -> String {
                     "counters",
                     "reductions",
                     "backend",
-                    "wide"
+                    "wide",
+                    "idioms",
+                    "loops",
+                    "slots"
                 ])
             ),
         ),

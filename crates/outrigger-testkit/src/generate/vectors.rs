@@ -162,7 +162,7 @@ impl Writer<'_, '_, '_> {
     }
 
     /// By shuffles and additions, by pairwise additions or by extracts.
-    fn sum_of_lanes(&mut self, ty: Type) -> Value {
+    pub(super) fn sum_of_lanes(&mut self, ty: Type) -> Value {
         let mut vector = self.vector_term(ty);
         if self.choices.one_in(3) {
             let other = self.vector_term(ty);

@@ -99,7 +99,7 @@ impl Writer<'_, '_, '_> {
 
     pub(super) fn statement(&mut self) {
         self.budget = self.budget.saturating_sub(1);
-        let result = match self.choices.below(26) {
+        let result = match self.choices.below(33) {
             0..=2 => self.integer_chain(),
             3 if self.choices.one_in(2) => self.computed_in_two_widths(),
             3 => self.float_chain(),
@@ -111,7 +111,11 @@ impl Writer<'_, '_, '_> {
             15 => return self.obstacle(),
             16 => return self.neighbours(),
             17..=20 => self.vector_idiom(),
-            _ => self.wide_arithmetic(),
+            21..=25 => self.wide_arithmetic(),
+            26..=28 => self.accumulating_loop(),
+            29 => self.indexing_loop(),
+            30 => self.variables(),
+            _ => self.idiom(),
         };
         self.values.push(result);
         if self.budget > 0 && self.choices.one_in(6) {

@@ -4,6 +4,7 @@ pub(crate) mod block_graph;
 pub(crate) mod bytes;
 pub(crate) mod chain;
 pub(crate) mod cone;
+pub(crate) mod loops;
 pub(crate) mod lowering;
 pub(crate) mod pressure;
 pub(crate) mod selection;

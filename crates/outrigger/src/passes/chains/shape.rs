@@ -16,6 +16,9 @@ const WIDTHS: [u32; 8] = [1, 2, 3, 4, 6, 8, 12, 16];
 /// In a loop, the share of a chain's latency that counts when the loop does not carry it: iterations overlap the rest.
 const OVERLAPPED_WEIGHT: f64 = 0.25;
 
+/// With fewer terms, adding a caller's accumulator last does not pay for the instruction that it takes.
+const MIN_STEP_TERMS: usize = 8;
+
 /// What pricing needs to know of a term. A slot is the gap before the instruction at that position.
 pub(super) struct Term {
     pub ready: Ready,
@@ -89,8 +92,10 @@ pub(super) fn terms(
     // A function that adds vectors to its argument and returns the sum is a step of its caller's loop.
     let is_sum = |&value: &Value| pattern::def(dfg, pattern::uncast(dfg, value)) == Some(chain.root);
     let last = graph.nodes.last().map(|node| node.inst).filter(|&last| dfg.insts[last].opcode() == Opcode::Return);
-    let accumulates =
-        chain.opcode == Opcode::Iadd && chain.ty.is_vector() && terms.iter().any(|term| term.forwarding.is_some());
+    let accumulates = terms.len() >= MIN_STEP_TERMS
+        && chain.opcode == Opcode::Iadd
+        && chain.ty.is_vector()
+        && terms.iter().any(|term| term.forwarding.is_some());
     if accumulates && last.is_some_and(|last| dfg.inst_args(last).iter().any(is_sum)) {
         let is_argument = |leaf: &Leaf| matches!(leaf.operand, Operand::Value(value) if pattern::def(dfg, pattern::uncast(dfg, value)).is_none());
         terms

@@ -1,10 +1,11 @@
 //! When each value is ready, on a core that issues in order and executes as soon as operands allow.
 
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
+use cranelift_codegen::ir::{Block, Function, Inst, Value};
 use cranelift_codegen::loop_analysis::Loop;
 use cranelift_codegen::packed_option::PackedOption;
 
+use crate::analysis::loops::step;
 use crate::analysis::lowering::Lowering;
 use crate::analysis::pattern;
 use crate::cost::Cycles;
@@ -117,11 +118,10 @@ impl Timeline {
 
 /// Whether a loop only steps `param` by an amount that it does not compute, so that the core can run ahead on it.
 fn is_counter(func: &Function, param: Value, next: Value) -> bool {
-    let dfg = &func.dfg;
-    let stepped = pattern::operands::<2>(dfg, next, Opcode::Iadd).or(pattern::operands(dfg, next, Opcode::Isub));
-    let is_fixed = |step| {
-        let home = |value| pattern::def(dfg, value).and_then(|inst| func.layout.inst_block(inst));
-        pattern::signed(dfg, step).is_some() || home(step) != home(next)
+    let is_fixed = |amount| {
+        let is_computed =
+            pattern::def(&func.dfg, amount).is_some() && pattern::home(func, amount) == pattern::home(func, next);
+        pattern::signed(&func.dfg, amount).is_some() || !is_computed
     };
-    next == param || stepped.is_some_and(|[a, b]| (a == param && is_fixed(b)) || (b == param && is_fixed(a)))
+    next == param || step(func, param, next).is_some_and(|(_, amount)| is_fixed(amount))
 }

@@ -134,10 +134,19 @@ impl<'a> Sum<'a> {
         }
     }
 
-    /// `None` unless the lanes make up whole vectors and halves of vectors.
+    /// The terms that are plain scalars, and no part of any vector.
+    pub(super) fn scalars(&self) -> SmallVec<[Value; 2]> {
+        self.lanes.iter().filter(|lane| self.is_scalar(lane)).map(|lane| lane.value).collect()
+    }
+
+    fn is_scalar(&self, lane: &Lane) -> bool {
+        self.matcher.ty(lane.value) == self.ty && lane.bytes == self.ty.bytes() as usize
+    }
+
+    /// The other terms. `None` unless they make up whole vectors and halves of vectors.
     pub(super) fn groups(&self) -> Option<SmallVec<[Group; 4]>> {
         let mut sets: SmallVec<[(Lane, ByteSet); 4]> = smallvec![];
-        for &lane in &self.lanes {
+        for &lane in self.lanes.iter().filter(|lane| !self.is_scalar(lane)) {
             let is_regular = lane.bytes.is_power_of_two() && lane.start.is_multiple_of(lane.bytes);
             if !is_regular || !bytes::is_vector(self.matcher.ty(lane.value)) {
                 return None;

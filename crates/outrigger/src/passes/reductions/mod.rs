@@ -9,7 +9,8 @@
 //! ```
 //!
 //! `lanes` finds which lanes a scalar is the sum of, however that is spelt. Their order is then free, so `recipe` may
-//! group them as `psadbw`, `uaddlv`, `pmaddwd` or `udot` do.
+//! group them as `psadbw`, `uaddlv`, `pmaddwd` or `udot` do. Sums that are added together become one, and a sum that a
+//! loop accumulates is taken once, after it.
 //!
 //! Safe because: each lane is added exactly once, and narrow lanes only where their sum cannot overflow.
 //! Pays when: the recipe is shorter than the instructions that die.
@@ -17,12 +18,15 @@
 mod lanes;
 mod recipe;
 
-use cranelift_codegen::ir::{Function, Inst, Opcode};
+use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Value};
+use smallvec::SmallVec;
 
 use self::lanes::Sum;
 use self::recipe::Recipe;
+use crate::analysis::loops::InnerLoop;
 use crate::analysis::pattern;
 use crate::edit::{self, Known};
+use crate::passes::loops::carried::Carried;
 use crate::pipeline::Cx;
 use crate::report::Rewrite;
 
@@ -32,19 +36,54 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
     if roots.is_empty() {
         return;
     }
-    let mut known = Known::compute(func, cx.domtree);
+    let (mut known, loops) = (Known::compute(func, cx.domtree), InnerLoop::all(func, cx));
+    let is_sum = |next| pattern::def(&func.dfg, next).is_some_and(|inst| may_end_a_sum(func, inst));
+    let (mut has_sunk, carried) = (false, Carried::all(func, cx, &loops, is_sum));
+    for carried in carried {
+        let root = func.dfg.value_def(carried.next).unwrap_inst();
+        if let Some(plan) = plan(func, cx, &known, root, Some(carried.param))
+            && cx.accept(func, root, Rewrite::SinkReduction, plan.gain * cx.target.cpu.issue_slot())
+        {
+            sink(func, &carried, &plan.recipe);
+            has_sunk = true;
+        }
+    }
+    if has_sunk {
+        cx.tidy(func);
+        known = Known::compute(func, cx.domtree);
+    }
     // A later root may take in an earlier one.
     for root in roots.into_iter().rev() {
-        if known.uses.is_dead(&func.dfg, root) {
+        if func.layout.inst_block(root).is_none() || known.uses.is_dead(&func.dfg, root) {
             continue;
         }
-        let Some((recipe, gain)) = plan(func, cx, &known, root) else { continue };
+        let Some(Plan { recipe, scalars, gain }) = plan(func, cx, &known, root, None) else { continue };
         if cx.accept(func, root, Rewrite::RegroupSum, gain * cx.target.cpu.issue_slot()) {
             let first_new = func.dfg.num_insts();
-            let value = recipe.emit(&mut edit::cursor(func, root, root));
+            let mut at = edit::cursor(func, root, root);
+            let vector = recipe.emit_vector(&mut at);
+            let lanes = recipe.emit_scalar(&mut at, vector);
+            let value = edit::sum(&mut at, scalars.into_iter().chain([lanes]).map(|term| (term, false)));
             known.replace(func, root, value, first_new);
         }
     }
+}
+
+/// The loop adds to a vector, and the scalar only waits for it to end.
+fn sink(func: &mut Function, carried: &Carried, recipe: &Recipe) {
+    let (entry, root) = (carried.inner.entry, func.dfg.value_def(carried.next).unwrap_inst());
+    let mut at = edit::cursor(func, entry, entry);
+    let zero = edit::vector_constant(&mut at, [0; 16]);
+    let zero = edit::convert(&mut at, recipe.lanes, zero);
+    let before = carried.add_param(func, zero);
+    let mut at = edit::cursor(func, root, root);
+    let term = recipe.emit_vector(&mut at);
+    let after = at.ins().iadd(before, term);
+    carried.pass_back(func, carried.param, &[after]);
+    carried.finish(func, |at, old| {
+        let lanes = recipe.emit_scalar(at, if old == carried.next { after } else { before });
+        at.ins().iadd(carried.param, lanes)
+    });
 }
 
 fn may_end_a_sum(func: &Function, inst: Inst) -> bool {
@@ -57,15 +96,27 @@ fn may_end_a_sum(func: &Function, inst: Inst) -> bool {
     }
 }
 
-/// The best recipe at any depth, and the instructions that it saves.
-fn plan(func: &Function, cx: &Cx, known: &Known, root: Inst) -> Option<(Recipe, f64)> {
+struct Plan {
+    recipe: Recipe,
+    /// Still to be added.
+    scalars: SmallVec<[Value; 2]>,
+    /// In instructions.
+    gain: f64,
+}
+
+/// The best at any depth. With an `accumulator`, that must be the only scalar.
+fn plan(func: &Function, cx: &Cx, known: &Known, root: Inst, accumulator: Option<Value>) -> Option<Plan> {
     let mut sum = Sum::new(func, known, cx.target, root);
-    let mut best: Option<(Recipe, f64)> = None;
+    let mut best: Option<Plan> = None;
     while sum.open_next() {
-        if let Some(recipe) = sum.groups().and_then(|groups| Recipe::plan(sum.matcher, cx.target, sum.ty, groups)) {
-            let gain = sum.opened_cost - recipe.cost;
-            if best.as_ref().is_none_or(|(_, best)| gain > *best || cx.spec.stress) {
-                best = Some((recipe, gain));
+        let scalars = sum.scalars();
+        let groups = sum.groups().filter(|_| accumulator.is_none_or(|only| scalars[..] == [only]));
+        if let Some(recipe) =
+            groups.and_then(|groups| Recipe::plan(sum.matcher, cx.target, sum.ty, groups, accumulator.is_some()))
+        {
+            let gain = sum.opened_cost - recipe.cost - if accumulator.is_some() { 0.0 } else { scalars.len() as f64 };
+            if best.as_ref().is_none_or(|best| gain > best.gain || cx.spec.stress) {
+                best = Some(Plan { recipe, scalars, gain });
             }
         }
     }

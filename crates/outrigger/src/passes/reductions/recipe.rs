@@ -38,7 +38,7 @@ struct Part {
 pub(super) struct Recipe {
     parts: SmallVec<[Part; 4]>,
     /// The lanes in which the parts are added, which may be narrower than the result if nothing can overflow them.
-    lanes: Type,
+    pub lanes: Type,
     /// How many lanes of that sum matter.
     lane_count: u32,
     /// Whether it is extended as signed.
@@ -54,11 +54,13 @@ fn vector_of(lane_bytes: u32) -> Type {
 }
 
 impl Recipe {
+    /// `accumulates` asks for a vector that more can be added to before its lanes are summed.
     pub(super) fn plan(
         matcher: Matcher,
         target: &Target,
         result: Type,
         mut groups: SmallVec<[Group; 4]>,
+        accumulates: bool,
     ) -> Option<Self> {
         let first = *groups.first().filter(|_| result.bytes() <= 8)?;
         let has_psadbw = matches!(target.backend, Some(Backend::X64(_)));
@@ -67,7 +69,7 @@ impl Recipe {
         let lane_bytes = match groups.len() {
             _ if by_psadbw => 8,
             // One vector's lanes cannot overflow lanes twice as wide.
-            1 => result.bytes().min(2 * first.lane_bytes),
+            1 if !accumulates => result.bytes().min(2 * first.lane_bytes),
             _ => result.bytes(),
         };
         let lanes = vector_of(lane_bytes);
@@ -84,7 +86,13 @@ impl Recipe {
             this.parts.push(part);
         }
         let halvings = f64::from(this.lane_count.ilog2());
-        this.cost += if by_pairs { 1.0 } else { 2.0 * halvings };
+        this.cost += if accumulates {
+            0.0
+        } else if by_pairs {
+            1.0
+        } else {
+            2.0 * halvings
+        };
         Some(this)
     }
 
@@ -144,7 +152,8 @@ impl Recipe {
         Some(Part { vector, ty, steps })
     }
 
-    pub(super) fn emit(&self, at: &mut FuncCursor) -> Value {
+    /// A vector whose lanes have the sum.
+    pub(super) fn emit_vector(&self, at: &mut FuncCursor) -> Value {
         let mut total = None;
         for part in &self.parts {
             let start = edit::convert(at, part.ty, part.vector);
@@ -152,7 +161,10 @@ impl Recipe {
             let vector = edit::convert(at, self.lanes, stepped);
             total = Some(total.map_or(vector, |total| at.ins().iadd(total, vector)));
         }
-        let mut total = total.expect("a recipe has a part");
+        total.expect("a recipe has a part")
+    }
+
+    pub(super) fn emit_scalar(&self, at: &mut FuncCursor, mut total: Value) -> Value {
         for distance in (0..self.lane_count.ilog2()).rev().map(|power| 1 << power) {
             total = match self.by_pairs {
                 true => at.ins().iadd_pairwise(total, total),

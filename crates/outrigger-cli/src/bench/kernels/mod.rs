@@ -1,5 +1,7 @@
 //! The built-in kernels. Each is the body of a loop that carries some values round and reads a small buffer.
 
+mod jits;
+
 use cranelift_codegen::ir::types::{I8, I8X16, I32, I32X4, I64};
 use cranelift_codegen::ir::{
     AbiParam, BlockArg, Function, InstBuilder, MemFlagsData, Opcode, Signature, Type, UserFuncName, Value,
@@ -36,6 +38,10 @@ pub(super) const KERNELS: &[Kernel] = &[
     Kernel { name: "big-endian doublewords", state: (I64, 1), step: |body, state| assembled_words(body, state, true) },
     Kernel { name: "shuffle tower", state: (I8X16, 2), step: shuffle_tower },
     Kernel { name: "sorted pair products", state: (I64, 1), step: sorted_pair_products },
+    Kernel { name: "ODE solver's sums", state: (I64, 1), step: jits::stage_sums },
+    Kernel { name: "pixel expression", state: (I32X4, 1), step: jits::pixel_expression },
+    Kernel { name: "emulated vector unit", state: (I8X16, 1), step: jits::emulated_vector_unit },
+    Kernel { name: "column aggregate", state: (I32, 1), step: jits::column_aggregate },
 ];
 
 struct Body<'a> {

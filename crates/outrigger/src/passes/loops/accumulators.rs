@@ -1,0 +1,115 @@
+//! Splits an accumulator that holds its loop up into several, which take turns.
+//!
+//! ```text
+//! block1(v1):                          block1(v1, v5):
+//!     v2 = imul v1, v3                     v2 = imul v1, v3
+//!     brif v0, block1(v2), block2          brif v0, block1(v5, v2), block2
+//! block2:                              block2:
+//!     return v2                            return (imul v2, v5)
+//! ```
+//!
+//! Taking turns costs register moves, which take no time to execute. It does what unrolling would, with no second copy
+//! of the loop, and leaves every trap, fuel check and epoch check where it was.
+//!
+//! Safe because: the operation is associative and commutative, and the accumulators together always hold the old one.
+//! Floats need `fast-math`.
+//! Pays when: the operation's latency is longer than the loop takes to issue.
+
+use cranelift_codegen::cursor::FuncCursor;
+use cranelift_codegen::ir::{Function, InstBuilder, Opcode, Type, Value, types};
+
+use super::carried::Carried;
+use crate::analysis::loops::InnerLoop;
+use crate::analysis::lowering::Lowering;
+use crate::analysis::{chain, pattern};
+use crate::cost::Cycles;
+use crate::edit;
+use crate::pipeline::Cx;
+use crate::report::{Refusal, Rewrite};
+
+/// With more, the moves cost what the latency did.
+const MAX_WAYS: u32 = 4;
+
+/// The iterations that the joining after the loop is taken to be spread over.
+const ITERATIONS: f64 = 16.0;
+
+/// Smaller gains are within the model's error.
+const MIN_GAIN: Cycles = 0.6;
+
+pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
+    let (loops, cpu) = (InnerLoop::all(func, cx), cx.target.cpu);
+    let latency = |func: &Function, next| cpu.latency(&func.dfg, func.dfg.value_def(next).unwrap_inst());
+    let is_slow = |next| {
+        let ty = func.dfg.value_type(next);
+        let is_plain = pattern::is_vector(ty) || matches!(ty, types::I32 | types::I64 | types::F32 | types::F64);
+        is_plain && family(func, next).is_some() && latency(func, next) > 1.0
+    };
+    let mut found = Carried::all(func, cx, &loops, is_slow);
+    found.retain(|carried| accumulates(func, carried) && !carried.inner.calls(func));
+    if found.is_empty() {
+        return;
+    }
+    let lowering = Lowering::compute(func, cx.domtree, cx.target);
+    // A loop goes no faster until all its slow accumulators are split.
+    for group in found.chunk_by(|a, b| a.inner.header == b.inner.header) {
+        let emitted = group[0].inner.insts(func).filter(|&inst| lowering.is_emitted(inst)).count() as f64;
+        let slowest = group.iter().map(|carried| latency(func, carried.next)).fold(0.0, f64::max);
+        let time = |ways: u32| {
+            let (ways, issue) = (f64::from(ways), (emitted + f64::from(ways) * group.len() as f64) * cpu.issue_slot());
+            issue.max(slowest / ways) + (ways - 1.0) * slowest / ITERATIONS
+        };
+        let Some(ways) = (2..=MAX_WAYS.min(cx.spec.max_width)).min_by(|&a, &b| time(a).total_cmp(&time(b))) else {
+            continue;
+        };
+        for carried in group {
+            let link = func.dfg.value_def(carried.next).unwrap_inst();
+            if chain::is_float(&func.dfg, link) && !cx.spec.fast_math {
+                cx.refuse(func, link, Refusal::StrictFloat);
+            } else if cx.accept(func, link, Rewrite::SplitAccumulator, slowest - time(ways) - MIN_GAIN) {
+                apply(func, carried, ways);
+                cx.lowering = None;
+            }
+        }
+    }
+}
+
+fn family(func: &Function, next: Value) -> Option<Opcode> {
+    chain::family(&func.dfg, pattern::def(&func.dfg, next)?)
+}
+
+/// Whether the next value is the parameter with one term added or subtracted.
+fn accumulates(func: &Function, carried: &Carried) -> bool {
+    let link = func.dfg.value_def(carried.next).unwrap_inst();
+    match (func.dfg.insts[link].opcode(), func.dfg.inst_args(link)) {
+        (Opcode::Fma, args) => args[2] == carried.param,
+        (Opcode::Isub | Opcode::Fsub, args) => args[0] == carried.param,
+        (_, args) => args.contains(&carried.param),
+    }
+}
+
+fn apply(func: &mut Function, carried: &Carried, ways: u32) {
+    let (opcode, ty) = (family(func, carried.next).expect("it is a link"), func.dfg.value_type(carried.param));
+    let entry = carried.inner.entry;
+    let start = carried.start(func);
+    let start = identity(&mut edit::cursor(func, entry, entry), opcode, ty).unwrap_or(start);
+    let others: Vec<Value> = (1..ways).map(|_| carried.add_param(func, start)).collect();
+    carried.pass_back(func, others[0], &[&others[1..], &[carried.next]].concat());
+    carried
+        .finish(func, |at, own| others.iter().fold(own, |total, &other| edit::operation(at, opcode, &[total, other])));
+}
+
+/// `None` for an operation that may as well take its start twice.
+fn identity(at: &mut FuncCursor, opcode: Opcode, ty: Type) -> Option<Value> {
+    let lane = ty.lane_type();
+    let bits = match opcode {
+        Opcode::Iadd | Opcode::Bxor => 0,
+        Opcode::Imul => 1,
+        Opcode::Fadd => 1 << (lane.bits() - 1),
+        Opcode::Fmul if lane == types::F32 => 1f32.to_bits().into(),
+        Opcode::Fmul => 1f64.to_bits(),
+        _ => return None,
+    };
+    let integer = edit::constant(at, lane.as_int(), bits);
+    let scalar = edit::convert(at, lane, integer);
+    Some(if ty.is_vector() { at.ins().splat(ty, scalar) } else { scalar })
+}
