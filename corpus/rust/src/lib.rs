@@ -21,6 +21,14 @@ impl Run {
         self.checksum ^= self.checksum >> 29;
     }
 
+    pub fn noise(&mut self, length: usize) -> Vec<u8> {
+        (0..length).map(|_| (self.random() >> 32) as u8).collect()
+    }
+
+    pub fn mix_bytes(&mut self, bytes: &[u8]) {
+        bytes.iter().for_each(|&byte| self.mix(byte.into()));
+    }
+
     /// The timed part runs from here to the end.
     pub fn start(&mut self) {
         self.started = system::now();
