@@ -33,22 +33,6 @@ use outrigger_testkit::oracle::Oracle;
 
 use crate::{can_execute, has_backend};
 
-const PASSES: [&str; 13] = [
-    "chains",
-    "order",
-    "halves",
-    "counters",
-    "shuffles",
-    "pairs",
-    "memory",
-    "reductions",
-    "backend",
-    "wide",
-    "idioms",
-    "loops",
-    "slots",
-];
-
 fn files(pass: &str) -> Vec<PathBuf> {
     let folder = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(pass)).unwrap();
     let mut files: Vec<PathBuf> = folder.map(|entry| entry.unwrap().path()).collect();
@@ -183,19 +167,23 @@ fn inputs(func: &Function, comments: &Comments, memory: u64) -> Result<Vec<Input
 }
 
 macro_rules! folders {
-    ($($pass:ident)*) => {$(
-        #[test]
-        fn $pass() -> Result<()> {
-            check_folder(stringify!($pass))
-        }
-    )*};
+    ($($pass:ident)*) => {
+        const PASSES: &[&str] = &[$(stringify!($pass)),*];
+        $(
+            #[test]
+            fn $pass() -> Result<()> {
+                check_folder(stringify!($pass))
+            }
+        )*
+    };
 }
 
 folders!(chains order halves counters shuffles pairs memory reductions backend wide idioms loops slots);
 
 #[test]
 fn every_rewrite_and_every_refusal_has_an_example() {
-    let texts: Vec<String> = PASSES.into_iter().flat_map(files).map(|path| fs::read_to_string(path).unwrap()).collect();
+    let texts: Vec<String> =
+        PASSES.iter().copied().flat_map(files).map(|path| fs::read_to_string(path).unwrap()).collect();
     let expectations = texts
         .iter()
         .flat_map(|text| text.lines())

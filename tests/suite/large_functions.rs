@@ -67,3 +67,21 @@ fn sixteen_thousand_byte_stores_on_one_base_become_a_thousand() -> Result<()> {
         Ok(())
     })
 }
+
+#[test]
+fn five_thousand_wide_products_are_summed_with_carries() -> Result<()> {
+    on_a_small_stack(|| {
+        const TERMS: usize = 5000;
+        let mut text = String::from("function %dot(i64, i64, i64) -> i64, i64 {\nblock0(v0: i64, v3: i64, v8: i64):\n");
+        for v in 1..=TERMS {
+            let (low, high) = (10 * v - 7, 10 * v - 2);
+            writeln!(text, "v{v}0 = load.i64 v0+{}\nv{v}1 = imul v{v}0, v0\nv{v}2 = umulhi v{v}0, v0", 8 * v)?;
+            writeln!(text, "v{v}3 = iadd v{low}, v{v}1\nv{v}4 = icmp ult v{v}3, v{v}1\nv{v}5 = uextend.i64 v{v}4")?;
+            writeln!(text, "v{v}6 = iadd v{high}, v{v}2\nv{v}8 = iadd v{v}6, v{v}5")?;
+        }
+        let func = function(&format!("{text}return v{TERMS}3, v{TERMS}8\n}}"));
+        let listing = Listing::of(&func, &isa(&"aarch64".parse()?), "on")?;
+        assert_eq!((listing.count("umulh"), listing.count("cmp")), (TERMS, 0));
+        Ok(())
+    })
+}

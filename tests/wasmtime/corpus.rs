@@ -36,7 +36,8 @@ fn every_module_compiles_alike_with_one_thread_or_many() {
 fn every_module_prints_the_same_for_aarch64_under_qemu() {
     let (wasmtime, runner) = (Wasmtime::patched(), env::var_os("OUTRIGGER_ARM_RUNNER").expect("use `cargo xtask`"));
     for module in corpus_modules() {
-        wasmtime.compile(&[ON, AARCH64, "-Ccranelift-has_dotprod", "-Wconcurrency-support=n"], &module);
+        wasmtime
+            .compile(&[ON, AARCH64, "-Ccranelift-has_dotprod", "-Wcomponent-model=n,concurrency-support=n"], &module);
         let output =
             Command::new("qemu-aarch64").arg(&runner).arg(wasmtime.folder.path().join("out.cwasm")).output().unwrap();
         assert!(output.status.success(), "{}: {}", module.display(), String::from_utf8_lossy(&output.stderr));

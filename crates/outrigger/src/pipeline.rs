@@ -9,7 +9,9 @@ use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::loop_analysis::LoopAnalysis;
 use cranelift_codegen::settings::OptLevel;
 
+use crate::analysis::census::Census;
 use crate::analysis::lowering::Lowering;
+use crate::analysis::selection::Backend;
 use crate::analysis::traps::StoreRules;
 use crate::cost::Cycles;
 use crate::report::{Outcome, Refusal, Rewrite};
@@ -79,6 +81,7 @@ pub(crate) const ROUTINE: &[Pass] = &[Pass { name: "wide", run: passes::wide::fi
 pub(crate) struct Cx<'a> {
     pub target: &'a Target,
     pub spec: &'a Spec,
+    pub census: Census,
     pub cfg: &'a ControlFlowGraph,
     pub domtree: &'a DominatorTree,
     pub loops: &'a LoopAnalysis,
@@ -147,6 +150,10 @@ pub(crate) fn run(
         ctx.flowgraph();
     }
     ctx.compute_loop_analysis();
+    let (census, mut target) = (Census::of(&ctx.func), target.clone());
+    // On x64 the backend tier has nothing for other functions, and would only cost them time.
+    target.backend.take_if(|backend| matches!(backend, Backend::X64(_)) && !census.vectors && !census.carries);
+    let target = &target;
     let Context { func, cfg, domtree, loop_analysis: loops, .. } = ctx;
     let (plugin_insts, ordered) = (func.dfg.num_insts(), EntitySet::new());
     // Without the e-graph, nothing has removed the embedder's dead code.
@@ -154,6 +161,7 @@ pub(crate) fn run(
     let mut cx = Cx {
         target,
         spec,
+        census,
         cfg,
         domtree,
         loops,

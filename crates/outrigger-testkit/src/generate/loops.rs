@@ -14,7 +14,7 @@ impl Writer<'_, '_, '_> {
             if sums_lanes { vector.lane_type() } else { self.choices.pick(&[I32, I64, I32X4, I16X8, F32, F64, F32X4]) };
         let is_float = ty.lane_type().is_float();
         let opcode = match (sums_lanes, is_float) {
-            (true, _) => Iadd,
+            (true, _) => self.reducing_operation(),
             (_, true) => self.choices.pick(&[Fadd, Fsub, Fmul, Fmin]),
             _ => self.choices.pick(&[Imul, Imul, Iadd, Isub, Umax, Bxor]),
         };
@@ -24,7 +24,8 @@ impl Writer<'_, '_, '_> {
             if !this.choices.one_in(8) {
                 this.values.retain(|&value| value != sum);
             }
-            let term = if sums_lanes { this.sum_of_lanes(vector) } else { this.value(ty) };
+            let join = if this.choices.one_in(8) { this.reducing_operation() } else { opcode };
+            let term = if sums_lanes { this.sum_of_lanes(vector, join) } else { this.value(ty) };
             let next = this.either_order(opcode, sum, term);
             if this.choices.one_in(8) {
                 this.obstacle();

@@ -15,7 +15,10 @@ impl Writer<'_, '_, '_> {
         match self.choices.below(6) {
             0 => self.logic(ty),
             1 => self.funnel(ty),
-            2 | 3 => self.sum_of_lanes(ty),
+            2 | 3 => {
+                let join = self.reducing_operation();
+                self.sum_of_lanes(ty, join)
+            }
             _ => (0..1 + self.choices.below(9)).fold(self.vector_term(ty), |sum, _| {
                 let (term, opcode) = (self.vector_term(ty), self.choices.pick(&[Iadd, Iadd, Iadd, Isub]));
                 let link = self.either_order(opcode, sum, term);
@@ -161,12 +164,16 @@ impl Writer<'_, '_, '_> {
         values[values.len() - 1]
     }
 
+    pub(super) fn reducing_operation(&mut self) -> Opcode {
+        self.choices.pick(&[Iadd, Iadd, Iadd, Iadd, Umin, Smax])
+    }
+
     /// By shuffles and additions, by pairwise additions or by extracts.
-    pub(super) fn sum_of_lanes(&mut self, ty: Type) -> Value {
+    pub(super) fn sum_of_lanes(&mut self, ty: Type, join: Opcode) -> Value {
         let mut vector = self.vector_term(ty);
         if self.choices.one_in(3) {
             let other = self.vector_term(ty);
-            vector = self.binary(Iadd, vector, other);
+            vector = self.binary(join, vector, other);
         }
         let (size, mut count) = (ty.lane_type().bytes() as usize, ty.lane_count() as usize);
         let spelling = self.choices.below(3);
@@ -182,10 +189,10 @@ impl Writer<'_, '_, '_> {
                 let (bytes, mask) = (self.cast(I8X16, vector), self.builder.func.dfg.immediates.push(mask.into()));
                 let moved = self.builder.ins().shuffle(bytes, bytes, mask);
                 let moved = self.cast(ty, moved);
-                self.either_order(Iadd, vector, moved)
+                self.either_order(join, vector, moved)
             };
         }
         let lanes: Vec<Value> = (0..count as u8).map(|lane| self.builder.ins().extractlane(vector, lane)).collect();
-        lanes.into_iter().reduce(|sum, lane| self.either_order(Iadd, sum, lane)).expect("there is a lane")
+        lanes.into_iter().reduce(|sum, lane| self.either_order(join, sum, lane)).expect("there is a lane")
     }
 }

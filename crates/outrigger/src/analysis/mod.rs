@@ -2,6 +2,7 @@
 
 pub(crate) mod block_graph;
 pub(crate) mod bytes;
+pub(crate) mod census;
 pub(crate) mod chain;
 pub(crate) mod cone;
 pub(crate) mod loops;

@@ -25,7 +25,7 @@ use crate::target::Target;
 use crate::{Report, edit, tier};
 
 pub(crate) fn load_vectors(func: &mut Function, cx: &mut Cx) {
-    if cx.target.backend.is_none() {
+    if cx.target.backend.is_none() || !cx.census.vectors {
         return;
     }
     let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));

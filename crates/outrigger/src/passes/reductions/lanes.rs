@@ -1,4 +1,4 @@
-//! A scalar as a sum of lanes, traced back one instruction at a time.
+//! A scalar as a sum of lanes, or as their minimum or maximum, traced back one instruction at a time.
 
 use cranelift_codegen::ir::{Function, Inst, Opcode, Type, Value};
 use outrigger_backend::matcher::Matcher;
@@ -37,19 +37,21 @@ pub(super) struct Sum<'a> {
     facts: &'a ByteFacts,
     target: &'a Target,
     root: Inst,
+    /// What joins the lanes.
+    pub opcode: Opcode,
     pub ty: Type,
     lanes: SmallVec<[Lane; 16]>,
-    opened: SmallVec<[Inst; 16]>,
+    pub opened: SmallVec<[Inst; 16]>,
     /// The machine instructions that those take.
     pub opened_cost: f64,
 }
 
 impl<'a> Sum<'a> {
-    pub(super) fn new(func: &'a Function, known: &'a Known, target: &'a Target, root: Inst) -> Self {
+    pub(super) fn new(func: &'a Function, known: &'a Known, target: &'a Target, root: Inst, opcode: Opcode) -> Self {
         let value = func.dfg.first_result(root);
         let (ty, matcher) = (func.dfg.value_type(value), Matcher { func, uses: &known.uses });
         let lanes = smallvec![Lane { value, start: 0, bytes: ty.bytes() as usize, signed: false }];
-        Self { matcher, facts: &known.facts, target, root, ty, lanes, opened: smallvec![], opened_cost: 0.0 }
+        Self { matcher, facts: &known.facts, target, root, opcode, ty, lanes, opened: smallvec![], opened_cost: 0.0 }
     }
 
     /// Opens the last instruction that can be, and that only opened ones use. False if there is none.
@@ -107,8 +109,11 @@ impl<'a> Sum<'a> {
             && (ty.is_int() || bytes::is_vector(ty));
         let wraps_alike = lane.bytes == self.ty.bytes() as usize;
         match dfg.insts[inst].opcode() {
-            Opcode::Iadd if is_one_lane && wraps_alike => {
+            opcode if opcode == self.opcode && is_one_lane && wraps_alike => {
                 Some([0, 1].map(|side| Lane { value: operand(side), ..lane }).into())
+            }
+            _ if self.opcode != Opcode::Iadd => {
+                self.moved(lane).filter(|parts| parts.len() == 1 && parts[0].bytes == lane.bytes)
             }
             Opcode::IaddPairwise if is_one_lane => {
                 // Two widened lanes cannot overflow. The sum of unsigned ones is positive, however it is extended.
@@ -121,17 +126,18 @@ impl<'a> Sum<'a> {
                 let start = lane.start / 2 + if opcode == Opcode::SwidenHigh { 8 } else { 0 };
                 Some(smallvec![Lane { value: operand(0), start, bytes: lane.bytes / 2, signed: true }])
             }
-            _ => {
-                let origins = &self.facts.origins(dfg, lane.value)?[lane.start..][..lane.bytes];
-                let Some(last) = origins.iter().rposition(|&byte| byte != Byte::ZERO) else { return Some(smallvec![]) };
-                let Byte::Of(value, start) = origins[0] else { return None };
-                let is_moved =
-                    origins[..=last].iter().zip(start..).all(|(&byte, index)| byte == Byte::Of(value, index));
-                let moved =
-                    Lane { value, start: start.into(), bytes: last + 1, signed: lane.signed && last + 1 == lane.bytes };
-                (is_moved && value != lane.value).then(|| smallvec![moved])
-            }
+            _ => self.moved(lane),
         }
+    }
+
+    /// Where `lane` was moved from, less the zeros at its top. Nothing, if it is all zeros.
+    fn moved(&self, lane: Lane) -> Option<SmallVec<[Lane; 2]>> {
+        let origins = &self.facts.origins(self.matcher.dfg(), lane.value)?[lane.start..][..lane.bytes];
+        let Some(last) = origins.iter().rposition(|&byte| byte != Byte::ZERO) else { return Some(smallvec![]) };
+        let Byte::Of(value, start) = origins[0] else { return None };
+        let is_moved = origins[..=last].iter().zip(start..).all(|(&byte, index)| byte == Byte::Of(value, index));
+        let moved = Lane { value, start: start.into(), bytes: last + 1, signed: lane.signed && last + 1 == lane.bytes };
+        (is_moved && value != lane.value).then(|| smallvec![moved])
     }
 
     /// The terms that are plain scalars, and no part of any vector.

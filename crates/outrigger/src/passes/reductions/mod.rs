@@ -10,7 +10,7 @@
 //!
 //! `lanes` finds which lanes a scalar is the sum of, however that is spelt. Their order is then free, so `recipe` may
 //! group them as `psadbw`, `uaddlv`, `pmaddwd` or `udot` do. Sums that are added together become one, and a sum that a
-//! loop accumulates is taken once, after it.
+//! loop accumulates is taken once, after it. Minima and maxima go likewise.
 //!
 //! Safe because: each lane is added exactly once, and narrow lanes only where their sum cannot overflow.
 //! Pays when: the recipe is shorter than the instructions that die.
@@ -18,6 +18,7 @@
 mod lanes;
 mod recipe;
 
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Value};
 use smallvec::SmallVec;
 
@@ -30,18 +31,22 @@ use crate::passes::loops::carried::Carried;
 use crate::pipeline::Cx;
 use crate::report::Rewrite;
 
+/// What a search this long has opened in vain is not searched again, so that a long sum is read once.
+const LONG_SEARCH: usize = 24;
+
 pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
-    let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
-    let roots: Vec<Inst> = insts.filter(|&inst| may_end_a_sum(func, inst)).collect();
+    let insts = func.layout.blocks().take_while(|_| cx.census.vectors).flat_map(|block| func.layout.block_insts(block));
+    let roots: Vec<Inst> = insts.filter(|&inst| joined_by(func, inst).is_some()).collect();
     if roots.is_empty() {
         return;
     }
     let (mut known, loops) = (Known::compute(func, cx.domtree), InnerLoop::all(func, cx));
-    let is_sum = |next| pattern::def(&func.dfg, next).is_some_and(|inst| may_end_a_sum(func, inst));
+    let is_sum = |next| pattern::def(&func.dfg, next).is_some_and(|inst| joined_by(func, inst).is_some());
     let (mut has_sunk, carried) = (false, Carried::all(func, cx, &loops, is_sum));
     for carried in carried {
         let root = func.dfg.value_def(carried.next).unwrap_inst();
-        if let Some(plan) = plan(func, cx, &known, root, Some(carried.param))
+        let sum = joined_by(func, root).map(|opcode| Sum::new(func, &known, cx.target, root, opcode));
+        if let Some(plan) = sum.and_then(|mut sum| plan(cx, &mut sum, Some(carried.param)))
             && cx.accept(func, root, Rewrite::SinkReduction, plan.gain * cx.target.cpu.issue_slot())
         {
             sink(func, &carried, &plan.recipe);
@@ -52,18 +57,28 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
         cx.tidy(func);
         known = Known::compute(func, cx.domtree);
     }
+    let mut searched = EntitySet::new();
     // A later root may take in an earlier one.
     for root in roots.into_iter().rev() {
-        if func.layout.inst_block(root).is_none() || known.uses.is_dead(&func.dfg, root) {
+        if func.layout.inst_block(root).is_none() || known.uses.is_dead(&func.dfg, root) || searched.contains(root) {
             continue;
         }
-        let Some(Plan { recipe, scalars, gain }) = plan(func, cx, &known, root, None) else { continue };
+        let Some(mut sum) = joined_by(func, root).map(|opcode| Sum::new(func, &known, cx.target, root, opcode)) else {
+            continue;
+        };
+        let found = plan(cx, &mut sum, None);
+        if found.as_ref().is_none_or(|plan| plan.gain <= 0.0) && sum.opened.len() >= LONG_SEARCH {
+            searched.extend(sum.opened.iter().copied());
+        }
+        drop(sum);
+        let Some(Plan { recipe, scalars, gain }) = found else { continue };
         if cx.accept(func, root, Rewrite::RegroupSum, gain * cx.target.cpu.issue_slot()) {
             let first_new = func.dfg.num_insts();
             let mut at = edit::cursor(func, root, root);
             let vector = recipe.emit_vector(&mut at);
             let lanes = recipe.emit_scalar(&mut at, vector);
-            let value = edit::sum(&mut at, scalars.into_iter().chain([lanes]).map(|term| (term, false)));
+            let value =
+                scalars.into_iter().fold(lanes, |total, term| edit::operation(&mut at, recipe.opcode, &[term, total]));
             known.replace(func, root, value, first_new);
         }
     }
@@ -72,27 +87,40 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
 /// The loop adds to a vector, and the scalar only waits for it to end.
 fn sink(func: &mut Function, carried: &Carried, recipe: &Recipe) {
     let (entry, root) = (carried.inner.entry, func.dfg.value_def(carried.next).unwrap_inst());
+    let start = carried.start(func);
     let mut at = edit::cursor(func, entry, entry);
-    let zero = edit::vector_constant(&mut at, [0; 16]);
-    let zero = edit::convert(&mut at, recipe.lanes, zero);
-    let before = carried.add_param(func, zero);
+    // A minimum or a maximum may as well take its start twice.
+    let first = if recipe.opcode == Opcode::Iadd {
+        edit::vector_constant(&mut at, [0; 16])
+    } else {
+        at.ins().splat(recipe.lanes, start)
+    };
+    let first = edit::convert(&mut at, recipe.lanes, first);
+    let before = carried.add_param(func, first);
     let mut at = edit::cursor(func, root, root);
     let term = recipe.emit_vector(&mut at);
-    let after = at.ins().iadd(before, term);
+    let after = edit::operation(&mut at, recipe.opcode, &[before, term]);
     carried.pass_back(func, carried.param, &[after]);
     carried.finish(func, |at, old| {
         let lanes = recipe.emit_scalar(at, if old == carried.next { after } else { before });
-        at.ins().iadd(carried.param, lanes)
+        edit::operation(at, recipe.opcode, &[carried.param, lanes])
     });
 }
 
-fn may_end_a_sum(func: &Function, inst: Inst) -> bool {
+/// The operation whose result over some lanes `inst` may be.
+fn joined_by(func: &Function, inst: Inst) -> Option<Opcode> {
+    use Opcode::*;
     let dfg = &func.dfg;
-    let is_lane = |value| pattern::opcode(dfg, value) == Some(Opcode::Extractlane) && dfg.value_type(value).is_int();
+    let is_extreme = |opcode: &Opcode| matches!(opcode, Smin | Smax | Umin | Umax);
+    let is_lane = |value| pattern::opcode(dfg, value) == Some(Extractlane) && dfg.value_type(value).is_int();
     match dfg.insts[inst].opcode() {
-        Opcode::Extractlane => is_lane(dfg.first_result(inst)),
-        Opcode::Iadd => dfg.inst_args(inst).iter().copied().any(is_lane),
-        _ => false,
+        Extractlane if is_lane(dfg.first_result(inst)) => {
+            Some(pattern::opcode(dfg, pattern::uncast(dfg, dfg.inst_args(inst)[0])).filter(is_extreme).unwrap_or(Iadd))
+        }
+        opcode if opcode == Iadd || is_extreme(&opcode) => {
+            dfg.inst_args(inst).iter().copied().any(is_lane).then_some(opcode)
+        }
+        _ => None,
     }
 }
 
@@ -105,15 +133,12 @@ struct Plan {
 }
 
 /// The best at any depth. With an `accumulator`, that must be the only scalar.
-fn plan(func: &Function, cx: &Cx, known: &Known, root: Inst, accumulator: Option<Value>) -> Option<Plan> {
-    let mut sum = Sum::new(func, known, cx.target, root);
+fn plan(cx: &Cx, sum: &mut Sum, accumulator: Option<Value>) -> Option<Plan> {
     let mut best: Option<Plan> = None;
     while sum.open_next() {
         let scalars = sum.scalars();
-        let groups = sum.groups().filter(|_| accumulator.is_none_or(|only| scalars[..] == [only]));
-        if let Some(recipe) =
-            groups.and_then(|groups| Recipe::plan(sum.matcher, cx.target, sum.ty, groups, accumulator.is_some()))
-        {
+        let is_alone = accumulator.is_none_or(|only| scalars[..] == [only]);
+        if is_alone && let Some(recipe) = Recipe::plan(sum, cx.target, accumulator.is_some()) {
             let gain = sum.opened_cost - recipe.cost - if accumulator.is_some() { 0.0 } else { scalars.len() as f64 };
             if best.as_ref().is_none_or(|best| gain > best.gain || cx.spec.stress) {
                 best = Some(Plan { recipe, scalars, gain });

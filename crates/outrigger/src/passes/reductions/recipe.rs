@@ -5,7 +5,7 @@ use cranelift_codegen::ir::{InstBuilder, Opcode, Type, Value, types};
 use outrigger_backend::matcher::Matcher;
 use smallvec::{SmallVec, smallvec};
 
-use super::lanes::Group;
+use super::lanes::{Group, Sum};
 use crate::analysis::selection::Backend;
 use crate::cost::shuffle;
 use crate::edit;
@@ -43,6 +43,7 @@ pub(super) struct Recipe {
     lane_count: u32,
     /// Whether it is extended as signed.
     signed: bool,
+    pub opcode: Opcode,
     result: Type,
     by_pairs: bool,
     /// In machine instructions.
@@ -55,13 +56,8 @@ fn vector_of(lane_bytes: u32) -> Type {
 
 impl Recipe {
     /// `accumulates` asks for a vector that more can be added to before its lanes are summed.
-    pub(super) fn plan(
-        matcher: Matcher,
-        target: &Target,
-        result: Type,
-        mut groups: SmallVec<[Group; 4]>,
-        accumulates: bool,
-    ) -> Option<Self> {
+    pub(super) fn plan(sum: &Sum, target: &Target, accumulates: bool) -> Option<Self> {
+        let (matcher, opcode, result, mut groups) = (sum.matcher, sum.opcode, sum.ty, sum.groups()?);
         let first = *groups.first().filter(|_| result.bytes() <= 8)?;
         let has_psadbw = matches!(target.backend, Some(Backend::X64(_)));
         let is_bytes = |group: &Group| group.lane_bytes == 1 && !group.signed && result.bytes() > 1;
@@ -73,9 +69,11 @@ impl Recipe {
             _ => result.bytes(),
         };
         let lanes = vector_of(lane_bytes);
-        let by_pairs = !target.is_x64() && (lane_bytes == 4 || (lane_bytes < 4 && target.backend.is_some()));
+        let by_pairs = opcode == Opcode::Iadd
+            && !target.is_x64()
+            && (lane_bytes == 4 || (lane_bytes < 4 && target.backend.is_some()));
         let (parts, lane_count, signed) = (smallvec![], lanes.lane_count(), groups.len() == 1 && first.signed);
-        let mut this = Self { parts, lanes, lane_count, signed, result, by_pairs, cost: groups.len() as f64 };
+        let mut this = Self { parts, lanes, lane_count, signed, opcode, result, by_pairs, cost: groups.len() as f64 };
         // `psadbw` keeps the halves apart, so the high one need not be cleared.
         if by_psadbw && groups.iter().all(|group| group.half == Some(false)) {
             this.lane_count = 1;
@@ -109,7 +107,8 @@ impl Recipe {
         let mut steps: SmallVec<[Step; 3]> = smallvec![];
         let has_dot = matches!(target.backend, Some(Backend::Aarch64(features)) if features.dotprod);
         let products = others.iter().enumerate().find_map(|(index, other)| {
-            let are_whole = (half, other.half) == (None, None)
+            let are_whole = self.opcode == Opcode::Iadd
+                && (half, other.half) == (None, None)
                 && matcher.ty(other.vector) == ty
                 && (lane_bytes, signed) == (other.lane_bytes, other.signed);
             let mut orders = [[vector, other.vector], [other.vector, vector]]
@@ -159,7 +158,7 @@ impl Recipe {
             let start = edit::convert(at, part.ty, part.vector);
             let stepped = part.steps.iter().fold(start, |vector, &step| emit_step(at, step, vector));
             let vector = edit::convert(at, self.lanes, stepped);
-            total = Some(total.map_or(vector, |total| at.ins().iadd(total, vector)));
+            total = Some(total.map_or(vector, |total| edit::operation(at, self.opcode, &[total, vector])));
         }
         total.expect("a recipe has a part")
     }
@@ -175,7 +174,7 @@ impl Recipe {
                         (edit::convert(at, types::I8X16, total), at.func.dfg.immediates.push(mask[..].into()));
                     let moved = at.ins().shuffle(bytes, bytes, mask);
                     let moved = edit::convert(at, self.lanes, moved);
-                    at.ins().iadd(total, moved)
+                    edit::operation(at, self.opcode, &[total, moved])
                 }
             };
         }

@@ -24,6 +24,15 @@ use crate::analysis::sequence::Sequence;
 use crate::pipeline::Cx;
 
 pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
+    if cx.census.products {
+        multiply(func, cx);
+    }
+    if cx.census.carries {
+        carries::run(func, cx);
+    }
+}
+
+fn multiply(func: &mut Function, cx: &mut Cx) {
     shifts::run(func, cx);
     products::run(func, cx);
     cx.tidy(func);
@@ -35,7 +44,6 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
         overwritten::run(func, cx, &mut sequence);
     }
     cx.tidy(func);
-    carries::run(func, cx);
 }
 
 /// Only the step that a routine needs before it is inlined.
