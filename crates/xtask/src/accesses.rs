@@ -16,8 +16,10 @@ pub(crate) fn print_table(wasmtime: &Path, modules: &[PathBuf]) -> Result<()> {
     for module in modules {
         let mut columns = Vec::new();
         for target in ["x86_64", "aarch64"] {
-            let (before, after) =
-                (count(wasmtime, module, target, "on+no-memory")?, count(wasmtime, module, target, "on")?);
+            let (before, after) = (
+                count(wasmtime, module, target, "on+no-backend+no-memory")?,
+                count(wasmtime, module, target, "on+no-backend")?,
+            );
             columns.extend(before.into_iter().filter(|_| target == "x86_64"));
             columns.extend([before[0] - after[0], before[1] - after[1]]);
         }

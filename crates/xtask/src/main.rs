@@ -5,6 +5,8 @@ mod backend;
 mod packages;
 
 use std::env;
+use std::ffi::OsStr;
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -48,9 +50,9 @@ enum Task {
         #[arg(long)]
         native: bool,
     },
-    /// Build Wasmtime with the flag, and test it on the corpus and on small modules
+    /// Build a lightly optimised Wasmtime with the flag, and test it on the corpus and on small modules
     TestWasmtime(Corpora),
-    /// As `test-wasmtime`, and compare with a second, unmodified build of Wasmtime
+    /// As `test-wasmtime` but fully optimised, and compare with a second, unmodified build of Wasmtime
     ReleaseCheck(Corpora),
     /// Count the loads and stores that the memory pass removes from modules, on both targets
     Accesses {
@@ -119,7 +121,7 @@ fn test_wasmtime(corpora: &Corpora, with_unmodified: bool) -> Result<()> {
     packages::ensure(packages::FOR_TESTS)?;
     run(cargo("build").arg("--bins"))?;
     // Wasmtime itself is built in the user's cache folder, which outlives the checkout.
-    let install = |name: &str, options: &[&str]| -> Result<PathBuf> {
+    let install = |name: &str, options: &[&OsStr]| -> Result<PathBuf> {
         let folder = target_dir().join(name);
         run(Command::new(target_dir().join("debug/outrigger"))
             .args(["install-wasmtime", "--root"])
@@ -127,10 +129,12 @@ fn test_wasmtime(corpora: &Corpora, with_unmodified: bool) -> Result<()> {
             .args(options))?;
         Ok(folder.join("bin/wasmtime"))
     };
+    let quick = quick_build_dir()?;
+    let options = if with_unmodified { vec![] } else { vec!["--build-dir".as_ref(), quick.as_os_str()] };
     let mut tests = cargo("test");
-    tests.args(["--test", "wasmtime", "--", "--ignored"]).env("OUTRIGGER_WASMTIME", install("wasmtime", &[])?);
+    tests.args(["--test", "wasmtime", "--", "--ignored"]).env("OUTRIGGER_WASMTIME", install("wasmtime", &options)?);
     match with_unmodified {
-        true => tests.env("UNMODIFIED_WASMTIME", install("wasmtime-unmodified", &["--unmodified"])?),
+        true => tests.env("UNMODIFIED_WASMTIME", install("wasmtime-unmodified", &["--unmodified".as_ref()])?),
         false => tests.args(["--skip", "unmodified::"]),
     };
     let own = target_dir().join("corpus");
@@ -145,6 +149,25 @@ fn test_wasmtime(corpora: &Corpora, with_unmodified: bool) -> Result<()> {
     let folders =
         corpora.also.iter().map(std::path::absolute).chain([Ok(own.join("wasm"))]).collect::<Result<Vec<_>, _>>()?;
     run(tests.env("OUTRIGGER_CORPORA", env::join_paths(folders)?))
+}
+
+/// A folder in which cargo optimises only the compiler, and that lightly. It builds Wasmtime in half the time.
+fn quick_build_dir() -> Result<PathBuf> {
+    const OPTIMISED: [&str; 7] = [
+        "cranelift-codegen",
+        "cranelift-entity",
+        "cranelift-frontend",
+        "outrigger-backend-in-wasmtime",
+        "outrigger-in-wasmtime",
+        "regalloc2",
+        "wasmparser",
+    ];
+    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or(env::home_dir().map(|home| home.join(".cache")));
+    let folder = cache.unwrap_or_else(target_dir).join("outrigger/wasmtime-for-tests");
+    let packages = OPTIMISED.map(|name| format!("package.{name}.opt-level = 1\n")).concat();
+    fs::create_dir_all(folder.join(".cargo"))?;
+    fs::write(folder.join(".cargo/config.toml"), format!("[profile.release]\nopt-level = 0\n{packages}"))?;
+    Ok(folder)
 }
 
 fn root() -> &'static Path {
