@@ -16,7 +16,7 @@ fn main() -> io::Result<()> {
             let path = format!("{folder}/{}", entry?.file_name().display());
             if Path::new(&path).is_dir() {
                 folders.push(path);
-            } else if path.ends_with(".rs") {
+            } else if path.ends_with(".rs") || path.ends_with(".txt") {
                 files.push(path);
             }
         }

@@ -188,7 +188,8 @@ fn every_rewrite_and_every_refusal_has_an_example() {
         .iter()
         .flat_map(|text| text.lines())
         .filter_map(|line| line.strip_prefix("; fires:").or(line.strip_prefix("; refuses:")));
-    let tested: BTreeSet<&str> = expectations.flat_map(str::split_whitespace).collect();
-    let rules = include_str!("../../crates/outrigger-backend/src/rules.rs").split("=> \"").skip(1);
-    assert_eq!(tested, rules.filter_map(|rest| rest.split('"').next()).collect());
+    // These are tested with broken passes and a huge function, and by bisection.
+    let elsewhere = ["broken-pass", "too-large", "withheld"];
+    let tested: BTreeSet<&str> = expectations.flat_map(str::split_whitespace).chain(elsewhere).collect();
+    assert_eq!(tested, outrigger_testkit::rules::all().collect());
 }

@@ -9,7 +9,7 @@ use crate::has_backend;
 const SEEDS: u64 = 1000;
 
 /// Those that both targets make. If one stops firing, the generator no longer tests it.
-const REWRITES: [&str; 33] = [
+const REWRITES: [&str; 34] = [
     "split-chain",
     "reorder-chain",
     "reorder-block",
@@ -32,6 +32,7 @@ const REWRITES: [&str; 33] = [
     "merge-pieces",
     "merge-copy",
     "regroup-sum",
+    "join-steps",
     "sink-reduction",
     "split-accumulator",
     "delay-step",

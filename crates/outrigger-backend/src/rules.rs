@@ -8,12 +8,14 @@ macro_rules! rules {
         }
 
         impl $kind {
+            pub const ALL: &[Self] = &[$(Self::$variant),*];
+
             pub fn name(self) -> &'static str {
                 match self { $(Self::$variant => $name,)* }
             }
 
             pub fn named(name: &str) -> Option<Self> {
-                [$(Self::$variant),*].into_iter().find(|rule| rule.name() == name)
+                Self::ALL.iter().copied().find(|rule| rule.name() == name)
             }
 
             pub fn text(self) -> &'static str {
@@ -68,6 +70,7 @@ rules!(Rewrite {
     CarryLimb => "carry-limb", "two additions or subtractions and their carries are one that takes a carry";
     WideShift => "wide-shift", "shifted 128 bits by a constant with a double-word shift";
     RegroupSum => "regroup-sum", "summed a vector's lanes in the groups that the target has instructions for";
+    JoinSteps => "join-steps", "under a full sum, took neighbouring steps of four bytes as one vector";
     LoadVector => "load-vector", "loaded a vector's first lane straight into a vector register";
     Accumulate => "accumulate", "one instruction computes a term and adds it";
     AbsoluteDifference => "absolute-difference", "one instruction takes an absolute difference";
@@ -98,4 +101,7 @@ rules!(Refusal {
     Escapes => "escapes", "something else may reach the slot: a pointer, a stack map, a debugger or a table of edges";
     MayWrap => "may-wrap", "the two addresses are the same only if a 32-bit sum does not wrap; see `memory32`";
     OrderIsBest => "order-is-best", "the block spills, but no order that was tried does better";
+    TooLarge => "too-large", "the function has over 2^20 instructions, and was compiled without the passes";
+    BrokenPass => "broken-pass", "a pass failed, so the function was compiled without the passes; please report this bug";
+    Withheld => "withheld", "`stop-after` or `chaos` ruled it out";
 });

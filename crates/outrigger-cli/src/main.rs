@@ -1,23 +1,32 @@
 //! The `outrigger` command.
 
 mod bench;
+mod bisect;
 mod compile;
+mod disassembly;
+mod explain;
 mod install;
 mod object_file;
 mod opt;
 mod patch;
+mod prove;
 mod run;
+mod source;
+mod terminal;
 
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use outrigger::Spec;
 use outrigger_exec::Machine;
 
 /// Optimises Cranelift IR and WebAssembly with Outrigger.
 #[derive(Parser)]
-#[command(name = "outrigger", version = version())]
+#[command(name = "outrigger", version = version(), after_help = "Examples:
+  outrigger bench
+  outrigger explain app.wasm
+  outrigger install-wasmtime --root ~/.local")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -25,18 +34,53 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Print a CLIF file after optimisation
-    Opt(opt::Opt),
-    /// Compile a CLIF file to an object file, or print its disassembly
-    Compile(compile::Compile),
-    /// Execute the `; run:` lines of CLIF files
-    Run(run::Run),
+    /// Say what is rewritten in a CLIF, wasm or wat file, what is refused, and why
+    #[command(after_help = "Examples:
+  outrigger explain app.wasm
+  outrigger explain app.wasm --function decode --pass memory
+  outrigger explain app.wasm --html app.html")]
+    Explain(explain::Explain),
     /// Time WASI commands, or the built-in kernels, with Outrigger off and on
+    #[command(after_help = "Examples:
+  outrigger bench
+  outrigger bench app.wasm --chart speed.svg -- --app-argument")]
     Bench(bench::Bench),
     /// Build a Wasmtime that has the `-C cranelift-outrigger=SPEC` flag
+    #[command(after_help = "Examples:
+  outrigger install-wasmtime --root ~/.local")]
     InstallWasmtime(install::InstallWasmtime),
     /// Give a Cargo project that embeds Cranelift or Wasmtime the backend tier, and Wasmtime the flag
+    #[command(after_help = "Examples:
+  outrigger patch my-project
+  outrigger patch my-project --undo")]
     Patch(patch::Patch),
+    /// Print a CLIF file after optimisation
+    #[command(after_help = "Examples:
+  outrigger opt sum.clif --passes chains+order --report")]
+    Opt(opt::Opt),
+    /// Compile a CLIF file to an object file, or print its disassembly
+    #[command(after_help = "Examples:
+  outrigger compile sum.clif
+  outrigger compile sum.clif --target aarch64 -o sum.o")]
+    Compile(compile::Compile),
+    /// Execute the `; run:` lines of CLIF files
+    #[command(after_help = "Examples:
+  outrigger run sum.clif --target aarch64")]
+    Run(run::Run),
+    /// Prove with z3 that the passes keep what a CLIF file's functions compute
+    #[command(after_help = "Examples:
+  outrigger prove sum.clif
+  outrigger prove sum.clif --passes wide --effort 200")]
+    Prove(prove::Prove),
+    /// Find the function and the single rewrite that make a command fail
+    #[command(after_help = "Examples:
+  outrigger bisect app.wasm -- wasmtime run -C cranelift-outrigger={} app.wasm
+  outrigger bisect sum.clif -- outrigger run --passes {} sum.clif")]
+    Bisect(bisect::Bisect),
+    /// Print a shell's completions
+    #[command(after_help = "Examples:
+  outrigger completions bash > ~/.local/share/bash-completion/completions/outrigger")]
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -60,6 +104,14 @@ fn version() -> &'static str {
     format!("{} (tiers: {})", env!("CARGO_PKG_VERSION"), outrigger::tiers().join(", ")).leak()
 }
 
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    // Through a buffer, since the generator panics on a closed pipe.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "outrigger", &mut script);
+    io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
+}
+
 fn main() -> ExitCode {
     // Cranelift panics on some bad input. That is caught and reported with its file and line, so it prints only once.
     let report_panic = std::panic::take_hook();
@@ -70,6 +122,10 @@ fn main() -> ExitCode {
     }));
 
     let result = match Cli::parse().command {
+        Command::Explain(command) => command.execute(),
+        Command::Prove(command) => command.execute(),
+        Command::Bisect(command) => command.execute(),
+        Command::Completions { shell } => completions(shell),
         Command::Opt(command) => command.execute(),
         Command::Compile(command) => command.execute(),
         Command::Run(command) => command.execute(),
@@ -80,7 +136,7 @@ fn main() -> ExitCode {
     result.unwrap_or_else(|error| {
         let closed_pipe = error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe);
         if !closed_pipe {
-            eprintln!("error: {error:#}");
+            anstream::eprintln!("{0}error:{0:#} {error:#}", terminal::BAD);
         }
         ExitCode::FAILURE
     })

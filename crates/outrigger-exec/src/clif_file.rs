@@ -1,7 +1,5 @@
 //! A file in Cranelift's file-test format: its settings, its targets, its functions and their `; run:` lines.
 
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
@@ -11,10 +9,8 @@ use cranelift_codegen::settings::{self, Configurable, Flags};
 use cranelift_codegen::verify_function;
 use cranelift_reader::{IsaSpec, ParseOptions, RunCommand, parse_run_command, parse_test};
 
-use crate::Machine;
+use crate::{Machine, read_input};
 use crate::failure::without_panicking;
-
-const MAX_FILE_MIB: u64 = 256;
 
 /// Cranelift's reader allocates every entity up to the highest number it sees, so `v4000000000` would fill memory.
 const MAX_ENTITY_NUMBER: u64 = 20_000_000;
@@ -43,16 +39,14 @@ pub struct RunLine {
 impl ClifFile {
     /// `-` is standard input.
     pub fn read(path: &Path) -> Result<Self> {
-        let name = path.display().to_string();
-        let read = || -> io::Result<String> {
-            let source: Box<dyn Read> = if name == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
-            io::read_to_string(source.take((MAX_FILE_MIB << 20) + 1))
-        };
-        let text = read().with_context(|| format!("cannot read {name} as CLIF text"))?;
-        if text.len() as u64 > MAX_FILE_MIB << 20 {
-            bail!("{name} is larger than the limit of {MAX_FILE_MIB} MiB");
+        Self::from_bytes(&path.display().to_string(), &read_input(path)?)
+    }
+
+    pub fn from_bytes(name: &str, bytes: &[u8]) -> Result<Self> {
+        if bytes.starts_with(b"\0asm") {
+            bail!("{name} is WebAssembly, and this command reads CLIF");
         }
-        Self::parse(&name, &text)
+        Self::parse(name, str::from_utf8(bytes).with_context(|| format!("cannot read {name} as CLIF text in UTF-8"))?)
     }
 
     pub fn parse(name: &str, text: &str) -> Result<Self> {

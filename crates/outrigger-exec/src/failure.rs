@@ -28,7 +28,7 @@ pub fn describe_failure(error: outrigger::Error, isa: &dyn TargetIsa) -> anyhow:
 }
 
 /// Cranelift panics on some input that it cannot parse or lower, which to our user is only bad input.
-pub(crate) fn without_panicking<T>(work: impl FnOnce() -> T) -> Result<T> {
+pub fn without_panicking<T>(work: impl FnOnce() -> T) -> Result<T> {
     let was_catching = CATCHING.replace(true);
     let result = panic::catch_unwind(AssertUnwindSafe(work));
     CATCHING.set(was_catching);

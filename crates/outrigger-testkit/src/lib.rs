@@ -5,5 +5,6 @@ pub mod kernels;
 pub mod llvm;
 pub mod machine_code;
 pub mod oracle;
+pub mod rules;
 pub mod shuffle_trees;
 mod trace;

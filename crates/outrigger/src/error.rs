@@ -5,6 +5,13 @@ use std::fmt;
 use cranelift_codegen::CodegenError;
 
 /// Why an [`Outrigger`](crate::Outrigger) could not be made, or could not compile a function.
+///
+/// ```
+#[doc = include_str!("example.txt")]
+/// let foreign = if cfg!(target_arch = "x86_64") { "cpu=apple-m1" } else { "cpu=zen4" };
+/// assert!(matches!(Outrigger::new(isa, foreign.parse()?), Err(outrigger::Error::ForeignCpu { .. })));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Error {
@@ -27,7 +34,7 @@ pub enum Error {
     /// The module refused the definition.
     #[cfg(feature = "module")]
     Module(Box<cranelift_module::ModuleError>),
-    /// Under `verify`, a pass left the function invalid. This is a bug in Outrigger.
+    /// Under `verify`, a pass panicked or left the function invalid. This is a bug in Outrigger.
     #[non_exhaustive]
     BrokenPass {
         /// The pass at fault.

@@ -33,7 +33,6 @@ mod plugin;
 mod report;
 mod spec;
 mod stable_hash;
-mod straighten;
 mod target;
 mod tier;
 
@@ -41,6 +40,8 @@ pub use cranelift_codegen;
 
 pub use crate::error::Error;
 pub use crate::plugin::Outrigger;
+#[doc(hidden)]
+pub use crate::report::Stage;
 pub use crate::report::{Remark, Report};
 pub use crate::spec::{Spec, SpecError};
 pub use crate::tier::tiers;

@@ -5,6 +5,7 @@
 
 use std::fmt;
 use std::hash::Hasher;
+use std::panic::{self, AssertUnwindSafe};
 
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{FuncRef, Function};
@@ -16,11 +17,23 @@ use cranelift_module::{FuncId, Module};
 use outrigger_backend::marks::Mark;
 
 use crate::passes::wide::routines;
+use crate::pipeline::{Job, Pass};
+use crate::report::Refusal;
 use crate::stable_hash::StableHasher;
 use crate::target::Target;
 use crate::{Error, Report, Spec, pipeline, tier};
 
+/// A function with more instructions is compiled without the passes.
+const MAX_INSTS: usize = 1 << 20;
+
 /// An ISA and a [`Spec`], ready to compile functions. It holds no mutable state, so threads can share one.
+///
+/// ```
+#[doc = include_str!("example.txt")]
+/// let outrigger = Outrigger::new(isa, "on".parse()?)?;
+/// std::thread::scope(|scope| scope.spawn(|| outrigger.compile(&mut ctx).is_ok()).join().unwrap());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Outrigger {
     isa: OwnedTargetIsa,
@@ -31,6 +44,12 @@ pub struct Outrigger {
 
 impl Outrigger {
     /// Prepares to compile for `isa`. Targets other than aarch64 and x86_64 compile exactly as without Outrigger.
+    ///
+    /// ```
+    #[doc = include_str!("example.txt")]
+    /// let outrigger = Outrigger::new(isa, "on+fast-math".parse()?)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn new(isa: OwnedTargetIsa, spec: Spec) -> Result<Self, Error> {
         let target = if spec.is_off() { None } else { Target::new(&*isa, &spec)? };
         let active = match target {
@@ -41,12 +60,25 @@ impl Outrigger {
     }
 
     /// The ISA to build a `Module` on, or to pass to `Context::compile` after [`optimize`](Self::optimize).
+    ///
+    /// ```
+    #[doc = include_str!("example.txt")]
+    /// let module = JITModule::new(JITBuilder::with_isa(outrigger.isa(), default_libcall_names()));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn isa(&self) -> OwnedTargetIsa {
         self.lowering_isa().clone()
     }
 
     /// A stable hash of this build of Outrigger, its tiers, the SPEC and the CPU it resolved to, for the key of a code cache.
     /// It does not cover the ISA, which such a key holds already.
+    ///
+    /// ```
+    #[doc = include_str!("example.txt")]
+    /// let other = Outrigger::new(isa, "on+no-order".parse()?)?;
+    /// assert_ne!(outrigger.fingerprint(), other.fingerprint());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn fingerprint(&self) -> u64 {
         let cpu = self.active.as_ref().map_or("", |(_, target)| target.cpu.name);
         let mut hasher = StableHasher::default();
@@ -56,44 +88,90 @@ impl Outrigger {
     }
 
     /// Optimises and compiles `ctx.func`, in place of `ctx.compile(isa, ..)`.
+    ///
+    /// ```
+    #[doc = include_str!("example.txt")]
+    /// let code = outrigger.compile(&mut ctx)?;
+    /// assert!(!code.code_buffer().is_empty());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn compile<'a>(&self, ctx: &'a mut Context) -> Result<&'a CompiledCode, Error> {
-        self.run_passes(ctx, None)?;
-        self.lower(ctx)
+        self.compile_by(ctx, None, lower)??;
+        Ok(ctx.compiled_code().expect("the function has just been compiled"))
     }
 
     /// As [`compile`](Self::compile), and says what the passes did. The code is in `ctx.compiled_code()`.
+    ///
+    /// ```
+    #[doc = include_str!("example.txt")]
+    /// let report = outrigger.compile_with_report(&mut ctx)?;
+    /// println!("{report}");
+    /// assert!(ctx.compiled_code().is_some());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn compile_with_report(&self, ctx: &mut Context) -> Result<Report, Error> {
-        let report = self.optimize_with_report(ctx)?;
-        self.lower(ctx)?;
+        let mut report = Report::default();
+        self.compile_by(ctx, Some(&mut report), lower)??;
         Ok(report)
     }
 
     /// Optimises `ctx.func` and stops, for embedders that lower it themselves. Compile the result with
     /// [`isa`](Self::isa). When off, this leaves the function as it is.
+    ///
+    /// ```
+    #[doc = include_str!("example.txt")]
+    /// outrigger.optimize(&mut ctx)?;
+    /// assert!(ctx.compile(&*outrigger.isa(), &mut Default::default()).is_ok());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn optimize(&self, ctx: &mut Context) -> Result<(), Error> {
-        self.run_passes(ctx, None)
+        self.compile_by(ctx, None, |_, _| Ok(()))?
     }
 
     /// As [`optimize`](Self::optimize), and says what the passes did.
+    ///
+    /// ```
+    #[doc = include_str!("example.txt")]
+    /// let report = outrigger.optimize_with_report(&mut ctx)?;
+    /// assert!(!report.remarks().is_empty() && ctx.compiled_code().is_none());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn optimize_with_report(&self, ctx: &mut Context) -> Result<Report, Error> {
         let mut report = Report::default();
-        self.run_passes(ctx, Some(&mut report))?;
+        self.compile_by(ctx, Some(&mut report), |_, _| Ok::<_, Error>(()))??;
         Ok(report)
     }
 
-    fn run_passes(&self, ctx: &mut Context, report: Option<&mut Report>) -> Result<(), Error> {
-        self.run_table(pipeline::PIPELINE, ctx, report)
-    }
-
-    fn run_table(&self, table: &[pipeline::Pass], ctx: &mut Context, report: Option<&mut Report>) -> Result<(), Error> {
-        let Some((_, target)) = &self.active else { return Ok(()) };
-        let source_insts = ctx.func.dfg.num_insts();
-        ctx.optimize(&*self.isa, &mut ControlPlane::default())?;
-        pipeline::run(table, ctx, &*self.isa, target, &self.spec, source_insts, report)
-    }
-
-    fn lower<'a>(&self, ctx: &'a mut Context) -> Result<&'a CompiledCode, Error> {
-        ctx.compile(&**self.lowering_isa(), &mut ControlPlane::default()).map_err(|error| error.inner.into())
+    /// If a pass fails, or `lower` fails on what the passes made, the function is lowered as Cranelift alone leaves it.
+    fn run_table<T, E>(
+        &self,
+        table: &[Pass],
+        ctx: &mut Context,
+        mut report: Option<&mut Report>,
+        mut lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<T, E>,
+    ) -> Result<Result<T, E>, Error> {
+        let Some((twin, target)) = &self.active else { return Ok(lower(ctx, &*self.isa)) };
+        let (isa, spec, source_insts) = (&*self.isa, &self.spec, ctx.func.dfg.num_insts());
+        let (pass, refusal) = match spec.steps_for(&ctx.func.name) {
+            None => ("pipeline", Refusal::Withheld),
+            Some(_) if source_insts > MAX_INSTS => ("pipeline", Refusal::TooLarge),
+            Some(steps) => {
+                let spare = (!spec.verifies()).then(|| ctx.func.clone());
+                ctx.optimize(isa, &mut ControlPlane::default())?;
+                let passed = Job { table, isa, target, spec, source_insts, steps }.run(ctx, report.as_deref_mut());
+                let Some(spare) = spare else { return passed.map(|()| lower(ctx, &**twin)) };
+                let culprit = match passed.map(|()| panic::catch_unwind(AssertUnwindSafe(|| lower(ctx, &**twin)))) {
+                    Ok(Ok(Ok(lowered))) => return Ok(Ok(lowered)),
+                    Err(Error::BrokenPass { pass, .. }) => pass,
+                    _ => "pipeline",
+                };
+                ctx.func = spare;
+                (culprit, Refusal::BrokenPass)
+            }
+        };
+        report.into_iter().for_each(|report| report.give_up(&ctx.func, pass, refusal));
+        ctx.optimize(isa, &mut ControlPlane::default())?;
+        Ok(lower(ctx, &**twin))
     }
 
     fn lowering_isa(&self) -> &OwnedTargetIsa {
@@ -101,23 +179,39 @@ impl Outrigger {
     }
 }
 
-/// For the Wasmtime flag, which can see a whole module. Not a stable interface.
+/// For the Wasmtime flag, which can see a whole module, and for Outrigger's own tools. Not a stable interface.
 #[doc(hidden)]
 impl Outrigger {
+    /// Optimises `ctx.func`, and has `lower` compile it with the ISA that it is given.
+    pub fn compile_by<T, E>(
+        &self,
+        ctx: &mut Context,
+        report: Option<&mut Report>,
+        lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<T, E>,
+    ) -> Result<Result<T, E>, Error> {
+        self.run_table(pipeline::PIPELINE, ctx, report, lower)
+    }
+
     pub fn inlines_routines(&self) -> bool {
         self.active.is_some() && self.spec.runs("wide")
     }
 
     /// `func` as it should be inlined, if it should be.
     pub fn routine(&self, func: Function) -> Option<Function> {
+        let (isa, (_, target), source_insts) = (&*self.isa, self.active.as_ref()?, func.dfg.num_insts());
         let mut ctx = Context::for_function(func);
-        self.run_table(pipeline::ROUTINE, &mut ctx, None).ok()?;
+        ctx.optimize(isa, &mut ControlPlane::default()).ok()?;
+        let job = Job { table: pipeline::ROUTINE, isa, target, spec: &self.spec, source_insts, steps: u32::MAX };
+        job.run(&mut ctx, None).ok()?;
         routines::is_routine(&ctx.func).then_some(ctx.func)
     }
 
     /// Inlines what [`routine`](Self::routine) gave, for callees in ascending order.
     pub fn inline_routines(&self, ctx: &mut Context, callees: &[(FuncRef, &Function)]) -> Result<(), Error> {
-        Ok(routines::inline(ctx, callees)?)
+        if self.spec.steps_for(&ctx.func.name).is_some() {
+            routines::inline(ctx, callees)?;
+        }
+        Ok(())
     }
 
     /// Makes the promise of `memory32` for this function alone.
@@ -131,6 +225,15 @@ impl Outrigger {
     /// Optimises and defines a function, in place of `module.define_function(id, ctx)`.
     ///
     /// The module must be built on [`isa`](Self::isa), of this value or of another made from the same ISA.
+    ///
+    /// ```
+    #[doc = include_str!("example.txt")]
+    /// let mut module = JITModule::new(JITBuilder::with_isa(outrigger.isa(), default_libcall_names()));
+    /// let id = module.declare_function("f", Linkage::Export, &ctx.func.signature)?;
+    /// outrigger.define_function(&mut module, id, &mut ctx)?;
+    /// module.finalize_definitions()?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn define_function<M>(&self, module: &mut M, id: FuncId, ctx: &mut Context) -> Result<(), Error>
     where
         M: Module + ?Sized,
@@ -139,6 +242,15 @@ impl Outrigger {
     }
 
     /// As [`define_function`](Self::define_function), and says what the passes did.
+    ///
+    /// ```
+    #[doc = include_str!("example.txt")]
+    /// let mut module = JITModule::new(JITBuilder::with_isa(outrigger.isa(), default_libcall_names()));
+    /// let id = module.declare_function("f", Linkage::Export, &ctx.func.signature)?;
+    /// let report = outrigger.define_function_with_report(&mut module, id, &mut ctx)?;
+    /// assert!(!report.remarks().is_empty());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn define_function_with_report<M>(&self, module: &mut M, id: FuncId, ctx: &mut Context) -> Result<Report, Error>
     where
         M: Module + ?Sized,
@@ -153,14 +265,14 @@ impl Outrigger {
         M: Module + ?Sized,
     {
         match first_difference(module.isa(), &**self.lowering_isa()) {
-            None => self.run_passes(ctx, report)?,
+            None => {}
             // `off` may serve a module that was built for `on`, whose ISA no longer optimises.
             Some(_) if self.spec.is_off() && first_difference(module.isa(), &*twin(&*self.isa)?).is_none() => {
                 ctx.optimize(&*self.isa, &mut ControlPlane::default())?;
             }
             Some(difference) => return Err(Error::ForeignModule { difference }),
         }
-        module.define_function(id, ctx).map_err(|error| Error::Module(Box::new(error)))
+        self.compile_by(ctx, report, |ctx, _| module.define_function(id, ctx).map_err(Box::new))?.map_err(Error::Module)
     }
 }
 
@@ -168,6 +280,10 @@ impl fmt::Debug for Outrigger {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Outrigger").field("triple", self.isa.triple()).field("spec", &self.spec).finish_non_exhaustive()
     }
+}
+
+fn lower(ctx: &mut Context, isa: &dyn TargetIsa) -> CodegenResult<()> {
+    ctx.compile(isa, &mut ControlPlane::default()).map(drop).map_err(|error| error.inner)
 }
 
 /// `isa` with the steps that `Context::optimize` has already taken switched off.
@@ -193,3 +309,6 @@ fn first_difference(theirs: &dyn TargetIsa, ours: &dyn TargetIsa) -> Option<Stri
     let (theirs, ours) = all(theirs).into_iter().zip(all(ours)).find(|(a, b)| a.value_string() != b.value_string())?;
     Some(format!("its `{}` is {}, not {}", theirs.name, theirs.value_string(), ours.value_string()))
 }
+
+#[cfg(test)]
+mod tests;

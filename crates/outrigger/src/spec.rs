@@ -1,5 +1,6 @@
 //! The SPEC language: which passes run, and with which options.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
@@ -21,8 +22,10 @@ use crate::pipeline::PASS_NAMES;
 /// | `relaxed-traps` | Which neighbouring in-bounds stores happened before a trap is unspecified |
 /// | `linear-memory` | A promise that every `heap_oob` access is to a memory like WebAssembly's. Wasmtime makes it |
 /// | `memory32` | A further promise, that such an access traps if its index and offset reach past 4 GiB |
-/// | `verify` | Run Cranelift's verifier after every pass |
+/// | `verify` | Run Cranelift's verifier and Outrigger's checks after every pass, and fail if one is broken |
 /// | `stress` | Take legal rewrites whatever they cost, to test them |
+/// | `chaos=N` | Take or leave each legal rewrite at random, from the seed N, which is not 0 |
+/// | `stop-after=FUNCTION@N` | For bisection: N rewrites in that function, and none in those whose names sort later |
 ///
 /// ```
 /// let spec: outrigger::Spec = "on+no-order+max-width=4".parse()?;
@@ -45,6 +48,8 @@ pub struct Spec {
     pub(crate) memory32: bool,
     verify: bool,
     pub(crate) stress: bool,
+    pub(crate) chaos: u32,
+    stop_after: Option<(String, u32)>,
 }
 
 const ON: Spec = Spec {
@@ -60,6 +65,8 @@ const ON: Spec = Spec {
     memory32: false,
     verify: false,
     stress: false,
+    chaos: 0,
+    stop_after: None,
 };
 
 type Field<T> = fn(&mut Spec) -> &mut T;
@@ -74,11 +81,19 @@ const SWITCHES: [(&str, Field<bool>); 7] = [
     ("stress", |spec| &mut spec.stress),
 ];
 
-const NUMBERS: [(&str, Field<u32>); 2] =
-    [("min-depth", |spec| &mut spec.min_depth), ("max-width", |spec| &mut spec.max_width)];
+const NUMBERS: [(&str, Field<u32>); 3] = [
+    ("min-depth", |spec| &mut spec.min_depth),
+    ("max-width", |spec| &mut spec.max_width),
+    ("chaos", |spec| &mut spec.chaos),
+];
 
 impl Spec {
     /// Whether this is `off`, which gives Cranelift's own machine code byte for byte.
+    ///
+    /// ```
+    /// assert!("off".parse::<outrigger::Spec>()?.is_off());
+    /// # Ok::<(), outrigger::SpecError>(())
+    /// ```
     pub fn is_off(&self) -> bool {
         self.off
     }
@@ -91,6 +106,16 @@ impl Spec {
         self.verify
     }
 
+    /// How many rewrites `stop-after` leaves to a function. `None` if it is not to be touched at all.
+    pub(crate) fn steps_for(&self, function: &impl fmt::Display) -> Option<u32> {
+        let Some((last, steps)) = &self.stop_after else { return Some(u32::MAX) };
+        match function.to_string().cmp(last) {
+            Ordering::Less => Some(u32::MAX),
+            Ordering::Equal => Some(*steps),
+            Ordering::Greater => None,
+        }
+    }
+
     fn set_option(&mut self, word: &str) -> Result<(), SpecError> {
         let (name, value) = word.split_once('=').unwrap_or((word, ""));
         if let Some((_, field)) = SWITCHES.iter().find(|(switch, _)| *switch == word) {
@@ -98,6 +123,10 @@ impl Spec {
         } else if let Some((_, field)) = NUMBERS.iter().find(|(number, _)| *number == name) {
             let expected = || SpecError(format!("`{word}` needs a whole number up to {}, as in `{name}=4`", u32::MAX));
             *field(self) = value.parse().map_err(|_| expected())?;
+        } else if name == "stop-after" {
+            let place = value.rsplit_once('@').and_then(|(function, steps)| Some((function.into(), steps.parse().ok()?)));
+            let expected = || SpecError(format!("`{word}` needs a function and a count, as in `{name}=u0:7@3`"));
+            self.stop_after = Some(place.ok_or_else(expected)?);
         } else if name == "cpu" {
             let unknown = || SpecError(format!("unknown CPU `{value}`; the CPUs are {}", cpus::names().join(", ")));
             self.cpu = Some(cpus::names().into_iter().find(|cpu| *cpu == value).ok_or_else(unknown)?);
@@ -112,8 +141,25 @@ fn pass_bit(name: &str) -> Option<u32> {
     PASS_NAMES.iter().position(|pass| *pass == name).map(|index| 1 << index)
 }
 
+/// What `word` may be a misspelling of.
+fn nearest_word(word: &str) -> Option<String> {
+    let (name, value) = word.split_at(word.find('=').unwrap_or(word.len()));
+    let options = SWITCHES.map(|(name, _)| name).into_iter().chain(NUMBERS.map(|(name, _)| name));
+    let words = ["on", "off", "cpu", "stop-after"].into_iter().chain(PASS_NAMES).chain(options).map(String::from);
+    let (distance, nearest) = words
+        .chain(PASS_NAMES.map(|pass| format!("no-{pass}")))
+        .filter(|known| known.len().abs_diff(name.len()) <= 2)
+        .map(|known| (strsim::osa_distance(&name.to_lowercase(), &known), known))
+        .min()?;
+    (distance <= nearest.len() / 3 && nearest != name).then(|| nearest + value)
+}
+
 fn unknown_word(word: &str) -> SpecError {
-    let problem = if word.is_empty() { "an empty word".into() } else { format!("unknown word `{word}`") };
+    let problem = match nearest_word(word) {
+        _ if word.is_empty() => "an empty word".into(),
+        Some(nearest) => format!("unknown word `{word}` (did you mean `{nearest}`?)"),
+        None => format!("unknown word `{word}`"),
+    };
     let options = NUMBERS.map(|(name, _)| format!("{name}=N")).join(", ");
     let switches = SWITCHES.map(|(name, _)| name).join(", ");
     SpecError(format!(
@@ -162,6 +208,9 @@ impl fmt::Display for Spec {
         if let Some(cpu) = self.cpu {
             write!(f, "+cpu={cpu}")?;
         }
+        if let Some((function, steps)) = &self.stop_after {
+            write!(f, "+stop-after={function}@{steps}")?;
+        }
         let (mut this, mut default) = (self.clone(), ON);
         for (name, field) in NUMBERS {
             if field(&mut this) != field(&mut default) {
@@ -173,6 +222,11 @@ impl fmt::Display for Spec {
 }
 
 /// A SPEC that does not parse. Its message lists the valid words.
+///
+/// ```
+/// let error = "chians".parse::<outrigger::Spec>().unwrap_err();
+/// assert!(error.to_string().contains("did you mean `chains`?"));
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct SpecError(String);
 

@@ -1,5 +1,6 @@
 //! `outrigger bench`: off against on.
 
+mod chart;
 mod jit;
 mod kernels;
 mod race;
@@ -13,8 +14,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use outrigger::Spec;
+use outrigger_patch::write_whole;
 
 use self::table::Row;
+use crate::terminal;
 
 #[derive(clap::Args)]
 pub(crate) struct Bench {
@@ -33,6 +36,10 @@ pub(crate) struct Bench {
     #[arg(long)]
     json: bool,
 
+    /// Also write the speed-ups as a chart
+    #[arg(long, value_name = "OUT.svg")]
+    chart: Option<PathBuf>,
+
     #[command(flatten)]
     wasm: wasm::Options,
 }
@@ -40,10 +47,15 @@ pub(crate) struct Bench {
 impl Bench {
     pub(crate) fn execute(self) -> Result<ExitCode> {
         let mut rows = Vec::new();
+        let count = if self.files.is_empty() { kernels::KERNELS.len() } else { self.files.len() };
+        let progress = terminal::progress("Timing", count);
+        progress.tick();
         let mut add = |row: Row| -> io::Result<()> {
             if !self.json {
-                writeln!(io::stdout(), "{}{row}", if rows.is_empty() { table::HEADER } else { "" })?;
+                let header = if rows.is_empty() { table::HEADER } else { "" };
+                progress.suspend(|| writeln!(io::stdout(), "{header}{row}"))?;
             }
+            progress.inc(1);
             rows.push(row);
             Ok(())
         };
@@ -67,8 +79,12 @@ impl Bench {
                 add(row.with_context(|| file.display().to_string())?)?;
             }
         }
+        drop(progress);
         let ending = if self.json { format!("{:#}", table::json(&self.passes, &rows)) } else { table::summary(&rows) };
         writeln!(io::stdout(), "{ending}")?;
+        if let Some(path) = &self.chart {
+            write_whole(path, chart::svg(&rows).as_bytes()).with_context(|| format!("cannot write {}", path.display()))?;
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

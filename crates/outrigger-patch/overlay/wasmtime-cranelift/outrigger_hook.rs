@@ -3,13 +3,17 @@
 #![cfg_attr(clippy, deny(warnings, clippy::all))]
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
 use std::sync::Mutex;
 
 use cranelift_codegen::Context;
 use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::print_errors::pretty_error;
-use outrigger::{Outrigger, Spec};
-use wasmtime_environ::error::Result;
+use outrigger::{Outrigger, Report, Spec};
+use wasmtime_environ::error::{Result, format_err};
 use wasmtime_environ::{CompileError, FlagValue};
 
 /// The `outrigger` setting. The default is off.
@@ -26,33 +30,46 @@ impl Setting {
     }
 }
 
+/// Names a file to which every function's remarks are appended.
+const REPORT_VARIABLE: &str = "OUTRIGGER_REPORT";
+
 #[derive(Default)]
-pub(crate) struct Hook(Option<(Outrigger, OwnedTargetIsa)>, pub(crate) crate::outrigger_routines::Modules);
+pub(crate) struct Hook {
+    pub(crate) outrigger: Option<Outrigger>,
+    pub(crate) modules: crate::outrigger_routines::Modules,
+    report: Option<(OsString, Mutex<File>)>,
+}
 
 impl Hook {
     pub(crate) fn new(isa: &OwnedTargetIsa, setting: &Setting) -> Result<Self> {
         let Some(spec) = &setting.0 else { return Ok(Self::default()) };
-        let outrigger = Outrigger::new(isa.clone(), spec.clone())?;
-        let twin = outrigger.isa();
-        Ok(Self(Some((outrigger, twin)), Default::default()))
-    }
-
-    pub(crate) fn outrigger(&self) -> Option<&Outrigger> {
-        self.0.as_ref().map(|(outrigger, _)| outrigger)
-    }
-
-    /// Optimises the function, and gives the ISA that must compile it.
-    pub(crate) fn prepare<'a>(
-        &'a self,
-        context: &mut Context,
-        isa: &'a dyn TargetIsa,
-    ) -> Result<&'a dyn TargetIsa, CompileError> {
-        let Some((outrigger, twin)) = &self.0 else { return Ok(isa) };
-        match outrigger.optimize(context) {
-            Ok(()) => Ok(&**twin),
-            Err(outrigger::Error::Codegen(error)) => Err(CompileError::Codegen(pretty_error(&context.func, error))),
-            Err(error) => Err(CompileError::Codegen(error.to_string())),
+        let mut hook = Self { outrigger: Some(Outrigger::new(isa.clone(), spec.clone())?), ..Self::default() };
+        if let Some(path) = std::env::var_os(REPORT_VARIABLE) {
+            let file = File::options().create(true).append(true).open(&path);
+            let file = file.map_err(|error| format_err!("{REPORT_VARIABLE}: {}: {error}", path.display()))?;
+            hook.report = Some((path, Mutex::new(file)));
         }
+        Ok(hook)
+    }
+
+    /// Optimises the function, and has `lower` compile it.
+    pub(crate) fn compile<T>(
+        &self,
+        context: &mut Context,
+        isa: &dyn TargetIsa,
+        mut lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<T, CompileError>,
+    ) -> Result<T, CompileError> {
+        let Some(outrigger) = &self.outrigger else { return lower(context, isa) };
+        let mut report = self.report.as_ref().map(|_| Report::default());
+        let lowered = outrigger.compile_by(context, report.as_mut(), lower).map_err(|error| match error {
+            outrigger::Error::Codegen(error) => CompileError::Codegen(pretty_error(&context.func, error)),
+            error => CompileError::Codegen(format!("{}: {error}", context.func.name)),
+        })?;
+        if let Some(((path, file), report)) = self.report.as_ref().zip(report) {
+            let written = file.lock().unwrap().write_all(report.log(&context.func.name).as_bytes());
+            written.map_err(|error| CompileError::Codegen(format!("{}: {error}", path.display())))?;
+        }
+        lowered
     }
 
     /// Adds our fingerprint to the ISA's flags, which key the compilation cache. The flag is false because an
@@ -61,8 +78,12 @@ impl Hook {
         &self,
         mut flags: Vec<(&'static str, FlagValue<'static>)>,
     ) -> Vec<(&'static str, FlagValue<'static>)> {
-        if let Some((outrigger, _)) = &self.0 {
-            flags.push((intern(format!("outrigger_{:016x}", outrigger.fingerprint())), FlagValue::Bool(false)));
+        if let Some(outrigger) = &self.outrigger {
+            let mut hasher = DefaultHasher::new();
+            let glue = [include_str!("outrigger_hook.rs"), include_str!("outrigger_routines.rs")];
+            // Code from the cache would leave a new report empty.
+            (outrigger.fingerprint(), glue, self.report.as_ref().map(|(path, _)| path)).hash(&mut hasher);
+            flags.push((intern(format!("outrigger_{:016x}", hasher.finish())), FlagValue::Bool(false)));
         }
         flags
     }

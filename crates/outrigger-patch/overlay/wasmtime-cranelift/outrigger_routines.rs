@@ -52,7 +52,7 @@ impl Caller<'_, '_> {
         context: &mut Context,
         translate: impl Fn(FuncKey, FunctionBodyData<'_>) -> Option<Function>,
     ) -> Result<(), CompileError> {
-        let Some(outrigger) = hook.outrigger().filter(|outrigger| outrigger.inlines_routines()) else { return Ok(()) };
+        let Some(outrigger) = hook.outrigger.as_ref().filter(|outrigger| outrigger.inlines_routines()) else { return Ok(()) };
         let (module, tunables) = (&self.translation.module, self.tunables);
         // Wasmtime's own inlining may bring in code that uses another module's memories.
         if tunables.inlining == Inlining::No && module.memories.values().all(|memory| memory.idx_type == IndexType::I32)
@@ -70,7 +70,7 @@ impl Caller<'_, '_> {
             .iter()
             .filter_map(|(callee, data)| Some((callee, self.defined(func, &data.name)?)))
             .collect();
-        let candidates = (!callees.is_empty()).then(|| &**candidates.insert(hook.1.candidates(self.translation)));
+        let candidates = (!callees.is_empty()).then(|| &**candidates.insert(hook.modules.candidates(self.translation)));
         let routines = callees.into_iter().filter_map(|(callee, index)| {
             let (range, routine) = candidates?.get(&index)?;
             Some((callee, routine.get_or_init(|| self.routine(outrigger, index, range, &translate)).as_ref()?))

@@ -63,7 +63,7 @@ const EDITS: &[Edit] = &[
     Edit {
         file: COMPILER,
         find: "compile_maybe_cached(context, isa, self.cx.incremental_cache_ctx.as_mut())",
-        replace: "self.compiler.outrigger.prepare(context, isa).and_then(|isa| $0)",
+        replace: "self.compiler.outrigger.compile(context, isa, |context, isa| $0)",
     },
     Edit {
         file: COMPILER,

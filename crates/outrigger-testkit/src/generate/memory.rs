@@ -42,7 +42,7 @@ impl Pointers {
 
 /// A place to access a few neighbouring bytes at.
 #[derive(Clone, Copy)]
-struct Place {
+pub(super) struct Place {
     kind: PlaceKind,
     offset: i32,
 }
@@ -59,7 +59,7 @@ enum PlaceKind {
 }
 
 impl Writer<'_, '_, '_> {
-    fn place(&mut self, may_trap: bool) -> Place {
+    pub(super) fn place(&mut self, may_trap: bool) -> Place {
         use PlaceKind::*;
         let kinds = [Safe, Safe, Slot, Wild(0), Wild(0), Wild(1), Heap, Heap, WrappingHeap];
         let kind = self.choices.pick(&kinds[..if may_trap { kinds.len() } else { 3 }]);
@@ -101,7 +101,7 @@ impl Writer<'_, '_, '_> {
         (flags, pointer, offset)
     }
 
-    fn load(&mut self, ty: Type, place: Place, distance: usize) -> Value {
+    pub(super) fn load(&mut self, ty: Type, place: Place, distance: usize) -> Value {
         let (flags, pointer, offset) = self.locate(place, distance);
         let as_wasm_does = ty.is_vector() && self.choices.one_in(2);
         let loaded = self.builder.ins().load(if as_wasm_does { I8X16 } else { ty }, flags, pointer, offset);
@@ -242,7 +242,7 @@ impl Writer<'_, '_, '_> {
     }
 
     /// Now and then puts an obstacle in the way, and now and then gives a number that is slightly wrong.
-    fn roughly(&mut self, right: usize) -> usize {
+    pub(super) fn roughly(&mut self, right: usize) -> usize {
         if self.choices.one_in(12) {
             self.obstacle();
         }

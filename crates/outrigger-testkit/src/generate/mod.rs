@@ -6,6 +6,7 @@ mod loops;
 mod memory;
 mod pairs;
 mod shuffles;
+mod steps;
 mod vectors;
 mod wide;
 mod writer;

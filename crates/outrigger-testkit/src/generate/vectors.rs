@@ -175,6 +175,11 @@ impl Writer<'_, '_, '_> {
             let other = self.vector_term(ty);
             vector = self.binary(join, vector, other);
         }
+        self.join_lanes(vector, join)
+    }
+
+    pub(super) fn join_lanes(&mut self, mut vector: Value, join: Opcode) -> Value {
+        let ty = self.type_of(vector);
         let (size, mut count) = (ty.lane_type().bytes() as usize, ty.lane_count() as usize);
         let spelling = self.choices.below(3);
         while count > 1 && (spelling < 2 || count > 4) {

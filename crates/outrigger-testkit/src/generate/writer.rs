@@ -99,7 +99,7 @@ impl Writer<'_, '_, '_> {
 
     pub(super) fn statement(&mut self) {
         self.budget = self.budget.saturating_sub(1);
-        let result = match self.choices.below(33) {
+        let result = match self.choices.below(35) {
             0..=2 => self.integer_chain(),
             3 if self.choices.one_in(2) => self.computed_in_two_widths(),
             3 => self.float_chain(),
@@ -115,6 +115,7 @@ impl Writer<'_, '_, '_> {
             26..=28 => self.accumulating_loop(),
             29 => self.indexing_loop(),
             30 => self.variables(),
+            31 | 32 => self.sum_of_steps(),
             _ => self.idiom(),
         };
         self.values.push(result);

@@ -55,18 +55,21 @@ fn loaded_integer(func: &Function, inst: Inst) -> Option<Inst> {
 }
 
 pub(crate) fn mark(func: &mut Function, cx: &mut Cx) {
+    if cx.target.backend.is_none() || !cx.take_step() {
+        return;
+    }
     let marks = [
         (Mark::Backend, true),
         (Mark::Pairs, cx.spec.runs("memory")),
         (Mark::LinearMemory, cx.spec.linear_memory),
         (Mark::RelaxedTraps, cx.spec.relaxed_traps),
     ];
-    marks.into_iter().filter(|(_, is_due)| *is_due && cx.target.backend.is_some()).for_each(|(mark, _)| mark.set(func));
+    marks.into_iter().filter(|(_, is_due)| *is_due).for_each(|(mark, _)| mark.set(func));
 }
 
 /// Adds what lowering will do to the report. Each rewrite saves at least an instruction.
 pub(crate) fn foretell(ctx: &mut Context, isa: &dyn TargetIsa, target: &Target, report: &mut Report) {
-    let Some(backend) = target.backend else { return };
+    let Some(backend) = target.backend.filter(|_| Mark::Backend.is_set(&ctx.func)) else { return };
     ctx.func.dfg.resolve_all_aliases();
     let (func, gain) = (&ctx.func, target.cpu.issue_slot());
     let lowering = Lowering::compute(func, &ctx.domtree, target);

@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::{Function, InstBuilder, Opcode, types};
 use smallvec::smallvec;
 
-use super::data::LoadGroup;
+use super::LoadGroup;
 use crate::analysis::sequence::Sequence;
 use crate::cost::memory::{self as cost, Encoding, Pointer};
 use crate::edit;

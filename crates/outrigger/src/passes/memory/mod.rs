@@ -15,6 +15,7 @@
 
 mod anchors;
 mod data;
+mod load_group;
 mod load_pairs;
 mod loads;
 mod place;
@@ -22,6 +23,7 @@ mod stores;
 
 use cranelift_codegen::ir::{Block, Function};
 
+pub(crate) use self::load_group::LoadGroup;
 use crate::analysis::sequence::Sequence;
 use crate::edit::Known;
 use crate::pipeline::Cx;

@@ -17,6 +17,8 @@
 
 mod lanes;
 mod recipe;
+pub(crate) mod steps;
+mod summed;
 
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Value};
@@ -118,7 +120,10 @@ fn joined_by(func: &Function, inst: Inst) -> Option<Opcode> {
             Some(pattern::opcode(dfg, pattern::uncast(dfg, dfg.inst_args(inst)[0])).filter(is_extreme).unwrap_or(Iadd))
         }
         opcode if opcode == Iadd || is_extreme(&opcode) => {
-            dfg.inst_args(inst).iter().copied().any(is_lane).then_some(opcode)
+            // A balanced tree over sixteen lanes is four deep.
+            let below = |&value: &Value| pattern::operands::<2>(dfg, value, opcode).map(|operands| operands[0]);
+            let holds_lane = |&operand: &Value| std::iter::successors(Some(operand), below).take(4).any(is_lane);
+            dfg.inst_args(inst).iter().any(holds_lane).then_some(opcode)
         }
         _ => None,
     }

@@ -13,7 +13,7 @@ use crate::target::Target;
 
 /// Makes a vector whose lanes have the same sum as those of the one before.
 #[derive(Clone, Copy)]
-enum Step {
+pub(super) enum Step {
     Widen {
         signed: bool,
         high: bool,
@@ -186,7 +186,7 @@ impl Recipe {
     }
 }
 
-fn emit_step(at: &mut FuncCursor, step: Step, vector: Value) -> Value {
+pub(super) fn emit_step(at: &mut FuncCursor, step: Step, vector: Value) -> Value {
     match step {
         Step::Widen { signed, high } => {
             use Opcode::*;

@@ -1,0 +1,32 @@
+//! The findings for a program.
+
+use serde_json::{Value, json};
+
+use super::findings::Findings;
+
+pub(super) fn of(findings: &Findings) -> Value {
+    let rules = findings.rules.iter().map(|total| {
+        json!({ "pass": total.pass, "rule": total.rule, "text": total.text, "count": total.count, "gain": total.gain })
+    });
+    let functions = findings.functions.iter().map(|function| {
+        let remarks = function.remarks.iter().map(|remark| {
+            let srcloc = (!remark.srcloc().is_default()).then(|| remark.srcloc().bits());
+            let subject = remark.subject().to_string();
+            json!({ "pass": remark.pass(), "rule": remark.rule(), "gain": remark.gain(), "srcloc": srcloc, "subject": subject })
+        });
+        json!({
+            "name": function.name.shown,
+            "place": function.name.place,
+            "gain": function.gain(),
+            "remarks": Vec::from_iter(remarks),
+        })
+    });
+    json!({
+        "file": findings.file,
+        "target": findings.target,
+        "passes": findings.passes,
+        "tiers": outrigger::tiers(),
+        "rules": Vec::from_iter(rules),
+        "functions": Vec::from_iter(functions),
+    })
+}

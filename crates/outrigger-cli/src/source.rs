@@ -1,0 +1,110 @@
+//! The functions of a CLIF, wasm or wat file, each as it reaches Outrigger.
+
+use std::path::Path;
+
+use anyhow::{Context as _, Result};
+use cranelift_codegen::Context;
+use cranelift_codegen::isa::OwnedTargetIsa;
+use cranelift_codegen::settings::{self, Configurable, Flags};
+use outrigger::{Outrigger, Report};
+use outrigger_exec::{ClifFile, describe_failure, read_input, without_panicking};
+use outrigger_wasm::{Binary, Translator};
+
+use crate::Codegen;
+
+pub(crate) enum Source {
+    Clif(ClifFile),
+    Wasm(Binary),
+}
+
+pub(crate) struct Name {
+    pub shown: String,
+    /// As `stop-after` knows it.
+    pub in_clif: String,
+    /// A line of the file, or an offset in the binary.
+    pub place: String,
+}
+
+pub(crate) struct Functions<'a> {
+    pub names: Vec<Name>,
+    /// Cranelift's own.
+    pub isa: OwnedTargetIsa,
+    outrigger: Outrigger,
+    file: &'a str,
+    bodies: Bodies<'a>,
+}
+
+enum Bodies<'a> {
+    Clif(&'a ClifFile),
+    Wasm(Translator<'a>),
+}
+
+impl Source {
+    pub(crate) fn read(path: &Path) -> Result<Self> {
+        let bytes = read_input(path)?;
+        Ok(match outrigger_wasm::is_wasm(path, &bytes) {
+            true => Self::Wasm(Binary::parse(path, &bytes)?),
+            false => Self::Clif(ClifFile::from_bytes(&path.display().to_string(), &bytes)?),
+        })
+    }
+
+    pub(crate) fn names(&self) -> Result<Vec<Name>> {
+        Ok(match self {
+            Self::Clif(file) => Vec::from_iter(file.functions.iter().map(|function| {
+                let name = function.func.name.to_string();
+                Name { shown: name.clone(), in_clif: name, place: format!("line {}", function.line) }
+            })),
+            Self::Wasm(binary) => Vec::from_iter(binary.function_names()?.into_iter().map(|function| Name {
+                shown: function.name,
+                in_clif: function.clif_name,
+                place: format!("offset {:#x}", function.offset),
+            })),
+        })
+    }
+
+    pub(crate) fn functions(&self, codegen: &Codegen) -> Result<Functions<'_>> {
+        let (machine, mut spec) = (codegen.machine(), codegen.passes.clone());
+        let (isa, file, bodies) = match self {
+            Self::Clif(file) => (file.isa(&machine)?, &file.name, Bodies::Clif(file)),
+            Self::Wasm(binary) => {
+                let mut flags = settings::builder();
+                let like_wasmtime = [("opt_level", "speed"), ("enable_verifier", "false"), ("preserve_frame_pointers", "true")];
+                like_wasmtime.into_iter().try_for_each(|(name, value)| flags.set(name, value))?;
+                if !spec.is_off() {
+                    spec = format!("{spec}+linear-memory").parse()?;
+                }
+                let isa = machine.isa(Flags::new(flags))?;
+                (isa.clone(), &binary.name, Bodies::Wasm(Translator::new(binary, &*isa)?))
+            }
+        };
+        Ok(Functions { names: self.names()?, outrigger: Outrigger::new(isa.clone(), spec)?, isa, file, bodies })
+    }
+}
+
+impl Functions<'_> {
+    /// The function as Cranelift alone would get it.
+    pub(crate) fn original(&self, index: usize) -> Result<Context> {
+        Ok(Context::for_function(match &self.bodies {
+            Bodies::Clif(file) => file.functions[index].func.clone(),
+            Bodies::Wasm(translator) => translator.translate(index)?,
+        }))
+    }
+
+    /// Runs the passes, and gives the context together with the ISA that would lower it.
+    pub(crate) fn optimize(&self, index: usize, report: &mut Report) -> Result<(Context, OwnedTargetIsa)> {
+        let mut ctx = self.original(index)?;
+        if let Bodies::Wasm(translator) = &self.bodies {
+            translator.prepare(index, &self.outrigger, &mut ctx)?;
+        }
+        let optimized = self.outrigger.compile_by(&mut ctx, Some(report), |_, _| anyhow::Ok(()));
+        optimized.map_err(|error| describe_failure(error, &*self.isa))??;
+        Ok((ctx, self.outrigger.isa()))
+    }
+
+    /// Names the file, the place and the function if `work` fails.
+    pub(crate) fn attempt<T>(&self, index: usize, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        let Name { shown, place, .. } = &self.names[index];
+        let context = || format!("{}, {place}: cannot compile {}", self.file, crate::terminal::plain(shown));
+        without_panicking(work).and_then(|result| result).with_context(context)
+    }
+}

@@ -1,0 +1,100 @@
+//! Function bodies as CLIF. Wasmtime keeps its CLIF private but will write it to a folder, so it is read from there.
+
+use std::fs;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use anyhow::{Context as _, Result, anyhow};
+use cranelift_codegen::Context;
+use cranelift_codegen::ir::{ExternalName, FuncRef, Function};
+use cranelift_codegen::isa::TargetIsa;
+use outrigger::Outrigger;
+use wasmtime_environ::wasmparser::FuncToValidate;
+use wasmtime_environ::{Collector, Compiler, FuncKey, FunctionBodyData, IndexType, Tunables};
+
+use crate::binary::{Binary, FunctionName, Module};
+
+/// The flag looks for routines in no longer body.
+const MAX_ROUTINE_BYTES: usize = 1024;
+
+const I64_MUL: u8 = 0x7e;
+
+pub struct Translator<'data> {
+    pub functions: Vec<FunctionName>,
+    modules: Vec<Module<'data>>,
+    compiler: Box<dyn Compiler>,
+    routines: Vec<OnceLock<Option<Function>>>,
+    folder: tempfile::TempDir,
+    files: AtomicUsize,
+}
+
+impl<'data> Translator<'data> {
+    pub fn new(binary: &'data Binary, isa: &dyn TargetIsa) -> Result<Self> {
+        let folder = tempfile::tempdir()?;
+        let build = || -> wasmtime_environ::error::Result<_> {
+            let mut tunables = Tunables::default_for_target(isa.triple())?;
+            tunables.collector = Some(Collector::DeferredReferenceCounting);
+            let mut builder = wasmtime_cranelift::builder(Some(isa.triple().clone()))?;
+            // Its machine code is thrown away, so it is made as cheaply as can be.
+            let settings = [("opt_level", "none"), ("regalloc_algorithm", "single_pass"), ("preserve_frame_pointers", "true")];
+            settings.into_iter().try_for_each(|(name, value)| builder.set(name, value))?;
+            isa.isa_flags().iter().try_for_each(|flag| builder.set(flag.name, &flag.value_string()))?;
+            builder.set_tunables(tunables.clone())?;
+            builder.clif_dir(folder.path())?;
+            Ok((builder.build()?, tunables))
+        };
+        let (compiler, tunables) = build().map_err(|error| anyhow!("Wasmtime cannot compile for {}: {error:#}", isa.triple()))?;
+        let modules = binary.modules(&tunables)?;
+        let functions: Vec<FunctionName> = modules.iter().flat_map(Module::function_names).collect();
+        let routines = functions.iter().map(|_| OnceLock::new()).collect();
+        Ok(Self { functions, modules, compiler, routines, folder, files: AtomicUsize::new(0) })
+    }
+
+    fn input(&self, index: usize) -> (&Module<'data>, &FunctionBodyData<'data>) {
+        let (module, defined) = self.functions[index].key.unwrap_defined_wasm_function();
+        let module = &self.modules[module.as_u32() as usize];
+        (module, &module.translation.function_body_inputs[defined])
+    }
+
+    /// `index` is a position in `functions`.
+    pub fn translate(&self, index: usize) -> Result<Function> {
+        let (Module { translation, types }, FunctionBodyData { body, validator }) = self.input(index);
+        let validator = FuncToValidate { resources: validator.resources.clone(), ..*validator };
+        let (input, symbol) = (FunctionBodyData { body: body.clone(), validator }, self.files.fetch_add(1, Ordering::Relaxed).to_string());
+        let mut compiled = self.compiler.compile_function(translation, self.functions[index].key, input, types, &symbol)?;
+        let finisher = self.compiler.inlining_compiler().context("this Wasmtime does not compile in two steps")?;
+        finisher.finish_compiling(&mut compiled, None, &symbol).map_err(|error| anyhow!("{error:#}"))?;
+        let path = self.folder.path().join(symbol + ".clif");
+        let text = fs::read_to_string(&path)?;
+        fs::remove_file(path)?;
+        cranelift_reader::parse_functions(&text)?.pop().context("Wasmtime wrote no function")
+    }
+
+    /// Does to a translated function what the flag does before the passes. Every call must give the same `outrigger`.
+    pub fn prepare(&self, index: usize, outrigger: &Outrigger, ctx: &mut Context) -> Result<()> {
+        if !outrigger.inlines_routines() {
+            return Ok(());
+        }
+        if self.input(index).0.translation.module.memories.values().all(|memory| memory.idx_type == IndexType::I32) {
+            outrigger.promise_memory32(&mut ctx.func);
+        }
+        let callees = ctx.func.dfg.ext_funcs.iter().filter_map(|(callee, data)| {
+            let ExternalName::User(name) = data.name else { return None };
+            let name = &ctx.func.params.user_named_funcs()[name];
+            let key = FuncKey::from_raw_parts(name.namespace, name.index);
+            let index = self.functions.binary_search_by_key(&key, |function| function.key).ok()?;
+            Some((callee, self.routines[index].get_or_init(|| self.routine(index, outrigger)).as_ref()?))
+        });
+        let routines: Vec<(FuncRef, &Function)> = callees.collect();
+        if !routines.is_empty() {
+            outrigger.inline_routines(ctx, &routines)?;
+        }
+        Ok(())
+    }
+
+    fn routine(&self, index: usize, outrigger: &Outrigger) -> Option<Function> {
+        let bytes = self.input(index).1.body.as_bytes();
+        let may_be = bytes.len() <= MAX_ROUTINE_BYTES && bytes.iter().filter(|&&byte| byte == I64_MUL).count() >= 2;
+        outrigger.routine(may_be.then(|| self.translate(index).ok())??)
+    }
+}
