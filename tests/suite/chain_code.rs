@@ -159,7 +159,13 @@ fn every_width_and_depth_gives_the_same_sum() -> Result<()> {
             for (terms, stress) in [(2, ""), (7, "+stress"), (16, "+stress"), (33, "")] {
                 let functions = vec![chain("i32x4", "imul", terms, Term::Loaded, Nesting::Left)];
                 let spec = format!("{option}{stress}+verify").parse()?;
-                oracle.check(&Case { isa: reference_isa(&machine), spec, functions, inputs: inputs.clone() })?;
+                oracle.check(&Case {
+                    isa: reference_isa(&machine),
+                    spec,
+                    functions,
+                    inputs: inputs.clone(),
+                    seed: 0,
+                })?;
             }
         }
         assert!(oracle.rules["split-chain"] > 40 && oracle.rules["short-chain"] > 0, "{:?}", oracle.rules);

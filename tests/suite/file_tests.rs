@@ -15,7 +15,8 @@
 //! | `; pointers: N` | The first N parameters are addresses, which may overlap |
 //! | `; slide: upper` or `both` | They also cross the end of memory, or both ends, a byte at a time |
 //!
-//! Without the backend tier, the functions in `tests/backend/` are only executed.
+//! Without the backend tier, the functions in `tests/backend/` are only executed. So are those in `tests/miscompiles/`,
+//! with every pass, under `stress` and without it; `; from:` names the reports that each guards against.
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -33,7 +34,7 @@ use outrigger_testkit::oracle::Oracle;
 
 use crate::{can_execute, has_backend};
 
-fn files(pass: &str) -> Vec<PathBuf> {
+pub(crate) fn files(pass: &str) -> Vec<PathBuf> {
     let folder = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(pass)).unwrap();
     let mut files: Vec<PathBuf> = folder.map(|entry| entry.unwrap().path()).collect();
     files.sort();
@@ -53,14 +54,21 @@ impl<'a> Comments<'a> {
     }
 }
 
-fn check_folder(pass: &str) -> Result<()> {
+fn check_folder(pass: &str, default_spec: &str) -> Result<()> {
     let mut failures = Vec::new();
     for machine in Machine::both() {
         let (mut oracle, mut runner) = (Oracle::start(machine.clone())?, Runner::start(machine.clone())?);
         for path in files(pass) {
             let (text, file) = (fs::read_to_string(&path)?, ClifFile::read(&path)?);
             for (function, comments) in file.functions.iter().zip(text.split("\nfunction ").skip(1)) {
-                let result = check_function(&mut oracle, &machine, pass, &file, &function.func, &Comments(comments));
+                let result = check_function(
+                    &mut oracle,
+                    &machine,
+                    [pass, default_spec],
+                    &file,
+                    &function.func,
+                    &Comments(comments),
+                );
                 failures.extend(
                     result.err().map(|error| format!("{}:{} on {machine}: {error:#}", file.name, function.line)),
                 );
@@ -75,7 +83,7 @@ fn check_folder(pass: &str) -> Result<()> {
 fn check_function(
     oracle: &mut Oracle,
     machine: &Machine,
-    pass: &str,
+    [pass, default_spec]: [&str; 2],
     file: &ClifFile,
     func: &Function,
     comments: &Comments,
@@ -85,13 +93,16 @@ fn check_function(
     let licm = format!("enable_licm={}", !file.header.iter().any(|line| line.contains("enable_licm=false")));
     let features = if machine.is_x64() { [AVX2, &comments.words("features")].concat() } else { vec!["has_dotprod"] };
     let isa = isa_with(machine, &[&opt_level, &licm], &features);
-    let spec = comments.get("passes").unwrap_or(pass);
+    let spec = comments.get("passes").unwrap_or(default_spec);
     let spec = format!("{spec}+verify{}", if spec.contains("cpu=") { "" } else { "+cpu=generic" });
 
     let mut ctx = Context::for_function(func.clone());
     let report = Outrigger::new(isa.clone(), spec.parse()?)?.optimize_with_report(&mut ctx)?;
     let has_its_tier = pass != "backend" || has_backend();
-    if has_its_tier && comments.get("only").is_none_or(|only| only == machine.to_string()) {
+    if has_its_tier
+        && comments.get("from").is_none()
+        && comments.get("only").is_none_or(|only| only == machine.to_string())
+    {
         check_report(comments, &report).with_context(|| format!("\n{}{report}", ctx.func))?;
         let checker = filecheck::CheckerBuilder::new().text(comments.0)?.finish();
         let (holds, explanation) = checker.explain(&ctx.func.to_string(), filecheck::NO_VARIABLES)?;
@@ -122,7 +133,7 @@ fn check_function(
     let functions: Vec<Function> = [func].into_iter().chain(callees).cloned().collect();
     let inputs = inputs(func, comments, oracle.memory())?;
     let traps = oracle.traps;
-    oracle.check(&Case { isa, spec: spec.parse()?, functions, inputs })?;
+    oracle.check(&Case { isa, spec: spec.parse()?, functions, inputs, seed: 0 })?;
     ensure!(comments.get("slide").is_none() || oracle.traps > traps, "sliding never trapped");
     Ok(())
 }
@@ -172,13 +183,18 @@ macro_rules! folders {
         $(
             #[test]
             fn $pass() -> Result<()> {
-                check_folder(stringify!($pass))
+                check_folder(stringify!($pass), stringify!($pass))
             }
         )*
     };
 }
 
 folders!(chains order halves counters shuffles pairs memory reductions backend wide idioms loops slots);
+
+#[test]
+fn miscompiles() -> Result<()> {
+    ["on", "on+stress"].into_iter().try_for_each(|spec| check_folder("miscompiles", spec))
+}
 
 #[test]
 fn every_rewrite_and_every_refusal_has_an_example() {

@@ -1,8 +1,7 @@
-//! The body of the `differential` fuzz target, on fixed seeds.
+//! The bodies of the fuzz targets, on fixed seeds.
 
 use anyhow::Result;
-use outrigger_exec::Machine;
-use outrigger_testkit::oracle::Oracle;
+use outrigger_testkit::fuzz::{Fuzzer, Target};
 
 use crate::has_backend;
 
@@ -46,43 +45,82 @@ const REWRITES: [&str; 34] = [
     "wide-shift",
 ];
 
-fn check(machine: Machine, own_rewrites: &[&str], backend_rewrites: &[&str]) -> Result<()> {
-    let mut oracle = Oracle::start(machine)?;
-    (0..SEEDS).try_for_each(|seed| oracle.check_seed(seed))?;
-    for rewrite in REWRITES.iter().chain(own_rewrites).chain(backend_rewrites.iter().filter(|_| has_backend())) {
-        assert!(oracle.rules.contains_key(rewrite), "{rewrite} never fired");
+const X64: [&str; 7] =
+    ["fold-load", "overwrite-dying", "high-products", "absolute", "from-signed", "float-extreme", "carry-extended"];
+const AARCH64: [&str; 3] = ["pair-loads", "pair-stores", "share-anchor"];
+const BACKEND: [&str; 7] =
+    ["load-vector", "carry-limb", "accumulate", "absolute-difference", "widen", "sum-lanes", "rotate"];
+
+fn check(target: Target, own_rewrites: &[&str]) -> Result<()> {
+    let mut fuzzer = Fuzzer::default();
+    fuzzer.check_seeds(target, SEEDS)?;
+    for rewrite in REWRITES.iter().chain(own_rewrites) {
+        assert!(fuzzer.rules().contains_key(rewrite), "{rewrite} never fired");
     }
-    assert!(oracle.traps > 500 && oracle.returns > 500, "{} traps, {} returns", oracle.traps, oracle.returns);
+    assert!(fuzzer.oracles.iter().all(|oracle| oracle.traps > 500 && oracle.returns > 500));
     Ok(())
 }
 
+/// With the tier in, the seeds go to it: the others turn it off, and would only repeat what they do without it.
 #[test]
-fn x86_64() -> Result<()> {
-    check(
-        "x86_64".parse()?,
-        &[
-            "fold-load",
-            "overwrite-dying",
-            "high-products",
-            "absolute",
-            "from-signed",
-            "float-extreme",
-            "carry-extended",
-        ],
-        &["load-vector", "carry-limb", "sum-lanes"],
-    )
+fn options() -> Result<()> {
+    match has_backend() {
+        true => check(Target::Backend, &[&X64[..], &AARCH64, &BACKEND].concat()),
+        false => check(Target::Options, if cfg!(target_arch = "x86_64") { &X64 } else { &AARCH64 }),
+    }
 }
 
 #[test]
 fn aarch64() -> Result<()> {
-    check(
-        "aarch64".parse()?,
-        &["pair-loads", "pair-stores", "share-anchor"],
-        &["load-vector", "carry-limb", "accumulate", "absolute-difference", "widen", "sum-lanes", "rotate"],
-    )
+    check(Target::Aarch64, &AARCH64)
 }
 
 #[test]
-fn the_fuzz_target_accepts_any_bytes() {
-    [&[][..], &[0], &[0xff; 300]].into_iter().for_each(outrigger_testkit::oracle::fuzz);
+fn the_interpreter_agrees() -> Result<()> {
+    let mut fuzzer = Fuzzer::default();
+    fuzzer.check_seeds(Target::Clif, 200)?;
+    assert!(fuzzer.interpreted > 50, "only {} cases were interpreted", fuzzer.interpreted);
+    Ok(())
+}
+
+#[test]
+fn parsers() -> Result<()> {
+    for (target, seed) in
+        [Target::Spec, Target::RunLines].into_iter().flat_map(|target| (0..2000).map(move |seed| (target, seed)))
+    {
+        let (mut bytes, mut random) = (target.seed(seed), fastrand::Rng::with_seed(seed));
+        for _ in 0..seed % 4 {
+            let index = random.usize(..bytes.len());
+            bytes[index] = random.u8(..);
+        }
+        Fuzzer::default().check(target, &bytes)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn any_bytes_give_a_case() -> Result<()> {
+    [&[][..], &[0], &[0xff; 300]].into_iter().try_for_each(|bytes| Fuzzer::default().check(Target::Backend, bytes))
+}
+
+#[test]
+fn a_replayed_file_shows_its_difference() -> Result<()> {
+    let file = |spec| {
+        format!(
+            "; --passes {spec}\n; seed 1\ntarget aarch64\nfunction %f(i64, i64, i64, i32, i64, i64) -> f64 system_v {{
+            block0(v0: i64, v1: i64, v2: i64, v3: i32, v4: i64, v5: i64):
+                v6 = fcvt_from_sint.f64 v4
+                v7 = fmul v6, v6
+                v8 = fneg v7
+                v9 = fcvt_from_uint.f64 v4
+                v10 = fmul v6, v9
+                v11 = fadd v10, v8
+                return v11
+            }}"
+        )
+    };
+    Fuzzer::default().replay("exact", &file("on"))?;
+    let error = Fuzzer::default().replay("fused", &file("on+contract")).unwrap_err();
+    assert!(format!("{error:#}").contains("off gives"), "{error:#}");
+    Ok(())
 }

@@ -7,6 +7,7 @@ mod file_tests;
 mod generated;
 mod kernels;
 mod large_functions;
+mod proofs;
 mod shuffle_code;
 mod spec;
 

@@ -39,6 +39,12 @@ fn a_misspelt_word_lists_the_valid_ones() {
     for word in ["`chians`", "on, off", "chains", "no-PASS", "max-width=N", "fast-math", "cpu=NAME"] {
         assert!(message.contains(word), "{message}");
     }
+    for (wrong, right) in
+        [("chians", "chains"), ("no-shuffle", "no-shuffles"), ("Fast_Math", "fast-math"), ("maxwidth=2", "max-width=2")]
+    {
+        assert!(error(wrong).contains(&format!("did you mean `{right}`?")), "{wrong}");
+    }
+    assert!(!error("vectorise").contains("did you mean"));
     assert!(error("cpu=pentium").contains("neoverse-n1, neoverse-n2, neoverse-v2, apple-m1"));
 }
 

@@ -83,3 +83,24 @@ fn a_handler_sees_the_stores_and_the_sums_made_before_the_throw() {
     let wasmtime = Wasmtime::patched();
     wasmtime.succeeds(&["wast", "-Wexceptions", ON], &wasmtime.write("throw.wast", script));
 }
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn bisect_names_the_function_and_the_rewrite() {
+    let wasmtime = Wasmtime::patched();
+    let sum = "(param f32 f32 f32 f32) (result f32)
+        (f32.add (f32.add (f32.add (local.get 0) (local.get 1)) (local.get 2)) (local.get 3))";
+    let module = wasmtime.write(
+        "sums.wat",
+        &format!(
+            "(module (func $harmless {sum}) (func $culprit {sum}) (func (export \"_start\")
+              (if (f32.ne (call $culprit (f32.const 1) (f32.const 1e30) (f32.const -1e30) (f32.const 1)) (f32.const 1)) (then unreachable))))"
+        ),
+    );
+    let outrigger = std::env::current_exe().unwrap().parent().unwrap().with_file_name("outrigger");
+    let mut command = std::process::Command::new(outrigger);
+    command.arg("bisect").arg(&module).args(["--passes", "fast-math", "--"]).arg(&wasmtime.program);
+    let output = command.args(["run", "-Ccache=n", "-Ccranelift-outrigger={}"]).arg(&module).output().unwrap();
+    let found = String::from_utf8_lossy(&output.stdout);
+    assert!(found.starts_with("function: culprit, at offset") && found.contains("step 1: chains:"), "{output:?}");
+}

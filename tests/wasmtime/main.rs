@@ -3,8 +3,10 @@
 mod code;
 mod corpus;
 mod flag;
+mod generated;
 mod memory;
 mod routines;
+mod specification;
 mod unmodified;
 
 use std::path::{Path, PathBuf};

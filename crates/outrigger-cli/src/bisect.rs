@@ -52,7 +52,10 @@ impl Bisect {
             (Err(_), Source::Wasm(_)) => Steps::new(),
         };
         let steps = Vec::from_iter(steps);
-        ensure!(!steps.is_empty(), "the command compiled nothing with the flag; it needs a Wasmtime from `outrigger install-wasmtime`");
+        ensure!(
+            !steps.is_empty(),
+            "the command compiled nothing with the flag; it needs a Wasmtime from `outrigger install-wasmtime`"
+        );
         let cut = |count: usize| match count.checked_sub(1).map(|last| &steps[last].0) {
             Some((function, step)) => format!("{spec}+stop-after={function}@{step}"),
             None => format!("{spec}+stop-after=@0"),
@@ -71,7 +74,9 @@ impl Bisect {
 
         let ((function, step), remarks) = &steps[bad - 1];
         let name = source.names()?.into_iter().find(|name| name.in_clif == *function);
-        let name = name.map_or(format!("{function}, which is not in the file"), |name| format!("{}, at {}", terminal::plain(&name.shown), name.place));
+        let name = name.map_or(format!("{function}, which is not in the file"), |name| {
+            format!("{}, at {}", terminal::plain(&name.shown), name.place)
+        });
         let mut out = io::stdout().lock();
         writeln!(out, "function: {name}")?;
         remarks.iter().try_for_each(|remark| writeln!(out, "step {step}: {remark}"))?;
@@ -104,7 +109,8 @@ fn parse(log: &str) -> Steps {
     for line in log.lines().filter(|line| !line.contains(": refused ")) {
         let &[function, step, srcloc, remark] = &line.split('\t').collect::<Vec<_>>()[..] else { continue };
         let Ok(step) = step.parse() else { continue };
-        let remark = if srcloc == "@-" { remark.into() } else { format!("{remark}, at 0x{}", srcloc.trim_start_matches('@')) };
+        let remark =
+            if srcloc == "@-" { remark.into() } else { format!("{remark}, at 0x{}", srcloc.trim_start_matches('@')) };
         let remarks = steps.entry((function.into(), step)).or_default();
         if !remarks.contains(&remark) {
             remarks.push(remark);

@@ -44,7 +44,8 @@ fn listing(file: &ClifFile, outrigger: &Outrigger) -> Result<String> {
     let isa = outrigger.isa();
     let functions = file.functions.iter().map(|function| {
         file.attempt(function, || {
-            let compile = |ctx: &mut Context| outrigger.compile(ctx).map(drop).map_err(|error| describe_failure(error, &*isa));
+            let compile =
+                |ctx: &mut Context| outrigger.compile(ctx).map(drop).map_err(|error| describe_failure(error, &*isa));
             let text = disassembly::of(&mut Context::for_function(function.func.clone()), &*isa, compile)?;
             Ok(format!("{}:\n{text}", function.func.name))
         })

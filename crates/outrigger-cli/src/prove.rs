@@ -41,12 +41,14 @@ impl Prove {
         let file = ClifFile::read(&self.file)?;
         let outrigger = Outrigger::new(file.isa(&self.codegen.machine())?, self.codegen.passes)?;
         let solver = Solver { program: self.z3, effort: self.effort };
-        let wanted: Vec<_> = file.functions.iter().filter(|function| function.func.name.to_string().contains(&self.function)).collect();
+        let wanted: Vec<_> =
+            file.functions.iter().filter(|function| function.func.name.to_string().contains(&self.function)).collect();
         anyhow::ensure!(!wanted.is_empty(), "{}: no function's name contains `{}`", file.name, self.function);
         let (mut out, progress) = (anstream::stdout(), terminal::progress("Proving", wanted.len()));
         let [mut proved, mut refuted, mut unknown] = [0; 3];
         for function in progress.wrap_iter(wanted.into_iter()) {
-            let (steps, name) = (file.attempt(function, || solver.prove_passes(&outrigger, &function.func))?, &function.func.name);
+            let (steps, name) =
+                (file.attempt(function, || solver.prove_passes(&outrigger, &function.func))?, &function.func.name);
             if steps.is_empty() {
                 progress.suspend(|| writeln!(out, "{name}: unchanged"))?;
             }
@@ -57,7 +59,8 @@ impl Prove {
                     Verdict::Unknown(_) => (&mut unknown, DOUBTFUL),
                 };
                 *count += 1;
-                progress.suspend(|| writeln!(out, "{name}: {pass} ({}): {style}{verdict}{style:#}", rewrites.join(", ")))?;
+                progress
+                    .suspend(|| writeln!(out, "{name}: {pass} ({}): {style}{verdict}{style:#}", rewrites.join(", ")))?;
             }
         }
         drop(progress);

@@ -68,7 +68,8 @@ impl Source {
             Self::Clif(file) => (file.isa(&machine)?, &file.name, Bodies::Clif(file)),
             Self::Wasm(binary) => {
                 let mut flags = settings::builder();
-                let like_wasmtime = [("opt_level", "speed"), ("enable_verifier", "false"), ("preserve_frame_pointers", "true")];
+                let like_wasmtime =
+                    [("opt_level", "speed"), ("enable_verifier", "false"), ("preserve_frame_pointers", "true")];
                 like_wasmtime.into_iter().try_for_each(|(name, value)| flags.set(name, value))?;
                 if !spec.is_off() {
                     spec = format!("{spec}+linear-memory").parse()?;

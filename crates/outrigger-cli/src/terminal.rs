@@ -10,7 +10,8 @@ pub(crate) const BAD: Style = AnsiColor::Red.on_default().bold();
 
 /// On standard error. It clears itself when dropped.
 pub(crate) fn progress(what: &'static str, count: usize) -> ProgressBar {
-    let style = ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}, {eta} left").expect("the template is valid");
+    let style =
+        ProgressStyle::with_template("{msg} {wide_bar} {pos}/{len}, {eta} left").expect("the template is valid");
     ProgressBar::new(count as u64).with_style(style).with_message(what).with_finish(ProgressFinish::AndClear)
 }
 

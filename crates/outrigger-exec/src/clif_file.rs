@@ -7,10 +7,10 @@ use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Configurable, Flags};
 use cranelift_codegen::verify_function;
-use cranelift_reader::{IsaSpec, ParseOptions, RunCommand, parse_run_command, parse_test};
+use cranelift_reader::{Invocation, IsaSpec, ParseOptions, RunCommand, parse_run_command, parse_test};
 
-use crate::{Machine, read_input};
 use crate::failure::without_panicking;
+use crate::{Machine, read_input};
 
 /// Cranelift's reader allocates every entity up to the highest number it sees, so `v4000000000` would fill memory.
 const MAX_ENTITY_NUMBER: u64 = 20_000_000;
@@ -34,6 +34,13 @@ pub struct RunLine {
     pub line: usize,
     pub text: String,
     pub command: RunCommand,
+}
+
+impl RunLine {
+    pub fn invocation(&self) -> &Invocation {
+        let (RunCommand::Print(invocation) | RunCommand::Run(invocation, ..)) = &self.command;
+        invocation
+    }
 }
 
 impl ClifFile {

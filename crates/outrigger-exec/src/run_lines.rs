@@ -90,8 +90,8 @@ impl Runner {
         }
         self.host.load(&program).with_context(|| file.name.clone())?;
         for function in &file.functions {
-            for RunLine { line, command, .. } in &function.run_lines {
-                match self.check(&program, function, command) {
+            for run_line @ RunLine { line, .. } in &function.run_lines {
+                match self.check(&program, function, run_line) {
                     Ok(printed) => messages.extend(printed),
                     Err(error) => {
                         messages.push(format!("{}:{line}: {error:#}", file.name));
@@ -108,8 +108,8 @@ impl Runner {
     }
 
     /// As in Cranelift's own runner, a line calls the function that it follows, whichever name it gives.
-    fn check(&mut self, program: &Program, function: &ClifFunction, command: &RunCommand) -> Result<Option<String>> {
-        let (RunCommand::Print(invocation) | RunCommand::Run(invocation, ..)) = command;
+    fn check(&mut self, program: &Program, function: &ClifFunction, run_line: &RunLine) -> Result<Option<String>> {
+        let (command, invocation) = (&run_line.command, run_line.invocation());
         let results = match self.host.call(program, &function.func.name.to_string(), &invocation.args, &mut [])? {
             Outcome::Returned(results) => results,
             Outcome::Trapped(code) => return Err(anyhow!("{invocation} trapped with {code}")),

@@ -6,7 +6,7 @@ use cranelift_codegen::ir::Opcode::*;
 use cranelift_codegen::ir::{Block, BlockCall, Endianness, Function, Inst, InstructionData, MemFlags, Value};
 
 use crate::memory::{Memory, Space};
-use crate::terms::{Term, Terms};
+use crate::terms::{Binary, Term, Terms};
 
 /// Caps a question's size.
 const MAX_TERMS: usize = 200_000;
@@ -49,7 +49,9 @@ pub(crate) struct Executor<'a> {
 pub(crate) fn is_barrier(func: &Function, inst: Inst) -> bool {
     let (data, opcode) = (func.dfg.insts[inst], func.dfg.insts[inst].opcode());
     let has_effects = opcode.is_call() || opcode.other_side_effects() || opcode.can_load() || opcode.can_store();
-    has_effects && !opcode.is_terminator() && !matches!(data, InstructionData::Load { .. } | InstructionData::Store { .. })
+    has_effects
+        && !opcode.is_terminator()
+        && !matches!(data, InstructionData::Load { .. } | InstructionData::Store { .. })
 }
 
 impl<'a> Executor<'a> {
@@ -91,8 +93,12 @@ impl<'a> Executor<'a> {
                 return Err("vectors of over 128 bits are not modelled".into());
             }
             InstructionData::StackAddr { .. } => return Ok(Vec::new()),
-            InstructionData::Load { arg, flags, offset, .. } => return Ok(vec![self.load(inst, arg, flags, offset.into())?]),
-            InstructionData::Store { args, flags, offset, .. } => return self.store(inst, args, flags, offset.into()).map(|()| Vec::new()),
+            InstructionData::Load { arg, flags, offset, .. } => {
+                return Ok(vec![self.load(inst, arg, flags, offset.into())?]);
+            }
+            InstructionData::Store { args, flags, offset, .. } => {
+                return self.store(inst, args, flags, offset.into()).map(|()| Vec::new());
+            }
             _ => {}
         }
         let mut args = dfg.inst_args(inst).iter().map(|&arg| self.value(arg)).collect::<Result<Vec<_>, _>>()?;
@@ -144,7 +150,8 @@ impl<'a> Executor<'a> {
     /// All of an instruction but its operands.
     fn spelling(&self, inst: Inst) -> String {
         let (dfg, mut data) = (&self.func.dfg, self.func.dfg.insts[inst]);
-        let types: Vec<_> = dfg.inst_args(inst).iter().chain(dfg.inst_results(inst)).map(|&value| dfg.value_type(value)).collect();
+        let types: Vec<_> =
+            dfg.inst_args(inst).iter().chain(dfg.inst_results(inst)).map(|&value| dfg.value_type(value)).collect();
         match data {
             InstructionData::Call { func_ref, .. } => format!("call {func_ref}"),
             InstructionData::CallIndirect { sig_ref, .. } => format!("call {sig_ref}"),
@@ -159,25 +166,37 @@ impl<'a> Executor<'a> {
         let dfg = &self.func.dfg;
         self.terms.is_loose = true;
         let results = dfg.inst_results(inst).iter().enumerate();
-        results.map(|(index, &result)| self.terms.function(&format!("{meaning} {index}"), args, self.terms.width(dfg.value_type(result)))).collect()
+        results
+            .map(|(index, &result)| {
+                self.terms.function(&format!("{meaning} {index}"), args, self.terms.width(dfg.value_type(result)))
+            })
+            .collect()
     }
 
     fn jump(&mut self, condition: Term, edge: BlockCall) -> Result<(), Unsupported> {
         let lists = &self.func.dfg.value_lists;
-        let args = edge.args(lists).filter_map(|arg| arg.as_value()).map(|arg| self.value(arg)).collect::<Result<_, _>>()?;
+        let args =
+            edge.args(lists).filter_map(|arg| arg.as_value()).map(|arg| self.value(arg)).collect::<Result<_, _>>()?;
         self.leave(condition, Kind::Jump(edge.block(lists)), args);
         Ok(())
     }
 
     /// The rest of the block runs only if `condition` does not hold.
     fn leave(&mut self, condition: Term, kind: Kind, values: Vec<Term>) {
-        let (guard, stays) = (self.terms.binary("and", self.guard, condition), self.terms.not(condition));
+        let (guard, stays) = (self.terms.binary(Binary::And, self.guard, condition), self.terms.not(condition));
         self.events.push(Event { kind, guard, values });
-        self.guard = self.terms.binary("and", self.guard, stays);
+        self.guard = self.terms.binary(Binary::And, self.guard, stays);
     }
 
     /// The address of each byte, from the least significant.
-    fn locate(&mut self, inst: Inst, pointer: Value, flags: MemFlags, offset: i32, value: Value) -> Result<(Space, Vec<Term>), Unsupported> {
+    fn locate(
+        &mut self,
+        inst: Inst,
+        pointer: Value,
+        flags: MemFlags,
+        offset: i32,
+        value: Value,
+    ) -> Result<(Space, Vec<Term>), Unsupported> {
         let (dfg, flags) = (&self.func.dfg, self.func.dfg.mem_flags[flags]);
         let bytes = match dfg.insts[inst].opcode() {
             Uload8 | Sload8 | Istore8 => 1,
@@ -195,12 +214,14 @@ impl<'a> Executor<'a> {
             }
             _ => (None, self.value(pointer)?),
         };
-        let addresses: Vec<Term> = (0..bytes).map(|byte| self.terms.offset(base, (i64::from(offset) + i64::from(byte)) as u128)).collect();
+        let addresses: Vec<Term> =
+            (0..bytes).map(|byte| self.terms.offset(base, (i64::from(offset) + i64::from(byte)) as u128)).collect();
         if let (None, Some(region)) = (space, flags.alias_region()) {
             for &address in &addresses {
-                let (owner, own) = (self.terms.function("region", &[address], 16), self.terms.constant(16, region.as_u32().into()));
+                let (owner, own) =
+                    (self.terms.function("region", &[address], 16), self.terms.constant(16, region.as_u32().into()));
                 let (is_elsewhere, is_own) = (self.terms.not(self.guard), self.terms.equal(owner, own));
-                self.promises.push(self.terms.binary("or", is_elsewhere, is_own));
+                self.promises.push(self.terms.binary(Binary::Or, is_elsewhere, is_own));
             }
         }
         Ok((space, addresses))
@@ -211,11 +232,13 @@ impl<'a> Executor<'a> {
         let (result, opcode) = (dfg.first_result(inst), dfg.insts[inst].opcode());
         let (space, addresses) = self.locate(inst, pointer, flags, offset, result)?;
         let mut read = |memory: &Memory| {
-            let bytes: Vec<Term> = addresses.iter().map(|&address| memory.read(self.terms, space, self.guard, address)).collect();
+            let bytes: Vec<Term> =
+                addresses.iter().map(|&address| memory.read(self.terms, space, self.guard, address)).collect();
             self.terms.concat(&bytes)
         };
         let (at_first, flags) = (read(&first), dfg.mem_flags[flags]);
-        let loaded = if flags.readonly() && flags.can_move() && space.is_none() { at_first } else { read(&self.memory) };
+        let loaded =
+            if flags.readonly() && flags.can_move() && space.is_none() { at_first } else { read(&self.memory) };
         self.loads.extend(space.is_none().then_some([addresses[0], at_first]));
         let (ty, signed) = (dfg.value_type(result), opcode.to_string().starts_with("sload"));
         Ok(match ty.is_vector() && opcode != Load {
@@ -224,7 +247,13 @@ impl<'a> Executor<'a> {
         })
     }
 
-    fn store(&mut self, inst: Inst, [value, pointer]: [Value; 2], flags: MemFlags, offset: i32) -> Result<(), Unsupported> {
+    fn store(
+        &mut self,
+        inst: Inst,
+        [value, pointer]: [Value; 2],
+        flags: MemFlags,
+        offset: i32,
+    ) -> Result<(), Unsupported> {
         let ((space, addresses), data) = (self.locate(inst, pointer, flags, offset, value)?, self.value(value)?);
         for (address, byte) in addresses.into_iter().zip(self.terms.split(data, self.terms.byte_bits())) {
             self.memory.write(space, self.guard, address, byte);

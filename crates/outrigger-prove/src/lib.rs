@@ -6,7 +6,6 @@
 
 mod execute;
 mod memory;
-mod multiply;
 mod operations;
 mod solver;
 mod terms;
@@ -16,13 +15,15 @@ use std::fmt;
 
 use anyhow::Result;
 use cranelift_codegen::Context;
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::ir::{Function, Opcode};
 use outrigger::{Outrigger, Report};
 
 use crate::solver::Answer;
 pub use crate::solver::Solver;
 use crate::terms::{Precision, Terms};
 use crate::walks::Walk;
+
+const GAVE_UP: &str = "the solver gave up";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Verdict {
@@ -73,36 +74,33 @@ impl Solver {
         } else {
             &[Walk::Unrolled]
         };
-        for &walk in walks {
-            let mut has_products = true;
-            for precision in [Precision::Exact, Precision::Limbs] {
-                if !has_products {
-                    break;
+        let precisions = precisions(after);
+        for (&walk, &precision) in
+            walks.iter().flat_map(|walk| precisions.iter().map(move |precision| (walk, precision)))
+        {
+            let mut terms = Terms::new(precision);
+            let query = match walk.compare(&mut terms, before, after) {
+                Ok(query) => query,
+                Err(unsupported) => {
+                    reason = unsupported;
+                    continue;
                 }
-                let mut terms = Terms::new(precision);
-                let query = match walk.compare(&mut terms, before, after) {
-                    Ok(query) => query,
-                    Err(unsupported) => {
-                        reason = unsupported;
-                        break;
-                    }
-                };
-                has_products = terms.has_products;
-                reason = match self.satisfy(&terms, query.differs, &query.inputs)? {
-                    Answer::Never if self.satisfy(&terms, query.unfinished, &[])? == Answer::Never => {
-                        return Ok(Verdict::Proved);
-                    }
-                    Answer::Never => return Ok(Verdict::Unknown(format!("the same for {} turns of its loops", walks::MAX_TURNS))),
-                    Answer::With(input) if walk == Walk::Unrolled && !terms.is_loose => return Ok(Verdict::Refuted(input)),
-                    Answer::With(_) if precision == Precision::Exact => {
-                        reason = "it depends on floats, or on other operations that are not modelled".into();
-                        break;
-                    }
-                    _ => "the solver gave up".into(),
-                };
-            }
+            };
+            let can_refute = walk == Walk::Unrolled && !terms.is_loose;
+            reason = match self.satisfy(&terms, query.differs, if can_refute { &query.inputs } else { &[] })? {
+                Answer::Never if self.satisfy(&terms, query.unfinished, &[])? == Answer::Never => {
+                    return Ok(Verdict::Proved);
+                }
+                Answer::Never => {
+                    return Ok(Verdict::Unknown(format!("the same for {} turns of its loops", walks::MAX_TURNS)));
+                }
+                Answer::With(input) if can_refute => return Ok(Verdict::Refuted(input)),
+                _ if precision != Precision::Exact => continue,
+                Answer::With(_) => "it depends on floats, or on other operations that are not modelled".into(),
+                Answer::GaveUp => GAVE_UP.into(),
+            };
         }
-        if reason == "the solver gave up" {
+        if reason == GAVE_UP {
             let mut terms = Terms::new(Precision::Narrow);
             if let Ok(query) = Walk::Unrolled.compare(&mut terms, before, after)
                 && self.satisfy(&terms, query.differs, &[])? == Answer::Never
@@ -111,5 +109,19 @@ impl Solver {
             }
         }
         Ok(Verdict::Unknown(reason))
+    }
+}
+
+/// In the order in which they are likely to succeed.
+fn precisions(func: &Function) -> &'static [Precision] {
+    use Precision::*;
+    let insts = || func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
+    let has = |opcodes: &[Opcode]| insts().any(|inst| opcodes.contains(&func.dfg.insts[inst].opcode()));
+    if has(&[Opcode::Umulhi, Opcode::Smulhi, Opcode::Isplit]) {
+        &[Numbers, Commuting, Exact]
+    } else if has(&[Opcode::Imul]) {
+        &[Commuting, Exact, Numbers]
+    } else {
+        &[Exact, Numbers]
     }
 }

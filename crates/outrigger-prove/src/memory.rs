@@ -2,7 +2,7 @@
 
 use cranelift_codegen::ir::StackSlot;
 
-use crate::terms::{Term, Terms};
+use crate::terms::{Binary, Term, Terms};
 
 /// A slot whose address does not escape is a memory of its own. `None` is the rest.
 pub(crate) type Space = Option<StackSlot>;
@@ -44,7 +44,7 @@ impl Memory {
         };
         self.writes.iter().filter(|write| write.space == space).fold(start, |older, write| {
             let is_here = terms.equal(write.address, address);
-            let is_hit = if write.guard == guard { is_here } else { terms.binary("and", write.guard, is_here) };
+            let is_hit = if write.guard == guard { is_here } else { terms.binary(Binary::And, write.guard, is_here) };
             terms.select(is_hit, write.byte, older)
         })
     }

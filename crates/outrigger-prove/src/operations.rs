@@ -4,7 +4,7 @@ use cranelift_codegen::ir::Opcode::*;
 use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{DataFlowGraph, Endianness, Inst, InstructionData, Opcode, Type};
 
-use crate::terms::{Precision, Term, Terms, ones};
+use crate::terms::{Binary, Precision, Term, Terms, ones};
 
 impl Terms {
     pub(crate) fn width(&self, ty: Type) -> u32 {
@@ -14,7 +14,8 @@ impl Terms {
     /// A narrow byte keeps the top bit and the bottom bit, so that masks and edge values stay such.
     fn literal(&mut self, ty: Type, bytes: &[u8]) -> Term {
         let narrow = self.precision == Precision::Narrow;
-        let bytes = bytes[..ty.bytes() as usize].iter().map(|&byte| if narrow { byte >> 7 << 1 | byte & 1 } else { byte });
+        let bytes =
+            bytes[..ty.bytes() as usize].iter().map(|&byte| if narrow { byte >> 7 << 1 | byte & 1 } else { byte });
         let parts: Vec<Term> = bytes.map(|byte| self.constant(self.byte_bits(), byte.into())).collect();
         self.concat(&parts)
     }
@@ -28,12 +29,16 @@ impl Terms {
             (Iconst, InstructionData::UnaryImm { imm, .. }) => self.literal(ty, &imm.bits().to_le_bytes()),
             (_, InstructionData::UnaryIeee32 { imm, .. }) => self.literal(ty, &imm.bits().to_le_bytes()),
             (_, InstructionData::UnaryIeee64 { imm, .. }) => self.literal(ty, &imm.bits().to_le_bytes()),
-            (_, InstructionData::UnaryConst { constant_handle, .. }) => self.literal(ty, dfg.constants.get(constant_handle).as_slice()),
+            (_, InstructionData::UnaryConst { constant_handle, .. }) => {
+                self.literal(ty, dfg.constants.get(constant_handle).as_slice())
+            }
             (Bitcast, _) if ty.lane_count() == from.lane_count() => args[0],
             (Bitcast, InstructionData::LoadNoOffset { flags, .. }) => {
                 (dfg.mem_flags[flags].explicit_endianness() == Some(Endianness::Little)).then_some(args[0])?
             }
-            (opcode @ (Uextend | Sextend | Ireduce | ScalarToVector), _) => self.resize(opcode == Sextend, args[0], bits),
+            (opcode @ (Uextend | Sextend | Ireduce | ScalarToVector), _) => {
+                self.resize(opcode == Sextend, args[0], bits)
+            }
             (Iconcat, _) => self.concat(args),
             (Isplit, _) => return Some(self.split(args[0], bits)),
             (Select | SelectSpectreGuard, _) => {
@@ -45,7 +50,9 @@ impl Terms {
                 self.concat(&bytes)
             }
             (Splat, _) => self.concat(&vec![args[0]; ty.lane_count() as usize]),
-            (Extractlane, InstructionData::BinaryImm8 { imm, .. }) => self.extract(args[0], u32::from(imm) * bits, bits),
+            (Extractlane, InstructionData::BinaryImm8 { imm, .. }) => {
+                self.extract(args[0], u32::from(imm) * bits, bits)
+            }
             (Insertlane, InstructionData::TernaryImm8 { imm, .. }) => {
                 let mut lanes = self.split(args[0], lane);
                 lanes[usize::from(imm)] = args[1];
@@ -56,8 +63,11 @@ impl Terms {
                 let chosen = dfg.immediates[imm].iter().map(|&index| bytes.get(usize::from(index)).copied());
                 self.concat(&chosen.collect::<Option<Vec<_>>>()?)
             }
-            (Swizzle, _) if self.precision != Precision::Narrow => {
-                let (bytes, indices) = (self.split(args[0], lane), self.split(args[1], lane));
+            (opcode @ (Swizzle | X86Pshufb), _) if self.precision != Precision::Narrow => {
+                let read =
+                    self.like(args[1], if opcode == Swizzle { u128::MAX } else { u128::from_le_bytes([0x8f; 16]) });
+                let indices = self.binary(Binary::And, args[1], read);
+                let (bytes, indices) = (self.split(args[0], lane), self.split(indices, lane));
                 let chosen: Vec<Term> = indices.into_iter().map(|index| self.look_up(&bytes, index)).collect();
                 self.concat(&chosen)
             }
@@ -68,18 +78,20 @@ impl Terms {
             }
             (opcode @ (Snarrow | Unarrow), _) => {
                 let wide = [args[0], args[1]].map(|source| self.split(source, from_lane)).concat();
-                let lanes: Vec<Term> = wide.into_iter().map(|wide| self.saturate(opcode == Snarrow, wide, lane)).collect();
+                let lanes: Vec<Term> =
+                    wide.into_iter().map(|wide| self.saturate(opcode == Snarrow, wide, lane)).collect();
                 self.concat(&lanes)
             }
             (IaddPairwise, _) => {
                 let lanes = [args[0], args[1]].map(|source| self.split(source, lane)).concat();
-                let sums: Vec<Term> = lanes.chunks(2).map(|pair| self.binary("add", pair[0], pair[1])).collect();
+                let sums: Vec<Term> = lanes.chunks(2).map(|pair| self.binary(Binary::Add, pair[0], pair[1])).collect();
                 self.concat(&sums)
             }
             (opcode @ (UaddOverflow | UsubOverflow | UaddOverflowCin | UsubOverflowBin), _) if bits < 128 => {
-                let name = if matches!(opcode, UaddOverflow | UaddOverflowCin) { "add" } else { "sub" };
+                let name = if matches!(opcode, UaddOverflow | UaddOverflowCin) { Binary::Add } else { Binary::Sub };
                 let carry = args.get(2).map(|&carry| self.is_nonzero(carry));
-                let terms: Vec<Term> = args[..2].iter().copied().chain(carry).map(|term| self.resize(false, term, bits + 1)).collect();
+                let terms: Vec<Term> =
+                    args[..2].iter().copied().chain(carry).map(|term| self.resize(false, term, bits + 1)).collect();
                 let whole = terms.into_iter().reduce(|total, term| self.binary(name, total, term))?;
                 let carry = self.extract(whole, bits, 1);
                 return Some(vec![self.extract(whole, 0, bits), self.resize(false, carry, self.byte_bits())]);
@@ -106,26 +118,33 @@ impl Terms {
         let (data, a, b) = (dfg.insts[inst], args[0], args[args.len().min(2) - 1]);
         let (opcode, zero) = (data.opcode(), self.like(a, 0));
         Some(match opcode {
-            Iadd | Isub | Band | Bor | Bxor => self.binary(&opcode.to_string()[1..], a, b),
+            Iadd => self.binary(Binary::Add, a, b),
+            Isub => self.binary(Binary::Sub, a, b),
+            Band => self.binary(Binary::And, a, b),
+            Bor => self.binary(Binary::Or, a, b),
+            Bxor => self.binary(Binary::Xor, a, b),
             Bnot => self.not(a),
-            Ineg => self.binary("sub", zero, a),
+            Ineg => self.binary(Binary::Sub, zero, a),
             Iabs => {
-                let (is_negative, negated) = (self.less(true, a, zero), self.binary("sub", zero, a));
+                let (is_negative, negated) = (self.less(true, a, zero), self.binary(Binary::Sub, zero, a));
                 self.select(is_negative, negated, a)
             }
             Imul => self.multiply(a, b),
             Umulhi | Smulhi if bits <= 64 => self.high_product(opcode == Smulhi, a, b),
-            Umin | Umax | Smin | Smax => self.sorted(matches!(opcode, Smin | Smax), a, b)[usize::from(matches!(opcode, Umax | Smax))],
+            Umin | Umax | Smin | Smax => {
+                self.sorted(matches!(opcode, Smin | Smax), a, b)[usize::from(matches!(opcode, Umax | Smax))]
+            }
             Bitselect => {
-                let (clear, set) = (self.not(a), self.binary("and", a, b));
-                let other = self.binary("and", clear, args[2]);
-                self.binary("or", set, other)
+                let (clear, set) = (self.not(a), self.binary(Binary::And, a, b));
+                let other = self.binary(Binary::And, clear, args[2]);
+                self.binary(Binary::Or, set, other)
             }
             Ishl | Ushr | Sshr | Rotl | Rotr => self.shift(dfg, inst, a, b),
-            UaddSat | UsubSat | SaddSat | SsubSat | AvgRound => {
+            UaddSat | UsubSat | SaddSat | SsubSat | AvgRound if bits <= 64 => {
                 let signed = matches!(opcode, SaddSat | SsubSat);
                 let [a, b] = [a, b].map(|narrow| self.resize(signed, narrow, bits + 2));
-                let exact = self.binary(if matches!(opcode, UsubSat | SsubSat) { "sub" } else { "add" }, a, b);
+                let exact =
+                    self.binary(if matches!(opcode, UsubSat | SsubSat) { Binary::Sub } else { Binary::Add }, a, b);
                 let rounded = self.offset(exact, 1);
                 if opcode == AvgRound { self.extract(rounded, 1, bits) } else { self.saturate(signed, exact, bits) }
             }
@@ -154,7 +173,9 @@ impl Terms {
         let signed = code != code.unsigned();
         let (holds, is_inverted) = match code.unsigned() {
             Equal | NotEqual => (self.equal(a, b), code == NotEqual),
-            unsigned @ (UnsignedLessThan | UnsignedGreaterThanOrEqual) => (self.less(signed, a, b), unsigned != UnsignedLessThan),
+            unsigned @ (UnsignedLessThan | UnsignedGreaterThanOrEqual) => {
+                (self.less(signed, a, b), unsigned != UnsignedLessThan)
+            }
             unsigned => (self.less(signed, b, a), unsigned != UnsignedGreaterThan),
         };
         if is_inverted { self.not(holds) } else { holds }
@@ -174,18 +195,18 @@ impl Terms {
             }
         };
         let name = match opcode {
-            Ishl | Rotl => "shl",
-            Sshr => "ashr",
-            _ => "lshr",
+            Ishl | Rotl => Binary::Shl,
+            Sshr => Binary::Ashr,
+            _ => Binary::Lshr,
         };
         let shifted = self.binary(name, value, amount);
         if !matches!(opcode, Rotl | Rotr) {
             return shifted;
         }
         let whole = self.like(value, bits.into());
-        let rest = self.binary("sub", whole, amount);
-        let wrapped = self.binary(if opcode == Rotl { "lshr" } else { "shl" }, value, rest);
-        self.binary("or", shifted, wrapped)
+        let rest = self.binary(Binary::Sub, whole, amount);
+        let wrapped = self.binary(if opcode == Rotl { Binary::Lshr } else { Binary::Shl }, value, rest);
+        self.binary(Binary::Or, shifted, wrapped)
     }
 
     /// A signed `wide` brought within the range of `bits` bits, signed or not.
@@ -198,7 +219,8 @@ impl Terms {
     }
 
     pub(crate) fn widen(&mut self, signed: bool, vector: Term, lane: u32) -> Term {
-        let lanes: Vec<Term> = self.split(vector, lane).into_iter().map(|narrow| self.resize(signed, narrow, 2 * lane)).collect();
+        let lanes: Vec<Term> =
+            self.split(vector, lane).into_iter().map(|narrow| self.resize(signed, narrow, 2 * lane)).collect();
         self.concat(&lanes)
     }
 

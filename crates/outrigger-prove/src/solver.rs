@@ -16,7 +16,7 @@ pub struct Solver {
 
 impl Default for Solver {
     fn default() -> Self {
-        Self { program: "z3".into(), effort: 20 }
+        Self { program: "z3".into(), effort: 5 }
     }
 }
 
@@ -36,8 +36,6 @@ impl Solver {
         let shown: Vec<Term> = inputs.iter().map(|input| input.1).collect();
         let mut script = tempfile::tempfile()?;
         script.write_all(terms.script(condition, &shown).as_bytes())?;
-        script.write_all(b"(check-sat-using (then simplify solve-eqs (if is-qfbv qfbv smt)))\n")?;
-        (0..shown.len()).try_for_each(|index| writeln!(script, "(eval shown{index} :completion true)"))?;
         script.rewind()?;
         let limit = format!("rlimit={}", self.effort.saturating_mul(1_000_000));
         let output = Command::new(&self.program).args(["-in", "-smt2", &limit]).stdin(script).output();
@@ -48,7 +46,8 @@ impl Solver {
             "unsat" => Answer::Never,
             "sat" if inputs.is_empty() => Answer::With("any input".into()),
             "sat" => {
-                let values = inputs.iter().zip(lines).map(|((label, _), value)| label.clone() + &value.replace('#', "0"));
+                let values =
+                    inputs.iter().zip(lines).map(|((label, _), value)| label.clone() + &value.replace('#', "0"));
                 Answer::With(values.collect::<String>().trim_start_matches(", ").into())
             }
             line if line == "unknown" || line.contains("resource limit") || line.contains("canceled") => Answer::GaveUp,

@@ -9,7 +9,7 @@ use cranelift_codegen::ir::{Block, Function};
 
 use crate::execute::{self, Event, Executor, Kind, Unsupported};
 use crate::memory::Memory;
-use crate::terms::{Term, Terms};
+use crate::terms::{Binary, Term, Terms};
 
 pub(crate) const MAX_TURNS: usize = 16;
 
@@ -59,7 +59,8 @@ impl Walk {
         let differences = old.seen.iter().zip(&new.seen).map(|(&old, &new)| terms.differ(old, new)).collect();
         let (differs, unfinished) = (any(terms, differences), any(terms, [old.unfinished, new.unfinished].concat()));
         let finished = terms.not(unfinished);
-        let differs = promises.into_iter().chain([finished]).fold(differs, |all, also| terms.binary("and", all, also));
+        let differs =
+            promises.into_iter().chain([finished]).fold(differs, |all, also| terms.binary(Binary::And, all, also));
 
         let entry = before.layout.entry_block().ok_or("the function has no body")?;
         let names = before.dfg.block_params(entry).iter().map(|param| format!(", {param} = "));
@@ -73,13 +74,17 @@ impl Walk {
 
 fn any(terms: &mut Terms, conditions: Vec<Term>) -> Term {
     let never = terms.constant(1, 0);
-    conditions.into_iter().fold(never, |any, condition| terms.binary("or", any, condition))
+    conditions.into_iter().fold(never, |any, condition| terms.binary(Binary::Or, any, condition))
 }
 
 fn parameters(terms: &mut Terms, func: &Function, block: Block) -> Vec<Term> {
     let name = if func.layout.entry_block() == Some(block) { "entry".into() } else { block.to_string() };
     let params = func.dfg.block_params(block).iter().enumerate();
-    params.map(|(index, &param)| terms.function(&format!("{name} parameter {index}"), &[], terms.width(func.dfg.value_type(param)))).collect()
+    params
+        .map(|(index, &param)| {
+            terms.function(&format!("{name} parameter {index}"), &[], terms.width(func.dfg.value_type(param)))
+        })
+        .collect()
 }
 
 fn reverse_postorder(func: &Function) -> Vec<Block> {
@@ -90,7 +95,8 @@ fn each_block(executor: &mut Executor) -> Result<Trace, Unsupported> {
     let (func, mut trace) = (executor.func, Trace::default());
     for block in reverse_postorder(func) {
         // The solver chooses one block, and only its promises count.
-        let (chosen, this) = (executor.terms.function("block", &[], 32), executor.terms.constant(32, block.as_u32().into()));
+        let (chosen, this) =
+            (executor.terms.function("block", &[], 32), executor.terms.constant(32, block.as_u32().into()));
         let (guard, params) = (executor.terms.equal(chosen, this), parameters(executor.terms, func, block));
         executor.memory = Memory::named(block.to_string());
         trace.kinds.push(Kind::Jump(block));
@@ -119,7 +125,8 @@ fn unrolled(executor: &mut Executor) -> Result<Trace, Unsupported> {
     let start = Event { kind: Kind::Jump(order[0]), guard: executor.terms.constant(1, 1), values };
     // By turn and then by place, which is an order that every run follows.
     let mut arrivals = BTreeMap::from([((0, 0), vec![start])]);
-    let returns = func.signature.returns.iter().map(|result| executor.terms.width(result.value_type)).collect::<Vec<_>>();
+    let returns =
+        func.signature.returns.iter().map(|result| executor.terms.width(result.value_type)).collect::<Vec<_>>();
     // A name for the trap, and then the results.
     trace.seen = [32].into_iter().chain(returns).map(|bits| executor.terms.constant(bits, 0)).collect();
     while let Some(((turn, place), edges)) = arrivals.pop_first() {
@@ -138,7 +145,9 @@ fn unrolled(executor: &mut Executor) -> Result<Trace, Unsupported> {
                     let code = executor.terms.function(name, &event.values, 32);
                     overlay(executor.terms, event.guard, &[code], &mut trace.seen[..1]);
                 }
-                Kind::Barrier(_) => return Err("it could not be shown a block at a time, and it has calls or atomics".into()),
+                Kind::Barrier(_) => {
+                    return Err("it could not be shown a block at a time, and it has calls or atomics".into());
+                }
             }
         }
     }

@@ -1,6 +1,8 @@
 //! Program generators and oracles, shared by the tests and the fuzz targets.
 
+pub mod fuzz;
 pub mod generate;
+mod interpreter;
 pub mod kernels;
 pub mod llvm;
 pub mod machine_code;
@@ -8,3 +10,4 @@ pub mod oracle;
 pub mod rules;
 pub mod shuffle_trees;
 mod trace;
+pub mod wasm;

@@ -1,11 +1,8 @@
 //! The differential oracle: a function must behave the same with the passes on as with Cranelift alone.
 
-use std::cell::RefCell;
-use std::collections::BTreeMap;
 use std::fmt::Write;
 
 use anyhow::{Context, Result, bail, ensure};
-use arbitrary::Unstructured;
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
@@ -13,6 +10,7 @@ use outrigger::{Outrigger, Report, Spec};
 use outrigger_exec::{Host, MEMORY_SIZE, Machine, Outcome, Program};
 
 use crate::generate::{Case, Input};
+use crate::rules::{self, Counts};
 use crate::trace;
 
 /// Runs cases on one target, natively or under qemu.
@@ -20,7 +18,7 @@ pub struct Oracle {
     machine: Machine,
     host: Host,
     /// How often each rewrite and each refusal has been met.
-    pub rules: BTreeMap<&'static str, u32>,
+    pub rules: Counts,
     pub returns: u32,
     pub traps: u32,
 }
@@ -33,7 +31,7 @@ pub struct Behaviour {
 
 impl Oracle {
     pub fn start(machine: Machine) -> Result<Self> {
-        Ok(Self { host: Host::start(&machine)?, machine, rules: BTreeMap::new(), returns: 0, traps: 0 })
+        Ok(Self { host: Host::start(&machine)?, machine, rules: Counts::new(), returns: 0, traps: 0 })
     }
 
     /// The address of the memory that functions may use.
@@ -41,24 +39,13 @@ impl Oracle {
         self.host.memory()
     }
 
-    fn check_bytes(&mut self, bytes: &[u8]) -> Result<()> {
-        let case = Case::generate(&mut Unstructured::new(bytes), &self.machine, self.memory())?;
-        // The function is shown on a panic too.
-        struct Witness<'a>(&'a Case);
-        impl Drop for Witness<'_> {
-            fn drop(&mut self) {
-                if std::thread::panicking() {
-                    eprintln!("{}", self.0);
-                }
-            }
-        }
-        self.check(Witness(&case).0).with_context(|| case.to_string())
+    /// Whether code has crashed the process that runs it.
+    pub fn has_ended(&mut self) -> bool {
+        self.host.has_ended()
     }
 
-    pub fn check_seed(&mut self, seed: u64) -> Result<()> {
-        let mut random = fastrand::Rng::with_seed(seed);
-        let bytes: Vec<u8> = std::iter::repeat_with(|| random.u8(..)).take(4096).collect();
-        self.check_bytes(&bytes).with_context(|| format!("seed {seed} on {}", self.machine))
+    pub fn machine(&self) -> &Machine {
+        &self.machine
     }
 
     /// Compares results, trap codes and every byte of memory, and then the order of the accesses.
@@ -66,7 +53,7 @@ impl Oracle {
         let off = self.run(&case.isa, &"off".parse()?, &case.functions, &case.inputs).context("with the passes off")?.0;
         let (on, report) =
             self.run(&case.isa, &case.spec, &case.functions, &case.inputs).context("with the passes on")?;
-        report.remarks().iter().for_each(|remark| *self.rules.entry(remark.rule()).or_default() += 1);
+        rules::count(&mut self.rules, &report);
         let mut returning = Vec::new();
         for ((off, on), input) in off.iter().zip(&on).zip(&case.inputs) {
             let trapped = matches!(off.outcome, Outcome::Trapped(_));
@@ -106,20 +93,7 @@ impl Oracle {
     }
 }
 
-/// The body of the `differential` fuzz target: one case on each target. It panics on a difference.
-pub fn fuzz(bytes: &[u8]) {
-    thread_local! {
-        static ORACLES: RefCell<[Oracle; 2]> =
-            RefCell::new(Machine::both().map(|machine| Oracle::start(machine).expect("cannot start the oracle")));
-    }
-    ORACLES.with_borrow_mut(|oracles| {
-        if let Err(error) = oracles.iter_mut().try_for_each(|oracle| oracle.check_bytes(bytes)) {
-            panic!("{error:?}");
-        }
-    });
-}
-
-fn compare(off: &Behaviour, on: &Behaviour, exact_memory: bool) -> Result<()> {
+pub(crate) fn compare(off: &Behaviour, on: &Behaviour, exact_memory: bool) -> Result<()> {
     let same_bits = |a: &[DataValue], b: &[DataValue]| a.iter().zip(b).all(|(a, b)| a.bitwise_eq(b));
     match (&off.outcome, &on.outcome) {
         (Outcome::Returned(a), Outcome::Returned(b)) if same_bits(a, b) => {}

@@ -1,6 +1,15 @@
 //! The names of the rewrites and of the refusals.
 
+use std::collections::BTreeMap;
+
+use outrigger::Report;
 use outrigger_backend::rules::{Refusal, Rewrite};
+
+pub type Counts = BTreeMap<&'static str, u64>;
+
+pub(crate) fn count(counts: &mut Counts, report: &Report) {
+    report.remarks().iter().for_each(|remark| *counts.entry(remark.rule()).or_default() += 1);
+}
 
 pub fn rewrites() -> impl Iterator<Item = &'static str> {
     Rewrite::ALL.iter().map(|rewrite| rewrite.name())

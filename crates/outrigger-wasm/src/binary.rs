@@ -5,7 +5,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
 use wasmtime_environ::wasmparser::{Encoding, Parser, Payload, Validator, WasmFeatures};
-use wasmtime_environ::{FuncKey, ModuleEnvironment, ModuleTranslation, ModuleTypesBuilder, StaticModuleIndex, Tunables};
+use wasmtime_environ::{
+    FuncKey, ModuleEnvironment, ModuleTranslation, ModuleTypesBuilder, StaticModuleIndex, Tunables,
+};
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
@@ -44,7 +46,8 @@ impl Binary {
         let bytes = match bytes.starts_with(b"\0asm") {
             true => bytes.to_vec(),
             false => {
-                let text = str::from_utf8(bytes).with_context(|| format!("{name} is neither a wasm binary nor UTF-8 text"))?;
+                let text =
+                    str::from_utf8(bytes).with_context(|| format!("{name} is neither a wasm binary nor UTF-8 text"))?;
                 wat::Parser::new().parse_str(Some(path), text)?
             }
         };
@@ -66,7 +69,8 @@ impl Binary {
         let modules = self.modules.iter().zip(0..).map(|(range, index)| {
             let mut validator = Validator::new_with_features(WasmFeatures::all());
             let mut types = ModuleTypesBuilder::new(&validator);
-            let environment = ModuleEnvironment::new(tunables, &mut validator, &mut types, StaticModuleIndex::from_u32(index));
+            let environment =
+                ModuleEnvironment::new(tunables, &mut validator, &mut types, StaticModuleIndex::from_u32(index));
             let translation = environment.translate(Parser::new(range.start as u64), &self.bytes[range.clone()]);
             Ok(Module { translation: translation.map_err(|error| anyhow!("{}: {error:#}", self.name))?, types })
         });
@@ -84,7 +88,8 @@ impl Module<'_> {
         let mut names: std::collections::HashMap<_, &str> = exports.collect();
         names.extend(&translation.debuginfo.name_section.func_names);
         let functions = translation.function_body_inputs.iter().map(|(defined, input)| {
-            let (index, key) = (module.func_index(defined), FuncKey::DefinedWasmFunction(translation.module_index(), defined));
+            let (index, key) =
+                (module.func_index(defined), FuncKey::DefinedWasmFunction(translation.module_index(), defined));
             let mut name = String::new();
             match names.get(&index) {
                 Some(mangled) => _ = wasmtime_environ::demangle_function_name(&mut name, mangled),

@@ -36,14 +36,16 @@ impl<'data> Translator<'data> {
             tunables.collector = Some(Collector::DeferredReferenceCounting);
             let mut builder = wasmtime_cranelift::builder(Some(isa.triple().clone()))?;
             // Its machine code is thrown away, so it is made as cheaply as can be.
-            let settings = [("opt_level", "none"), ("regalloc_algorithm", "single_pass"), ("preserve_frame_pointers", "true")];
+            let settings =
+                [("opt_level", "none"), ("regalloc_algorithm", "single_pass"), ("preserve_frame_pointers", "true")];
             settings.into_iter().try_for_each(|(name, value)| builder.set(name, value))?;
             isa.isa_flags().iter().try_for_each(|flag| builder.set(flag.name, &flag.value_string()))?;
             builder.set_tunables(tunables.clone())?;
             builder.clif_dir(folder.path())?;
             Ok((builder.build()?, tunables))
         };
-        let (compiler, tunables) = build().map_err(|error| anyhow!("Wasmtime cannot compile for {}: {error:#}", isa.triple()))?;
+        let (compiler, tunables) =
+            build().map_err(|error| anyhow!("Wasmtime cannot compile for {}: {error:#}", isa.triple()))?;
         let modules = binary.modules(&tunables)?;
         let functions: Vec<FunctionName> = modules.iter().flat_map(Module::function_names).collect();
         let routines = functions.iter().map(|_| OnceLock::new()).collect();
@@ -60,8 +62,12 @@ impl<'data> Translator<'data> {
     pub fn translate(&self, index: usize) -> Result<Function> {
         let (Module { translation, types }, FunctionBodyData { body, validator }) = self.input(index);
         let validator = FuncToValidate { resources: validator.resources.clone(), ..*validator };
-        let (input, symbol) = (FunctionBodyData { body: body.clone(), validator }, self.files.fetch_add(1, Ordering::Relaxed).to_string());
-        let mut compiled = self.compiler.compile_function(translation, self.functions[index].key, input, types, &symbol)?;
+        let (input, symbol) = (
+            FunctionBodyData { body: body.clone(), validator },
+            self.files.fetch_add(1, Ordering::Relaxed).to_string(),
+        );
+        let mut compiled =
+            self.compiler.compile_function(translation, self.functions[index].key, input, types, &symbol)?;
         let finisher = self.compiler.inlining_compiler().context("this Wasmtime does not compile in two steps")?;
         finisher.finish_compiling(&mut compiled, None, &symbol).map_err(|error| anyhow!("{error:#}"))?;
         let path = self.folder.path().join(symbol + ".clif");

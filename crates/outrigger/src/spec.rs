@@ -124,7 +124,8 @@ impl Spec {
             let expected = || SpecError(format!("`{word}` needs a whole number up to {}, as in `{name}=4`", u32::MAX));
             *field(self) = value.parse().map_err(|_| expected())?;
         } else if name == "stop-after" {
-            let place = value.rsplit_once('@').and_then(|(function, steps)| Some((function.into(), steps.parse().ok()?)));
+            let place =
+                value.rsplit_once('@').and_then(|(function, steps)| Some((function.into(), steps.parse().ok()?)));
             let expected = || SpecError(format!("`{word}` needs a function and a count, as in `{name}=u0:7@3`"));
             self.stop_after = Some(place.ok_or_else(expected)?);
         } else if name == "cpu" {

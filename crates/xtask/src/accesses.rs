@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::{run, target_dir};
+use crate::commands::{run, target_dir};
 
 pub(crate) fn print_table(wasmtime: &Path, modules: &[PathBuf]) -> Result<()> {
     println!(

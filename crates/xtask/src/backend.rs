@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::{cargo, cargo_in, root, run, target_dir};
+use crate::commands::{cargo_in, outrigger, root, run, target_dir};
 
 /// A workspace of links to this one, with its own manifest and lock file, which `outrigger patch` has changed.
 pub(crate) fn workspace() -> Result<PathBuf> {
@@ -15,7 +15,7 @@ pub(crate) fn workspace() -> Result<PathBuf> {
     for name in ["Cargo.toml", "Cargo.lock"] {
         fs::copy(root().join(name), folder.join(name))?;
     }
-    for name in ["crates", "fuzz", "tests"].into_iter().filter(|name| !folder.join(name).exists()) {
+    for name in ["crates", "examples", "fuzz", "tests"].into_iter().filter(|name| !folder.join(name).exists()) {
         // A link may be left from before the checkout moved.
         _ = fs::remove_file(folder.join(name));
         link(root().join(name), folder.join(name)).with_context(|| format!("cannot link {name}"))?;
@@ -30,8 +30,7 @@ use std::os::unix::fs::symlink as link;
 use std::os::windows::fs::symlink_dir as link;
 
 fn patch(project: &Path) -> Result<()> {
-    run(cargo("build").arg("--bins"))?;
-    run(Command::new(target_dir().join("debug/outrigger")).arg("patch").arg(project))
+    run(Command::new(outrigger()?).arg("patch").arg(project))
 }
 
 /// Cargo in that workspace. It builds under its own `target`, so that neither build's programs replace the other's.

@@ -2,19 +2,21 @@
 
 mod accesses;
 mod backend;
+mod commands;
+mod corpus;
+mod fuzz;
 mod packages;
+mod release;
+mod wasmtime;
 
-use std::env;
-use std::ffi::OsStr;
-use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use clap::Parser;
 
-/// Every task builds this selection, since another would turn on other features and build Cranelift again.
-const WORKSPACE: [&str; 3] = ["--workspace", "--exclude", "outrigger-fuzz"];
+use crate::commands::{WORKSPACE, cargo, run, target_dir};
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
@@ -52,8 +54,25 @@ enum Task {
     },
     /// Build a lightly optimised Wasmtime with the flag, and test it on the corpus and on small modules
     TestWasmtime(Corpora),
-    /// As `test-wasmtime` but fully optimised, and compare with a second, unmodified build of Wasmtime
+    /// Install the command from its packages and from git, and check that both write the same patched sources
+    TestInstalls,
+    /// As `test-installs` and `test-wasmtime` but fully optimised, with the Wasmtime example and an unmodified Wasmtime
     ReleaseCheck(Corpora),
+    /// Run the fuzz targets, and count how often each rewrite and each refusal fires
+    Fuzz(fuzz::Fuzz),
+    /// Race the corpus off, on, under V8, through LLVM and natively, and give each pass's share
+    Table {
+        /// A Wasmtime with the flag
+        wasmtime: PathBuf,
+        /// For corpus/table.py, such as `--seconds 2`
+        #[arg(last = true)]
+        options: Vec<OsString>,
+    },
+    /// Time the compilation of functions of up to a million instructions, off and on
+    Scaling {
+        /// Only the shapes whose names contain this
+        filter: Option<String>,
+    },
     /// Count the loads and stores that the memory pass removes from modules, on both targets
     Accesses {
         /// A Wasmtime with the flag
@@ -75,8 +94,12 @@ struct Corpora {
     also: Vec<PathBuf>,
 }
 
-fn main() -> Result<()> {
-    match Task::parse() {
+fn main() -> Result<ExitCode> {
+    fuzz::wrap_rustc().unwrap_or_else(|| execute(Task::parse()).map(|()| ExitCode::SUCCESS))
+}
+
+fn execute(task: Task) -> Result<()> {
+    match task {
         Task::Test { filter } => {
             packages::ensure(packages::FOR_TESTS)?;
             run(cargo("test").args(filter))
@@ -99,10 +122,16 @@ fn main() -> Result<()> {
             run(&mut Command::new(workspace.join("target/debug/examples/kernels")))
         }
         Task::Corpus { names, out, native } => {
-            corpus(&out.unwrap_or(target_dir().join("corpus")), &names, native.then_some("--native"))
+            corpus::build(&out.unwrap_or(target_dir().join("corpus")), &names, native.then_some("--native"))
         }
-        Task::TestWasmtime(corpora) => test_wasmtime(&corpora, false),
-        Task::ReleaseCheck(corpora) => test_wasmtime(&corpora, true),
+        Task::TestWasmtime(corpora) => wasmtime::test(&wasmtime::for_tests()?, None, &corpora.also),
+        Task::TestInstalls => release::compare_routes(tempfile::tempdir()?.path(), true).map(drop),
+        Task::ReleaseCheck(corpora) => release::check(tempfile::tempdir()?.path(), &corpora.also),
+        Task::Fuzz(fuzz) => fuzz.execute(),
+        Task::Table { wasmtime, options } => corpus::table(&wasmtime, &options),
+        Task::Scaling { filter } => run(commands::cargo_in(commands::root(), "run")
+            .args(["--release", "--package=outrigger-cli", "--example=scaling"])
+            .args(filter)),
         Task::Accesses { wasmtime, modules } => accesses::print_table(&wasmtime, &modules),
         Task::ShuffleTrees { count } => {
             packages::ensure(packages::FOR_TESTS)?;
@@ -110,89 +139,4 @@ fn main() -> Result<()> {
             run(Command::new(target_dir().join("debug/examples/shuffle_trees")).arg(count.to_string()))
         }
     }
-}
-
-fn corpus(out: &Path, names: &[String], option: Option<&str>) -> Result<()> {
-    packages::ensure(packages::FOR_CORPUS)?;
-    run(Command::new("python3").arg(root().join("corpus/build.py")).arg(out).args(names).args(option))
-}
-
-fn test_wasmtime(corpora: &Corpora, with_unmodified: bool) -> Result<()> {
-    packages::ensure(packages::FOR_TESTS)?;
-    run(cargo("build").arg("--bins"))?;
-    // Wasmtime itself is built in the user's cache folder, which outlives the checkout.
-    let install = |name: &str, options: &[&OsStr]| -> Result<PathBuf> {
-        let folder = target_dir().join(name);
-        run(Command::new(target_dir().join("debug/outrigger"))
-            .args(["install-wasmtime", "--root"])
-            .arg(&folder)
-            .args(options))?;
-        Ok(folder.join("bin/wasmtime"))
-    };
-    let quick = quick_build_dir()?;
-    let options = if with_unmodified { vec![] } else { vec!["--build-dir".as_ref(), quick.as_os_str()] };
-    let mut tests = cargo("test");
-    tests.args(["--test", "wasmtime", "--", "--ignored"]).env("OUTRIGGER_WASMTIME", install("wasmtime", &options)?);
-    match with_unmodified {
-        true => tests.env("UNMODIFIED_WASMTIME", install("wasmtime-unmodified", &["--unmodified".as_ref()])?),
-        false => tests.args(["--skip", "unmodified::"]),
-    };
-    let own = target_dir().join("corpus");
-    corpus(&own, &[], Some("--runner"))?;
-    match own.join("aarch64-runner") {
-        runner if runner.exists() => _ = tests.env("OUTRIGGER_ARM_RUNNER", runner),
-        _ => {
-            eprintln!("Skipping the corpus under qemu: its runner needs micromamba");
-            tests.args(["--skip", "under_qemu"]);
-        }
-    }
-    let folders =
-        corpora.also.iter().map(std::path::absolute).chain([Ok(own.join("wasm"))]).collect::<Result<Vec<_>, _>>()?;
-    run(tests.env("OUTRIGGER_CORPORA", env::join_paths(folders)?))
-}
-
-/// A folder in which cargo optimises only the compiler, and that lightly. It builds Wasmtime in half the time.
-fn quick_build_dir() -> Result<PathBuf> {
-    const OPTIMISED: [&str; 7] = [
-        "cranelift-codegen",
-        "cranelift-entity",
-        "cranelift-frontend",
-        "outrigger-backend-in-wasmtime",
-        "outrigger-in-wasmtime",
-        "regalloc2",
-        "wasmparser",
-    ];
-    let cache = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or(env::home_dir().map(|home| home.join(".cache")));
-    let folder = cache.unwrap_or_else(target_dir).join("outrigger/wasmtime-for-tests");
-    let packages = OPTIMISED.map(|name| format!("package.{name}.opt-level = 1\n")).concat();
-    fs::create_dir_all(folder.join(".cargo"))?;
-    fs::write(folder.join(".cargo/config.toml"), format!("[profile.release]\nopt-level = 0\n{packages}"))?;
-    Ok(folder)
-}
-
-fn root() -> &'static Path {
-    Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).expect("this crate is in crates/")
-}
-
-fn target_dir() -> PathBuf {
-    root().join(env::var_os("CARGO_TARGET_DIR").unwrap_or("target".into()))
-}
-
-fn cargo(subcommand: &str) -> Command {
-    let mut command = cargo_in(root(), subcommand);
-    command.args(WORKSPACE);
-    command
-}
-
-fn cargo_in(folder: &Path, subcommand: &str) -> Command {
-    let mut command = Command::new(env::var_os("CARGO").unwrap_or("cargo".into()));
-    command.arg(subcommand).current_dir(folder);
-    command
-}
-
-fn run(command: &mut Command) -> Result<()> {
-    let program = command.get_program().display().to_string();
-    let status = command.status().with_context(|| format!("cannot run {program}"))?;
-    ensure!(status.success(), "{program} ended with {status}");
-    Ok(())
 }

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail};
 
-use crate::run;
+use crate::commands::run;
 
 /// A package, and a program on the PATH or an absolute path that shows it to be there.
 type Package = (&'static str, &'static str);
@@ -17,6 +17,9 @@ pub(crate) const FOR_TESTS: &[Package] = &[
     ("gcc-aarch64-linux-gnu", "aarch64-linux-gnu-gcc"),
     ("libc6-dev-arm64-cross", "/usr/aarch64-linux-gnu/lib/libc.a"),
     ("llvm-22", "llvm-mca-22"),
+    ("z3", "z3"),
+    ("chromium", "chromium"),
+    ("g++", "c++"),
 ];
 
 #[cfg(target_arch = "aarch64")]
@@ -25,6 +28,9 @@ pub(crate) const FOR_TESTS: &[Package] = &[
     ("gcc-x86-64-linux-gnu", "x86_64-linux-gnu-gcc"),
     ("libc6-dev-amd64-cross", "/usr/x86_64-linux-gnu/lib/libc.a"),
     ("llvm-22", "llvm-mca-22"),
+    ("z3", "z3"),
+    ("chromium", "chromium"),
+    ("g++", "c++"),
 ];
 
 pub(crate) const FOR_CORPUS: &[Package] = &[
@@ -34,6 +40,8 @@ pub(crate) const FOR_CORPUS: &[Package] = &[
     ("wasi-libc", "/usr/include/wasm32-wasi/stdio.h"),
     ("libclang-rt-22-dev-wasm32", "/usr/share/doc/libclang-rt-22-dev-wasm32"),
 ];
+
+pub(crate) const FOR_PEERS: &[Package] = &[("libsimde-dev", "/usr/include/simde")];
 
 /// Installs what is missing or, without the right to, names the command that does.
 pub(crate) fn ensure(packages: &[Package]) -> Result<()> {

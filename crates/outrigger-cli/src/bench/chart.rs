@@ -36,5 +36,9 @@ pub(super) fn svg(rows: &[Row]) -> String {
             right + 6.0,
         );
     }
-    svg + &format!("<line x1=\"{one:.1}\" y1=\"{}\" x2=\"{one:.1}\" y2=\"{}\" stroke=\"#444\"/>\n</svg>\n", TOP - 4, height - 8)
+    svg + &format!(
+        "<line x1=\"{one:.1}\" y1=\"{}\" x2=\"{one:.1}\" y2=\"{}\" stroke=\"#444\"/>\n</svg>\n",
+        TOP - 4,
+        height - 8
+    )
 }

@@ -83,7 +83,8 @@ impl Bench {
         let ending = if self.json { format!("{:#}", table::json(&self.passes, &rows)) } else { table::summary(&rows) };
         writeln!(io::stdout(), "{ending}")?;
         if let Some(path) = &self.chart {
-            write_whole(path, chart::svg(&rows).as_bytes()).with_context(|| format!("cannot write {}", path.display()))?;
+            write_whole(path, chart::svg(&rows).as_bytes())
+                .with_context(|| format!("cannot write {}", path.display()))?;
         }
         Ok(ExitCode::SUCCESS)
     }

@@ -74,7 +74,12 @@ impl<'a> Findings<'a> {
             self.rules.iter().filter(|total| total.gain.is_some() == are_rewrites).map(|total| total.count).sum()
         };
         let changed = self.functions.iter().filter(|function| function.rewrites() > 0).count();
-        format!("{} rewritten and {} refused, which changes {changed} of {} functions", count(true), count(false), self.functions.len())
+        format!(
+            "{} rewritten and {} refused, which changes {changed} of {} functions",
+            count(true),
+            count(false),
+            self.functions.len()
+        )
     }
 
     pub(super) fn settings(&self) -> String {

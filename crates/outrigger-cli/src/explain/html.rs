@@ -14,16 +14,21 @@ use rayon::prelude::*;
 
 use super::findings::{ABOUT_GAINS, Explained, Findings, place};
 use super::tree;
+use crate::disassembly;
 use crate::source::Functions;
 use crate::terminal::plain;
-use crate::disassembly;
 
 /// These keep the page one that a browser can open.
 const MAX_LINES: usize = 4000;
 const MAX_REMARKS: usize = 200;
 const MAX_CHAINS: usize = 12;
 
-pub(super) fn page(findings: &Findings, functions: &Functions, top: usize, shows: impl Fn(&str) -> bool + Sync) -> Result<String> {
+pub(super) fn page(
+    findings: &Findings,
+    functions: &Functions,
+    top: usize,
+    shows: impl Fn(&str) -> bool + Sync,
+) -> Result<String> {
     let shown = &findings.functions[..top.min(findings.functions.len())];
     let (title, style, script) = (plain(&findings.file), include_str!("page.css"), include_str!("page.js"));
     let mut page = format!(
@@ -38,14 +43,30 @@ pub(super) fn page(findings: &Findings, functions: &Functions, top: usize, shows
     page += "<table><tr><th>Gain<th>Rewrites<th>Function\n";
     for function in shown {
         let name = plain(&function.name.shown);
-        writeln!(page, "<tr><td>{:.1}<td>{}<td><a href=\"#f{}\">{}</a>", function.gain(), function.rewrites(), function.index, text(&name))?;
+        writeln!(
+            page,
+            "<tr><td>{:.1}<td>{}<td><a href=\"#f{}\">{}</a>",
+            function.gain(),
+            function.rewrites(),
+            function.index,
+            text(&name)
+        )?;
     }
     page += "</table>\n<table><tr><th>Gain<th>Count<th>Pass<th>Rule<th>\n";
     for total in &findings.rules {
-        writeln!(page, "<tr><td>{}<td>{}<td>{}<td>{}<td>{}", gain(total.gain), total.count, total.pass, total.rule, text(total.text))?;
+        writeln!(
+            page,
+            "<tr><td>{}<td>{}<td>{}<td>{}<td>{}",
+            gain(total.gain),
+            total.count,
+            total.pass,
+            total.rule,
+            text(total.text)
+        )?;
     }
     page += "</table>\n";
-    let sections = shown.par_iter().map(|function| functions.attempt(function.index, || section(functions, function, &shows)));
+    let sections =
+        shown.par_iter().map(|function| functions.attempt(function.index, || section(functions, function, &shows)));
     page.extend(sections.collect::<Result<Vec<_>>>()?);
     Ok(page + "<script>" + script + "</script>\n</html>\n")
 }
@@ -58,11 +79,19 @@ fn section(functions: &Functions, function: &Explained, shows: &impl Fn(&str) ->
     let mut report = Report::with_stages();
     let (mut on, twin) = functions.optimize(function.index, &mut report)?;
     let name = plain(&function.name.shown);
-    let mut html = format!("<section id=\"f{}\"><h2>{}</h2>\n<p>At {}\n", function.index, text(&name), function.name.place);
+    let mut html =
+        format!("<section id=\"f{}\"><h2>{}</h2>\n<p>At {}\n", function.index, text(&name), function.name.place);
     writeln!(html, "<details><summary>Remarks: {}</summary><table>", function.remarks.len())?;
     for remark in function.remarks.iter().take(MAX_REMARKS) {
         let (gain, subject) = (gain(remark.gain()), remark.subject());
-        writeln!(html, "<tr><td>{gain}<td>{}<td>{subject}<td>{}<td>{}<td>{}", place(remark), remark.pass(), remark.rule(), text(remark.text()))?;
+        writeln!(
+            html,
+            "<tr><td>{gain}<td>{}<td>{subject}<td>{}<td>{}<td>{}",
+            place(remark),
+            remark.pass(),
+            remark.rule(),
+            text(remark.text())
+        )?;
     }
     html += "</table></details>\n";
     html.extend(chains(&report).filter(|_| shows("chains")).take(MAX_CHAINS));
@@ -77,7 +106,8 @@ fn section(functions: &Functions, function: &Explained, shows: &impl Fn(&str) ->
         earlier = Some(clif);
     }
     html += "</div>\n<div class=\"columns\">\n";
-    html += &column("machine code, off", &machine_code(&mut functions.original(function.index)?, &*functions.isa)?, None);
+    html +=
+        &column("machine code, off", &machine_code(&mut functions.original(function.index)?, &*functions.isa)?, None);
     html += &column("machine code, on", &machine_code(&mut on, &*twin)?, None);
     Ok(html + "</div></section>\n")
 }
@@ -90,11 +120,13 @@ fn machine_code(ctx: &mut Context, isa: &dyn TargetIsa) -> Result<String> {
 
 fn chains(report: &Report) -> impl Iterator<Item = String> {
     report.stages().windows(2).filter(|stages| stages[1].pass == "chains").flat_map(|stages| {
-        let mut remarks: Vec<_> = report.remarks()[stages[1].remarks.clone()].iter().filter(|remark| remark.gain().is_some()).collect();
+        let mut remarks: Vec<_> =
+            report.remarks()[stages[1].remarks.clone()].iter().filter(|remark| remark.gain().is_some()).collect();
         remarks.sort_by(|a, b| b.gain().partial_cmp(&a.gain()).unwrap_or(std::cmp::Ordering::Equal));
         remarks.into_iter().filter_map(|remark| {
             let AnyEntity::Value(root) = remark.subject() else { return None };
-            let (before, after) = (tree::picture(&stages[0].func, root, "before")?, tree::picture(&stages[1].func, root, "after")?);
+            let (before, after) =
+                (tree::picture(&stages[0].func, root, "before")?, tree::picture(&stages[1].func, root, "after")?);
             Some(format!("<figure><figcaption>{}</figcaption>{before}{after}</figure>\n", text(&remark.to_string())))
         })
     })

@@ -57,7 +57,11 @@ impl Explain {
         };
         let wanted: Vec<usize> = (0..functions.names.len()).filter(is_wanted).collect();
         let file = self.file.display().to_string();
-        ensure!(self.function.is_empty() || !wanted.is_empty(), "{file}: no function's name contains `{}`", self.function.join("` or `"));
+        ensure!(
+            self.function.is_empty() || !wanted.is_empty(),
+            "{file}: no function's name contains `{}`",
+            self.function.join("` or `")
+        );
 
         let progress = terminal::progress("Compiling", wanted.len());
         let explained = wanted.into_par_iter().map(|index| {

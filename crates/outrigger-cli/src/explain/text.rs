@@ -29,7 +29,15 @@ pub(super) fn write(out: &mut impl Write, findings: &Findings, top: usize, in_fu
         writeln!(out, "\n{HEADING}{}{HEADING:#}, at {}", plain(&function.name.shown), function.name.place)?;
         let limit = if in_full { usize::MAX } else { MAX_REMARKS };
         for remark in function.remarks.iter().take(limit) {
-            writeln!(out, "{} {:>9}  {:11} {}: {}", gain(remark.gain()), place(remark), remark.pass(), remark.rule(), remark.text())?;
+            writeln!(
+                out,
+                "{} {:>9}  {:11} {}: {}",
+                gain(remark.gain()),
+                place(remark),
+                remark.pass(),
+                remark.rule(),
+                remark.text()
+            )?;
         }
         match function.remarks.len() {
             0 => writeln!(out, "  No pass found anything to consider.")?,

@@ -32,7 +32,8 @@ pub(super) fn picture(func: &Function, root: Value, title: &str) -> Option<Strin
             let (from, above) = (places[operand].0, TOP + ROW * places[operand].1);
             _ = write!(drawing, r#"<line x1="{from}" y1="{above}" x2="{x}" y2="{y}"/>"#);
         }
-        let meaning = func.dfg.value_def(*value).inst().map_or(value.to_string(), |inst| func.dfg.display_inst(inst).to_string());
+        let meaning =
+            func.dfg.value_def(*value).inst().map_or(value.to_string(), |inst| func.dfg.display_inst(inst).to_string());
         let tip = format!("<title>{}</title>", html_escape::encode_text(&meaning));
         _ = match operands.is_empty() {
             true => write!(drawing, r#"<text x="{x}" y="{}">{value}{tip}</text>"#, y - 4),
@@ -42,7 +43,9 @@ pub(super) fn picture(func: &Function, root: Value, title: &str) -> Option<Strin
     }
     let depth = places[0].1;
     let (width, height) = ((COLUMN * terms).max(160), TOP + ROW * depth + 8);
-    Some(format!(r#"<svg width="{width}" height="{height}" role="img"><text class="title" y="12">{title}: {depth} deep</text>{drawing}</svg>"#))
+    Some(format!(
+        r#"<svg width="{width}" height="{height}" role="img"><text class="title" y="12">{title}: {depth} deep</text>{drawing}</svg>"#
+    ))
 }
 
 /// Each node comes before its operands, of which the last comes first.
@@ -54,7 +57,9 @@ fn nodes(func: &Function, root: Value) -> Option<Vec<Node>> {
     let mut uses: SecondaryMap<Value, u32> = SecondaryMap::new();
     let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
     insts.flat_map(|inst| dfg.inst_values(inst)).for_each(|value| uses[value] += 1);
-    let is_private = |value| placed(value).filter(|&inst| uses[value] <= 1 && func.layout.inst_block(inst) == func.layout.inst_block(last));
+    let is_private = |value| {
+        placed(value).filter(|&inst| uses[value] <= 1 && func.layout.inst_block(inst) == func.layout.inst_block(last))
+    };
     let uncast = |mut value| {
         while let Some(cast) = is_private(value).filter(|&inst| dfg.insts[inst].opcode() == Opcode::Bitcast) {
             value = dfg.inst_args(cast)[0];
@@ -67,7 +72,11 @@ fn nodes(func: &Function, root: Value) -> Option<Vec<Node>> {
         let index = nodes.len();
         user.into_iter().for_each(|user| nodes[user].operands.push(index));
         nodes.push(Node { value, operands: Vec::new() });
-        let link = if index == 0 { Some(head) } else { is_private(value).filter(|&inst| family(func, inst) == family(func, head)) };
+        let link = if index == 0 {
+            Some(head)
+        } else {
+            is_private(value).filter(|&inst| family(func, inst) == family(func, head))
+        };
         let operands = link.filter(|_| index < MAX_NODES).map_or(&[][..], |link| dfg.inst_args(link));
         pending.extend(operands.iter().map(|&operand| (uncast(operand), Some(index))));
     }

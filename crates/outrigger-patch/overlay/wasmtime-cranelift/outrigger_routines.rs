@@ -52,7 +52,9 @@ impl Caller<'_, '_> {
         context: &mut Context,
         translate: impl Fn(FuncKey, FunctionBodyData<'_>) -> Option<Function>,
     ) -> Result<(), CompileError> {
-        let Some(outrigger) = hook.outrigger.as_ref().filter(|outrigger| outrigger.inlines_routines()) else { return Ok(()) };
+        let Some(outrigger) = hook.outrigger.as_ref().filter(|outrigger| outrigger.inlines_routines()) else {
+            return Ok(());
+        };
         let (module, tunables) = (&self.translation.module, self.tunables);
         // Wasmtime's own inlining may bring in code that uses another module's memories.
         if tunables.inlining == Inlining::No && module.memories.values().all(|memory| memory.idx_type == IndexType::I32)

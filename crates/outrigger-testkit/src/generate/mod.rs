@@ -1,6 +1,7 @@
 //! Generates valid functions that are rich in the patterns the passes look for, and in near misses of them.
 
 mod chains;
+mod choices;
 mod control;
 mod loops;
 mod memory;
@@ -14,15 +15,16 @@ mod writer;
 use std::fmt;
 use std::ops::Range;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use arbitrary::Unstructured;
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::{Function, Type, types};
 use cranelift_codegen::isa::OwnedTargetIsa;
 use outrigger::Spec;
-use outrigger_exec::{MEMORY_SIZE, Machine};
+use outrigger_exec::{ClifFile, MEMORY_SIZE, Machine};
 
-use self::writer::{Choices, Writer};
+pub(crate) use self::choices::Choices;
+use self::writer::Writer;
 use crate::machine_code::{AVX2, EVEX_VNNI, VNNI, isa_with};
 
 pub use self::shuffles::special_masks;
@@ -36,12 +38,15 @@ pub(crate) const LOG: Range<usize> = 16 << 10..56 << 10;
 /// How far from its pointer an access may be. Pointers are near either end of memory.
 const REACH: usize = 1 << 10;
 
+#[derive(Clone)]
 pub struct Case {
     pub isa: OwnedTargetIsa,
     pub spec: Spec,
     /// The one to call, then those that it calls.
     pub functions: Vec<Function>,
     pub inputs: Vec<Input>,
+    /// What a generated case's inputs were made from.
+    pub seed: u64,
 }
 
 #[derive(Clone)]
@@ -96,37 +101,59 @@ pub fn edgy_value(random: &mut fastrand::Rng, ty: Type) -> DataValue {
     DataValue::read_from_slice_le(&lanes.collect::<Vec<u8>>(), ty)
 }
 
+/// Which SPECs a generated case may have.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Options {
+    /// `on`, as users have it, without the backend tier.
+    Plain,
+    /// Any passes, CPU, limits and verdicts on profit, without the backend tier.
+    Random,
+    /// The same, with the backend tier if it is there.
+    Backend,
+}
+
 impl Case {
     /// Any bytes give a case. `memory` is the address of the memory that it will run on.
-    pub fn generate(bytes: &mut Unstructured, machine: &Machine, memory: u64) -> Result<Self> {
-        let mut choices = Choices(bytes);
+    pub fn generate(bytes: &[u8], options: Options, machine: &Machine, memory: u64) -> Result<Self> {
+        let mut choices = Choices(&mut Unstructured::new(bytes));
         let isa = isa(&mut choices, machine)?;
-        let spec = spec(&mut choices, machine);
-        let lowest = if spec.contains("linear-memory") { 0 } else { -24 };
+        let spec = spec(&mut choices, options, machine).parse()?;
         let seed = choices.bits();
+        Ok(Self::seeded(isa.clone(), spec, Writer::functions(choices, &*isa), seed, memory))
+    }
+
+    fn seeded(isa: OwnedTargetIsa, spec: Spec, functions: Vec<Function>, seed: u64, memory: u64) -> Self {
+        let lowest = if spec.to_string().contains("linear-memory") { 0 } else { -24 };
         let inputs = (0..6).map(|index| input(memory, seed.wrapping_add(index), index >= 2, lowest)).collect();
-        let functions = Writer::functions(choices, &*isa);
-        Ok(Self { isa, spec: spec.parse()?, functions, inputs })
+        Self { isa, spec, functions, inputs, seed }
+    }
+
+    /// Reads what `Display` wrote.
+    pub fn parse(name: &str, text: &str, machine: &Machine, memory: u64) -> Result<Self> {
+        let comment = |key| {
+            text.lines().find_map(|line| line.strip_prefix(key)).with_context(|| format!("{name} has no `{key}` line"))
+        };
+        let file = ClifFile::parse(name, text)?;
+        let (isa, functions) = (file.isa(machine)?, file.functions.into_iter().map(|function| function.func));
+        Ok(Self::seeded(
+            isa,
+            comment("; --passes")?.parse()?,
+            functions.collect(),
+            comment("; seed")?.trim().parse()?,
+            memory,
+        ))
     }
 }
 
 /// A CLIF file that `outrigger opt` reads.
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let flags = self.isa.flags();
-        writeln!(f, "; --passes {}", self.spec)?;
-        writeln!(
-            f,
-            "set opt_level={} enable_nan_canonicalization={}",
-            flags.opt_level(),
-            flags.enable_nan_canonicalization()
-        )?;
+        let (level, canonical) = (self.isa.flags().opt_level(), self.isa.flags().enable_nan_canonicalization());
+        writeln!(f, "; --passes {}\n; seed {}", self.spec, self.seed)?;
+        writeln!(f, "set opt_level={level} enable_nan_canonicalization={canonical} enable_llvm_abi_extensions=true")?;
         write!(f, "target {}", self.isa.triple().architecture)?;
-        self.isa
-            .isa_flags()
-            .iter()
-            .filter(|flag| flag.as_bool() == Some(true))
-            .try_for_each(|flag| write!(f, " {}", flag.name))?;
+        let features = self.isa.isa_flags().into_iter().filter(|flag| flag.as_bool() == Some(true));
+        features.into_iter().try_for_each(|flag| write!(f, " {}", flag.name))?;
         self.functions.iter().try_for_each(|func| write!(f, "\n{}", func.display()))
     }
 }
@@ -153,43 +180,19 @@ fn isa(choices: &mut Choices, machine: &Machine) -> Result<OwnedTargetIsa> {
     if machine.missing_feature(&*isa)?.is_some() { machine.isa(isa.flags().clone()) } else { Ok(isa) }
 }
 
-fn spec(choices: &mut Choices, machine: &Machine) -> String {
+fn spec(choices: &mut Choices, options: Options, machine: &Machine) -> String {
     let cpus: &[&str] = match machine.is_x64() {
         true => &["generic", "skylake", "golden-cove", "zen3", "zen5"],
         false => &["generic", "neoverse-n1", "neoverse-n2", "neoverse-v2", "apple-m1"],
     };
-    let mut words = vec!["on".into(), "verify".into(), format!("cpu={}", choices.pick(cpus))];
-    let options = [
-        (2, "stress".into()),
-        (2, "fast-math".into()),
-        (2, "contract".into()),
-        (6, "relaxed-traps".into()),
-        (2, "linear-memory+memory32".into()),
-        (4, format!("max-width={}", choices.below(18))),
-        (8, format!("min-depth={}", choices.below(10))),
-        (
-            4,
-            format!(
-                "no-{}",
-                choices.pick(&[
-                    "chains",
-                    "order",
-                    "halves",
-                    "shuffles",
-                    "pairs",
-                    "memory",
-                    "counters",
-                    "reductions",
-                    "backend",
-                    "wide",
-                    "idioms",
-                    "loops",
-                    "slots"
-                ])
-            ),
-        ),
-    ];
-    words.extend(options.into_iter().filter(|(odds, _)| choices.one_in(*odds)).map(|(_, word)| word));
+    let mut words = vec!["on+verify".into(), format!("cpu={}", choices.pick(cpus))];
+    words.extend((options != Options::Backend).then(|| "no-backend".into()));
+    words.extend(choices.one_in(2).then(|| "linear-memory+memory32".into()));
+    if options != Options::Plain {
+        let relaxations = [(2, "fast-math"), (2, "contract"), (6, "relaxed-traps")];
+        words.extend(relaxations.into_iter().filter(|(odds, _)| choices.one_in(*odds)).map(|(_, word)| word.into()));
+        words.extend(choices.exact_options());
+    }
     words.join("+")
 }
 

@@ -63,7 +63,8 @@ impl Writer<'_, '_, '_> {
     fn widen_twice(&mut self, bytes: Value, signed: bool) -> Value {
         (0..2).fold(bytes, |narrow, _| {
             let usual = if signed { SwidenLow } else { UwidenLow };
-            let opcode = if self.choices.one_in(24) { self.choices.pick(&[SwidenLow, UwidenLow, UwidenHigh]) } else { usual };
+            let opcode =
+                if self.choices.one_in(24) { self.choices.pick(&[SwidenLow, UwidenLow, UwidenHigh]) } else { usual };
             self.unary(opcode, narrow)
         })
     }

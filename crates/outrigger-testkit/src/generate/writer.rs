@@ -1,6 +1,5 @@
 //! The state of a function being generated, and the plain values that patterns are built from.
 
-use arbitrary::Unstructured;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::*;
 use cranelift_codegen::ir::{
@@ -10,40 +9,11 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 
+use super::Choices;
 use super::memory::Pointers;
 
 pub(super) const SCALARS: [Type; 4] = [I8, I16, I32, I64];
 pub(super) const VECTORS: [Type; 4] = [I8X16, I16X8, I32X4, I64X2];
-
-/// When the bytes run out, every choice is the first one.
-pub(super) struct Choices<'a, 'data>(pub &'a mut Unstructured<'data>);
-
-impl Choices<'_, '_> {
-    pub(super) fn below(&mut self, limit: usize) -> usize {
-        self.0.choose_index(limit).unwrap_or(0)
-    }
-
-    pub(super) fn one_in(&mut self, odds: usize) -> bool {
-        self.below(odds) == odds - 1
-    }
-
-    pub(super) fn pick<T: Copy>(&mut self, options: &[T]) -> T {
-        options[self.below(options.len())]
-    }
-
-    pub(super) fn bits(&mut self) -> u64 {
-        self.0.arbitrary().unwrap_or(0)
-    }
-
-    /// Leaves the order, reverses it, or shuffles it.
-    pub(super) fn permute<T>(&mut self, items: &mut [T]) {
-        match self.below(3) {
-            0 => {}
-            1 => items.reverse(),
-            _ => (1..items.len()).for_each(|index| items.swap(index, self.below(index + 1))),
-        }
-    }
-}
 
 pub(super) struct Writer<'a, 'data, 'func> {
     pub choices: Choices<'a, 'data>,

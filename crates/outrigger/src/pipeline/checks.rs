@@ -28,9 +28,16 @@ impl Skeleton {
             for inst in func.layout.block_insts(block).rev() {
                 match (Effect::of(func, inst), this.stretches.last_mut()) {
                     (Effect::Barrier | Effect::Trap, _) => {
-                        let edges = func.dfg.insts[inst].branch_destination(&func.dfg.jump_tables, &func.dfg.exception_tables);
+                        let edges =
+                            func.dfg.insts[inst].branch_destination(&func.dfg.jump_tables, &func.dfg.exception_tables);
                         let successors = edges.iter().map(|edge| edge.block(&func.dfg.value_lists)).collect();
-                        this.stretches.push(Stretch { end: inst, block, successors, trap_codes: SmallVec::new(), stores: false });
+                        this.stretches.push(Stretch {
+                            end: inst,
+                            block,
+                            successors,
+                            trap_codes: SmallVec::new(),
+                            stores: false,
+                        });
                     }
                     (Effect::Load(access), _) if is_constant_memory(access.flags) => {}
                     (effect @ (Effect::Load(access) | Effect::Store(access)), Some(stretch)) => {
@@ -66,7 +73,9 @@ impl Skeleton {
             return Err(format!("`{}` in {} {problem}", func.dfg.display_inst(new.end), new.block));
         }
         match after.ends.iter().find(|&(inst, end)| self.ends[inst].zip(*end).is_some_and(|(old, new)| old != new)) {
-            Some((inst, _)) => Err(format!("`{}` has passed a call, an atomic, a branch or a trap", func.dfg.display_inst(inst))),
+            Some((inst, _)) => {
+                Err(format!("`{}` has passed a call, an atomic, a branch or a trap", func.dfg.display_inst(inst)))
+            }
             None => Ok(()),
         }
     }

@@ -54,7 +54,8 @@ struct Joined<'a> {
 }
 
 pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
-    let mut insts = func.layout.blocks().take_while(|_| cx.census.vectors).flat_map(|block| func.layout.block_insts(block));
+    let mut insts =
+        func.layout.blocks().take_while(|_| cx.census.vectors).flat_map(|block| func.layout.block_insts(block));
     if !insts.any(|inst| func.dfg.insts[inst].opcode() == Opcode::ScalarToVector) {
         return;
     }
@@ -72,7 +73,8 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
             }
             let matcher = Matcher { func, uses: &known.uses };
             let mut terms = terms(matcher, root, &mut seen);
-            let steps: Vec<Step> = terms.iter().filter_map(|&term| Step::of(matcher, &sequence, root, term, &mut seen)).collect();
+            let steps: Vec<Step> =
+                terms.iter().filter_map(|&term| Step::of(matcher, &sequence, root, term, &mut seen)).collect();
             let joined = plan(func, cx, &sequence, root, &steps);
             if !joined.is_empty() {
                 apply(func, cx.target, &mut known, &mut sequence, root, &mut terms, &joined);
@@ -102,7 +104,8 @@ fn terms(matcher: Matcher, root: Inst, seen: &mut EntitySet<Inst>) -> Vec<Value>
 fn is_private(matcher: Matcher, value: Value, user: Inst) -> bool {
     let source = pattern::uncast(matcher.dfg(), value);
     let casts = std::iter::successors(Some(value), |&value| pattern::cast_operand(matcher.dfg(), value));
-    matcher.is_private(value, user) && casts.take_while(|&cast| cast != source).all(|cast| matcher.uses.count(cast) == 1)
+    matcher.is_private(value, user)
+        && casts.take_while(|&cast| cast != source).all(|cast| matcher.uses.count(cast) == 1)
 }
 
 impl Step {
@@ -136,9 +139,17 @@ impl Step {
     }
 
     fn follows(&self, other: &Self, sequence: &Sequence) -> bool {
-        let mut loads = self.operands.iter().zip(&other.operands).map(|(own, other)| sequence.load(own.1).zip(sequence.load(other.1)));
+        let mut loads = self
+            .operands
+            .iter()
+            .zip(&other.operands)
+            .map(|(own, other)| sequence.load(own.1).zip(sequence.load(other.1)));
         self.kind == other.kind
-            && loads.all(|loads| loads.is_some_and(|(own, other)| own.address.base == other.address.base && own.address.offset == other.end()))
+            && loads.all(|loads| {
+                loads.is_some_and(|(own, other)| {
+                    own.address.base == other.address.base && own.address.offset == other.end()
+                })
+            })
     }
 }
 
@@ -159,7 +170,12 @@ fn plan<'a>(func: &Function, cx: &mut Cx, sequence: &Sequence, root: Inst, steps
         });
         let group = merged.unwrap_or(Joined { steps: smallvec![first], loads: smallvec![] });
         left.retain(|step| group.steps.iter().all(|taken| taken.term != step.term));
-        if cx.accept(func, root, Rewrite::JoinSteps, gain(cx.target, first.kind, group.steps.len()) * cx.target.cpu.issue_slot()) {
+        if cx.accept(
+            func,
+            root,
+            Rewrite::JoinSteps,
+            gain(cx.target, first.kind, group.steps.len()) * cx.target.cpu.issue_slot(),
+        ) {
             joined.push(group);
         }
     }
@@ -224,7 +240,8 @@ fn apply(
 
 /// An `i32x4` with the sum of `steps` steps. The operands' other bytes are zero.
 fn emit(at: &mut FuncCursor, target: &Target, kind: Kind, operands: &[Value], steps: usize) -> Value {
-    let operands: SmallVec<[Value; 2]> = operands.iter().map(|&vector| edit::convert(at, types::I8X16, vector)).collect();
+    let operands: SmallVec<[Value; 2]> =
+        operands.iter().map(|&vector| edit::convert(at, types::I8X16, vector)).collect();
     let widen = |at: &mut FuncCursor, vector, signed, high| emit_step(at, Summing::Widen { signed, high }, vector);
     let (bytes, signed) = match kind {
         Kind::Bytes { signed } => (operands[0], signed),

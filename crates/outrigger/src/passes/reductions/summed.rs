@@ -20,7 +20,9 @@ pub(super) fn additions(func: &Function, cx: &Cx, known: &Known) -> EntitySet<In
         if joined_by(func, root) == Some(Opcode::Iadd) && !opened.contains(root) {
             let mut sum = Sum::new(func, known, cx.target, root, Opcode::Iadd);
             let vectors = std::iter::from_fn(|| sum.open_next().then(|| whole_vectors(&sum))).flatten().next();
-            let Some(vectors) = vectors.filter(|_| sum.opened.iter().all(|&inst| !opened.contains(inst))) else { continue };
+            let Some(vectors) = vectors.filter(|_| sum.opened.iter().all(|&inst| !opened.contains(inst))) else {
+                continue;
+            };
             opened.extend(sum.opened.iter().copied());
             for &operand in sum.opened.iter().flat_map(|&inst| func.dfg.inst_args(inst)) {
                 if vectors.contains(&operand) {
@@ -36,7 +38,8 @@ pub(super) fn additions(func: &Function, cx: &Cx, known: &Known) -> EntitySet<In
     }
 
     // What another user reads must keep its lanes, and so must all that it is made from.
-    let mut read: Vec<Value> = reached.iter().copied().filter(|&value| summing[value] < known.uses.count(value)).collect();
+    let mut read: Vec<Value> =
+        reached.iter().copied().filter(|&value| summing[value] < known.uses.count(value)).collect();
     while let Some(value) = read.pop() {
         if std::mem::take(&mut summing[value]) > 0 {
             read.extend(sources(func, cx, value));
@@ -73,7 +76,8 @@ fn sources(func: &Function, cx: &Cx, value: Value) -> SmallVec<[Value; 2]> {
             let branches = cx.cfg.pred_iter(block).take(MAX_EDGES).map(|predecessor| &dfg.insts[predecessor.inst]);
             let plain = branches.filter(|branch| matches!(branch.opcode(), Opcode::Jump | Opcode::Brif));
             let edges = plain.flat_map(|branch| branch.branch_destination(&dfg.jump_tables, &dfg.exception_tables));
-            let arguments = edges.filter(|edge| edge.block(&dfg.value_lists) == block).map(|edge| edge.args(&dfg.value_lists));
+            let arguments =
+                edges.filter(|edge| edge.block(&dfg.value_lists) == block).map(|edge| edge.args(&dfg.value_lists));
             arguments.filter_map(|mut arguments| arguments.nth(index)?.as_value()).collect()
         }
         _ => pattern::cast_operand(dfg, value).map_or(smallvec![], |operand| smallvec![operand]),

@@ -1,72 +1,11 @@
-//! The commands, run as a user would run them.
+//! `opt`, `compile`, `run`, `bench`, and what all commands share.
 
 use std::fs;
-use std::path::Path;
-use std::process::{Command, Output};
+use std::process::{Command, Stdio};
 
 use object::{Object, ObjectSymbol};
-use tempfile::TempDir;
 
-const PRODUCT: &str = "test run
-target x86_64
-target aarch64
-
-function %product(i64, i64, i64, i64) -> i64 {
-block0(v0: i64, v1: i64, v2: i64, v3: i64):
-    v4 = imul v0, v1
-    v5 = imul v4, v2
-    v6 = imul v5, v3
-    return v6
-}
-; run: %product(2, 3, 5, 7) == 210
-
-function %power(i64) -> i64 {
-    fn0 = %product(i64, i64, i64, i64) -> i64
-block0(v0: i64):
-    v1 = call fn0(v0, v0, v0, v0)
-    return v1
-}
-; run: %power(3) == 81
-";
-
-struct Folder(TempDir);
-
-impl Folder {
-    /// Holds `in put.clif`.
-    fn with(contents: impl AsRef<[u8]>) -> Self {
-        let folder = Self(tempfile::tempdir().unwrap());
-        fs::write(folder.path().join("in put.clif"), contents).unwrap();
-        folder
-    }
-
-    fn path(&self) -> &Path {
-        self.0.path()
-    }
-
-    /// `FILE` in `arguments` stands for the input.
-    fn outrigger(&self, arguments: &str) -> Output {
-        let arguments = arguments.split(' ').map(|word| if word == "FILE" { "in put.clif" } else { word });
-        Command::new(env!("CARGO_BIN_EXE_outrigger")).args(arguments).current_dir(self.path()).output().unwrap()
-    }
-
-    fn succeeds(&self, arguments: &str) -> String {
-        let output = self.outrigger(arguments);
-        assert!(output.status.success(), "{output:?}");
-        String::from_utf8(output.stdout).unwrap()
-    }
-
-    /// Standard error, then standard output.
-    fn fails(&self, arguments: &str) -> String {
-        let output = self.outrigger(arguments);
-        let printed = String::from_utf8([output.stderr, output.stdout].concat()).unwrap();
-        assert!(matches!(output.status.code(), Some(1 | 2)) && !printed.contains("panicked"), "{printed}");
-        printed
-    }
-
-    fn entries(&self) -> usize {
-        fs::read_dir(self.path()).unwrap().count()
-    }
-}
+use crate::{Folder, PRODUCT};
 
 #[test]
 fn opt_prints_a_file_that_still_runs() {
@@ -158,7 +97,8 @@ fn bad_input_names_the_file_the_line_and_the_cause() {
         }
         assert_eq!(folder.entries(), 1, "a failed command left a file behind");
     }
-    assert!(Folder::with(b"\0asm\xff").fails("opt FILE").contains("cannot read in put.clif as CLIF text"));
+    assert!(Folder::with(b"\0asm\xff").fails("opt FILE").contains("in put.clif is WebAssembly"));
+    assert!(Folder::with(b"\xff\xfef\0").fails("opt FILE").contains("in put.clif as CLIF text in UTF-8"));
     assert!(Folder::with("").fails("opt missing.clif").contains("cannot read missing.clif"));
 }
 
@@ -204,4 +144,37 @@ fn a_failed_installation_leaves_nothing_in_its_root() {
         !output.status.success() && String::from_utf8_lossy(&output.stderr).contains("fetching the sources failed")
     );
     assert!(!folder.path().join("root").exists());
+}
+
+#[test]
+fn bench_writes_a_chart_with_a_bar_for_each_program() {
+    let folder = Folder::with("");
+    let programs = folder.succeeds("bench --seconds 0 --chart speed.svg").lines().count() - 2;
+    assert_eq!(fs::read_to_string(folder.path().join("speed.svg")).unwrap().matches("height=\"15\"").count(), programs);
+}
+
+#[test]
+fn help_has_examples_and_shells_have_completions() {
+    let folder = Folder::with("");
+    for command in
+        ["explain", "bench", "install-wasmtime", "patch", "opt", "compile", "run", "prove", "bisect", "completions"]
+    {
+        assert!(folder.succeeds(&format!("{command} --help")).contains(&format!("Examples:\n  outrigger {command}")));
+        assert!(folder.succeeds("completions bash").contains(command));
+    }
+}
+
+#[test]
+fn a_closed_pipe_is_a_quiet_exit() {
+    let folder = Folder::with(PRODUCT);
+    for arguments in
+        [["explain", "in put.clif"], ["opt", "in put.clif"], ["prove", "in put.clif"], ["completions", "zsh"]]
+    {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut command = Command::new(env!("CARGO_BIN_EXE_outrigger"));
+        let output =
+            command.args(arguments).current_dir(folder.path()).stdout(writer).stderr(Stdio::piped()).output().unwrap();
+        assert_eq!((output.status.code(), &output.stderr[..]), (Some(1), &[][..]), "{arguments:?}");
+    }
 }

@@ -1,0 +1,191 @@
+//! The bodies of the fuzz targets, and what a campaign needs round them.
+
+mod parsers;
+mod reduce;
+pub mod tally;
+
+use std::cell::RefCell;
+use std::str::FromStr;
+use std::sync::Once;
+
+use anyhow::{Context, Result, anyhow, ensure};
+use outrigger_exec::Machine;
+
+pub use self::reduce::reduce;
+use crate::generate::{Case, Options};
+use crate::interpreter;
+use crate::oracle::Oracle;
+use crate::rules::Counts;
+use crate::wasm::WasmCase;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Target {
+    /// CLIF with `on` against `off`, natively and in Cranelift's interpreter.
+    Clif,
+    /// Natively, with any passes, CPU, limits and verdicts on profit.
+    Options,
+    /// The same for aarch64, which is under qemu on any other host.
+    Aarch64,
+    /// The same on both targets, with the backend tier.
+    Backend,
+    WasmSmith,
+    WasmPatterns,
+    Spec,
+    RunLines,
+}
+
+const NAMES: [(&str, Target); 8] = [
+    ("clif", Target::Clif),
+    ("options", Target::Options),
+    ("aarch64", Target::Aarch64),
+    ("backend", Target::Backend),
+    ("wasm_smith", Target::WasmSmith),
+    ("wasm_patterns", Target::WasmPatterns),
+    ("spec", Target::Spec),
+    ("run_lines", Target::RunLines),
+];
+
+impl FromStr for Target {
+    type Err = anyhow::Error;
+
+    fn from_str(name: &str) -> Result<Self> {
+        NAMES
+            .iter()
+            .find(|known| known.0 == name)
+            .map(|known| known.1)
+            .ok_or_else(|| anyhow!("there is no target `{name}`"))
+    }
+}
+
+impl Target {
+    /// An input for the seed corpus.
+    pub fn seed(self, number: u64) -> Vec<u8> {
+        let mut random = fastrand::Rng::with_seed(number);
+        match self {
+            Self::Spec => parsers::spec_seed(&mut random),
+            Self::RunLines => parsers::run_line_seed(&mut random),
+            _ => std::iter::repeat_with(|| random.u8(..)).take(4096).collect(),
+        }
+    }
+}
+
+enum Trial {
+    /// With whether the interpreter is asked too.
+    Clif(Case, bool),
+    Wasm(WasmCase),
+}
+
+/// Runs trials, and keeps the processes that they need.
+#[derive(Default)]
+pub struct Fuzzer {
+    pub oracles: Vec<Oracle>,
+    /// How many cases the interpreter could check.
+    pub interpreted: u64,
+    wasm_rules: Counts,
+}
+
+impl Fuzzer {
+    pub fn check(&mut self, target: Target, bytes: &[u8]) -> Result<()> {
+        match target {
+            Target::Spec => parsers::check_spec(bytes),
+            Target::RunLines => parsers::check_run_line(bytes),
+            _ => self.trials(target, bytes)?.iter().try_for_each(|trial| self.run(trial).with_context(|| trial.text())),
+        }
+    }
+
+    pub fn check_seeds(&mut self, target: Target, count: u64) -> Result<()> {
+        (0..count).try_for_each(|seed| {
+            self.check(target, &target.seed(seed)).with_context(|| format!("seed {seed} of {target:?}"))
+        })
+    }
+
+    /// Runs a file that `reduce` wrote.
+    pub fn replay(&mut self, name: &str, text: &str) -> Result<()> {
+        if text.starts_with(";;") {
+            return self.run(&Trial::Wasm(WasmCase::parse(text)?));
+        }
+        let target = text.lines().find_map(|line| line.strip_prefix("target ")?.split(' ').next());
+        let machine: Machine = target.with_context(|| format!("{name} has no `target` line"))?.parse()?;
+        let case = Case::parse(name, text, &machine, self.oracle(&machine)?.memory())?;
+        let is_exact = !["fast-math", "contract"].iter().any(|word| case.spec.to_string().contains(word));
+        self.run(&Trial::Clif(case, is_exact))
+    }
+
+    pub fn rules(&self) -> Counts {
+        let mut rules = self.wasm_rules.clone();
+        self.oracles
+            .iter()
+            .flat_map(|oracle| &oracle.rules)
+            .for_each(|(rule, count)| *rules.entry(rule).or_default() += count);
+        rules
+    }
+
+    fn oracle(&mut self, machine: &Machine) -> Result<&mut Oracle> {
+        let architecture = machine.triple().architecture;
+        self.oracles.retain_mut(|oracle| !oracle.has_ended());
+        let known = self.oracles.iter().position(|oracle| oracle.machine().triple().architecture == architecture);
+        let index = known.unwrap_or(self.oracles.len());
+        self.oracles.extend(known.is_none().then(|| Oracle::start(machine.clone())).transpose()?);
+        Ok(&mut self.oracles[index])
+    }
+
+    fn trials(&mut self, target: Target, bytes: &[u8]) -> Result<Vec<Trial>> {
+        let (machines, options) = match target {
+            Target::Clif => (vec![Machine::host()], Options::Plain),
+            Target::Options => (vec![Machine::host()], Options::Random),
+            Target::Aarch64 => (vec!["aarch64".parse()?], Options::Random),
+            Target::Backend => (Machine::both().into(), Options::Backend),
+            Target::WasmSmith => return Ok(Vec::from_iter(WasmCase::from_smith(bytes).map(Trial::Wasm))),
+            Target::WasmPatterns => return Ok(vec![Trial::Wasm(WasmCase::of_patterns(bytes)?)]),
+            Target::Spec | Target::RunLines => return Ok(Vec::new()),
+        };
+        let cases =
+            machines.iter().map(|machine| Case::generate(bytes, options, machine, self.oracle(machine)?.memory()));
+        cases.map(|case| Ok(Trial::Clif(case?, target == Target::Clif))).collect()
+    }
+
+    fn run(&mut self, trial: &Trial) -> Result<()> {
+        match trial {
+            Trial::Wasm(case) => case.check(&mut self.wasm_rules),
+            Trial::Clif(case, interprets) => {
+                let oracle = self.oracle(&case.isa.triple().architecture.to_string().parse()?)?;
+                oracle.check(case)?;
+                let is_interpreted = *interprets && interpreter::check(oracle, case)?;
+                self.interpreted += u64::from(is_interpreted);
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Trial {
+    fn text(&self) -> String {
+        match self {
+            Self::Clif(case, _) => case.to_string(),
+            Self::Wasm(case) => case.to_string(),
+        }
+    }
+}
+
+/// What a libFuzzer target calls. It panics on a finding.
+pub fn run(target: Target, bytes: &[u8]) {
+    // libFuzzer's hook aborts, even on the panics in Cranelift that are caught and become messages.
+    static HOOK: Once = Once::new();
+    HOOK.call_once(|| {
+        let abort = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            if !outrigger_exec::is_catching_panics() {
+                abort(panic)
+            }
+        }));
+    });
+    thread_local!(static FUZZER: RefCell<Fuzzer> = RefCell::default());
+    let checked = FUZZER.with_borrow_mut(|fuzzer| {
+        ensure!(
+            target != Target::Backend || outrigger::tiers().contains(&"backend"),
+            "this target needs the backend tier: use `cargo xtask fuzz`, or first run `outrigger patch`"
+        );
+        fuzzer.check(target, bytes).and_then(|()| tally::record(target, fuzzer))
+    });
+    checked.unwrap_or_else(|error| panic!("{error:?}"));
+}

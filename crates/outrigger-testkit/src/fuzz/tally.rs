@@ -1,0 +1,39 @@
+//! How often each rule fired, summed over the processes of a campaign.
+
+use std::collections::BTreeMap;
+use std::fmt::Write;
+use std::path::Path;
+use std::{env, fs, process};
+
+use anyhow::Result;
+
+use super::{Fuzzer, Target};
+use crate::rules;
+
+/// Names the folder in which each process keeps its counts.
+const VARIABLE: &str = "OUTRIGGER_FUZZ_COUNTS";
+
+pub(super) fn record(target: Target, fuzzer: &Fuzzer) -> Result<()> {
+    let (counts, Some(folder)) = (fuzzer.rules(), env::var_os(VARIABLE)) else { return Ok(()) };
+    if !counts.is_empty() {
+        let text: String = counts.iter().map(|(rule, count)| format!("{rule} {count}\n")).collect();
+        fs::write(Path::new(&folder).join(format!("{target:?}-{}", process::id())), text)?;
+    }
+    Ok(())
+}
+
+/// A line for each rule, and the rewrites that never fired.
+pub fn table(folder: &Path) -> Result<(String, Vec<&'static str>)> {
+    let mut counts: BTreeMap<String, u64> = BTreeMap::new();
+    for entry in fs::read_dir(folder)? {
+        for (rule, count) in fs::read_to_string(entry?.path())?.lines().filter_map(|line| line.split_once(' ')) {
+            *counts.entry(rule.into()).or_default() += count.parse::<u64>()?;
+        }
+    }
+    let mut table = String::new();
+    for rule in rules::all() {
+        let kind = if rules::rewrites().any(|rewrite| rewrite == rule) { "rewrite" } else { "refusal" };
+        writeln!(table, "{kind}  {rule:26} {:>10}", counts.get(rule).unwrap_or(&0))?;
+    }
+    Ok((table, rules::rewrites().filter(|&rewrite| !counts.contains_key(rewrite)).collect()))
+}

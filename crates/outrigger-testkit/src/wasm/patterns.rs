@@ -1,0 +1,218 @@
+//! Modules that are rich in what the passes look for, spelt as clang and rustc spell it, with near misses.
+
+use crate::generate::Choices;
+
+/// `__multi3`: the product of two 128-bit numbers, returned through memory. `MASK` and `SHIFT` may be wrong.
+const ROUTINE: &str = "(func $multiply (param $out i32) (param $a i64) (param $A i64) (param $b i64) (param $B i64)
+  (local $low i64) (local $middle i64) (local $upper i64)
+  (local.set $low (i64.mul (i64.and (local.get $a) (i64.const 0xffffffff)) (i64.and (local.get $b) (i64.const 0xffffffff))))
+  (local.set $middle (i64.add (i64.shr_u (local.get $low) (i64.const 32))
+    (i64.mul (i64.shr_u (local.get $a) (i64.const 32)) (i64.and (local.get $b) (i64.const 0xffffffff)))))
+  (local.set $upper (i64.add (i64.and (local.get $middle) (i64.const MASK))
+    (i64.mul (i64.and (local.get $a) (i64.const 0xffffffff)) (i64.shr_u (local.get $b) (i64.const 32)))))
+  (i64.store offset=8 (local.get $out) (i64.add (i64.add
+    (i64.add (i64.mul (local.get $B) (local.get $a)) (i64.mul (local.get $A) (local.get $b)))
+    (i64.mul (i64.shr_u (local.get $a) (i64.const 32)) (i64.shr_u (local.get $b) (i64.const 32))))
+    (i64.add (i64.shr_u (local.get $middle) (i64.const SHIFT)) (i64.shr_u (local.get $upper) (i64.const 32)))))
+  (i64.store (local.get $out) (i64.or (i64.shl (local.get $upper) (i64.const 32)) (i64.and (local.get $low) (i64.const 0xffffffff)))))";
+
+struct Writer<'a, 'data>(Choices<'a, 'data>);
+
+pub(super) fn module(choices: Choices) -> String {
+    let mut writer = Writer(choices);
+    let routine = ROUTINE
+        .replace("MASK", &writer.roughly(0xffff_ffff).to_string())
+        .replace("SHIFT", &writer.roughly(32).to_string());
+    let body = writer.statements(2);
+    let routine = if body.contains("$multiply") { &routine } else { "" };
+    format!(
+        "(module (memory (export \"memory\") 1 1)\n{routine}
+(func (export \"f\") (param $p i32) (param $x0 i64) (param $x1 i64) (param $q i32) (param $v0 v128) (result i64 i64 i64 v128 v128)
+  (local $x2 i64) (local $v1 v128) (local $sum v128) (local $turn1 i32) (local $turn2 i32)
+  (local.set $q (i32.and (local.get $q) (i32.const 2047)))
+{body}  (local.get $x0) (local.get $x1) (local.get $x2) (local.get $v0) (local.get $v1)))\n"
+    )
+}
+
+impl Writer<'_, '_> {
+    fn roughly(&mut self, right: usize) -> usize {
+        right ^ usize::from(self.0.one_in(16))
+    }
+
+    fn pointer(&mut self) -> &'static str {
+        self.0.pick(&["(local.get $q)", "(local.get $p)", "(local.get $p)", "(i32.add (local.get $p) (i32.const 4))"])
+    }
+
+    fn word(&mut self) -> String {
+        match self.0.below(6) {
+            local @ 0..3 => format!("(local.get $x{local})"),
+            3 => format!("(i64.const {})", self.0.bits()),
+            _ => format!("(i64.load offset={} (local.get $q))", 4 * self.0.below(8)),
+        }
+    }
+
+    fn vector(&mut self) -> String {
+        match self.0.below(4) {
+            local @ 0..2 => format!("(local.get $v{local})"),
+            _ => format!("(v128.load offset={} (local.get $q))", 8 * self.0.below(8)),
+        }
+    }
+
+    fn statements(&mut self, depth: usize) -> String {
+        (0..1 + self.0.below(5)).map(|_| format!("  {}\n", self.statement(depth))).collect()
+    }
+
+    fn statement(&mut self, depth: usize) -> String {
+        let (word, vector) = (self.0.below(3), self.0.below(2));
+        match self.0.below(if depth > 0 { 13 } else { 10 }) {
+            0 => format!(
+                "(local.set $x{word} {})",
+                self.chain(&["i64.add", "i64.mul", "i64.xor", "i64.sub"], Self::word)
+            ),
+            1 => format!(
+                "(local.set $v{vector} {})",
+                self.chain(&["i32x4.add", "i16x8.mul", "i8x16.max_u", "v128.xor"], Self::vector)
+            ),
+            2 => format!("(local.set $x{word} {})", self.assembled_load()),
+            3 | 4 => self.store_run(),
+            5 => format!("(local.set $v{vector} {})", self.shuffles()),
+            6 => format!("(local.set $v{vector} {})", self.pair()),
+            7 | 8 => self.wide_product(),
+            9 => format!("(i64.store16 offset={} {} {})", self.0.below(24), self.pointer(), self.word()),
+            10 => format!("(if (i64.lt_s {} {}) (then\n{}))", self.word(), self.word(), self.statements(depth - 1)),
+            11 => {
+                let body = self.statements(depth - 1);
+                self.repeat(depth, &body)
+            }
+            _ => self.reduction(depth, word),
+        }
+    }
+
+    fn repeat(&mut self, depth: usize, body: &str) -> String {
+        format!(
+            "(local.set $turn{depth} (i32.const {})) (loop\n{body}  (local.set $q (i32.add (local.get $q) (i32.const 4)))
+  (br_if 0 (local.tee $turn{depth} (i32.sub (local.get $turn{depth}) (i32.const 1)))))",
+            1 + self.0.below(5)
+        )
+    }
+
+    fn chain(&mut self, operations: &[&str], term: fn(&mut Self) -> String) -> String {
+        let (usual, first) = (self.0.pick(operations), term(self));
+        (0..2 + self.0.below(14)).fold(first, |total, _| {
+            format!("({} {total} {})", if self.0.one_in(12) { self.0.pick(operations) } else { usual }, term(self))
+        })
+    }
+
+    /// Offsets and shifts, in either byte order and in any order of access.
+    fn pieces(&mut self) -> (usize, Vec<(usize, usize)>) {
+        let (size, start, is_reversed) = (self.0.pick(&[1, 1, 2, 4]), self.0.below(16), self.0.one_in(2));
+        let count = self.0.pick(&[2, 4, 8]).min(8 / size);
+        let piece = |index| {
+            (self.roughly(start + size * index), 8 * size * if is_reversed { count - 1 - index } else { index })
+        };
+        let mut pieces: Vec<_> = (0..count).map(piece).collect();
+        self.0.permute(&mut pieces);
+        (8 * size, pieces)
+    }
+
+    fn assembled_load(&mut self) -> String {
+        let (pointer, (bits, pieces)) = (self.pointer(), self.pieces());
+        let pieces = pieces.into_iter().map(|(offset, shift)| {
+            let sign = if self.0.one_in(16) { 's' } else { 'u' };
+            format!("(i64.shl (i64.load{bits}_{sign} offset={offset} {pointer}) (i64.const {shift}))")
+        });
+        pieces.reduce(|whole, piece| format!("(i64.or {whole} {piece})")).expect("there are pieces")
+    }
+
+    fn store_run(&mut self) -> String {
+        let (pointer, (bits, pieces), kind, whole) = (self.pointer(), self.pieces(), self.0.below(3), self.0.below(3));
+        let stores = pieces.into_iter().map(|(offset, shift)| {
+            let value = match kind {
+                0 => format!("(i64.const {})", self.0.below(256)),
+                1 => format!("(i64.shr_u (local.get $x{whole}) (i64.const {shift}))"),
+                _ => format!("(i64.load{bits}_u offset={offset} (local.get $q))"),
+            };
+            format!("(i64.store{bits} offset={offset} {pointer} {value})")
+        });
+        stores.collect()
+    }
+
+    fn shuffles(&mut self) -> String {
+        let first = self.vector();
+        (0..1 + self.0.below(5)).fold(first, |inner, _| {
+            let size = self.0.pick(&[4, 8, 2, 1]);
+            let lanes: Vec<usize> = (0..16 / size).map(|_| self.0.below(32 / size)).collect();
+            let mask: String = (0..16).map(|byte| format!(" {}", lanes[byte / size] * size + byte % size)).collect();
+            match self.0.below(6) {
+                0 => format!("(i8x16.swizzle {inner} (v128.const i8x16{mask}))"),
+                1 => format!(
+                    "({} {inner})",
+                    self.0.pick(&["i16x8.extend_low_i8x16_u", "i32x4.extend_high_i16x8_s", "i32x4.abs"])
+                ),
+                2 => format!("(i64x2.shr_u {inner} (i32.const {}))", self.0.pick(&[8, 32, 12])),
+                _ => format!("(i8x16.shuffle{mask} {inner} {})", self.vector()),
+            }
+        })
+    }
+
+    fn pair(&mut self) -> String {
+        let (a, b, mask) = ("(local.get $v0)", self.vector(), self.vector());
+        let (lanes, sign) = (self.0.pick(&["i32x4", "i16x8"]), self.0.pick(&["s", "u"]));
+        let join = self.0.pick(&["i32x4.add", "i16x8.mul", "v128.and", "i32x4.sub"]);
+        match self.0.one_in(2) {
+            true => format!("({join} (v128.bitselect {a} {b} {mask}) (v128.bitselect {b} {a} {mask}))"),
+            false => format!(
+                "({join} ({lanes}.min_{sign} {a} {b}) ({lanes}.max_{} {b} {a}))",
+                if self.0.one_in(8) { "s" } else { sign }
+            ),
+        }
+    }
+
+    /// Adds a product to the 128 bits in `$x0` and `$x1`.
+    fn wide_product(&mut self) -> String {
+        let (frame, slot) = (self.pointer(), 8 * self.0.below(5));
+        let high = if self.0.one_in(4) { self.word() } else { "(i64.const 0)".into() };
+        let call = format!(
+            "(call $multiply (i32.add {frame} (i32.const {slot})) {} {high} {} (i64.const 0))",
+            self.word(),
+            self.word()
+        );
+        let between = if self.0.one_in(6) { self.statement(0) } else { String::new() };
+        format!(
+            "{call} {between}
+  (local.set $x0 (i64.add (local.get $x0) (local.tee $x2 (i64.load offset={slot} {frame}))))
+  (local.set $x1 (i64.add (i64.add (local.get $x1) (i64.load offset={} {frame})) (i64.extend_i32_u (i64.{} (local.get $x0) (local.get $x2)))))",
+            self.roughly(slot + 8),
+            if self.0.one_in(12) { "le_u" } else { "lt_u" }
+        )
+    }
+
+    /// A loop over steps of four bytes, and the sum of its lanes.
+    fn reduction(&mut self, depth: usize, word: usize) -> String {
+        let (pointer, kind, sign) = (self.pointer(), self.0.below(3), self.0.pick(&["u", "s"]));
+        let steps = (0..1 + self.0.below(4)).map(|step| {
+            let [a, b] = [pointer, "(local.get $q)"].map(|pointer| format!("(v128.load32_zero offset={} {pointer})", self.roughly(4 * step)));
+            let term = match kind {
+                0 => format!("(i32x4.extend_low_i16x8_{sign} (i16x8.extend_low_i8x16_{sign} {a}))"),
+                1 => format!("(i32x4.extmul_low_i16x8_s (i16x8.extend_low_i8x16_{sign} {a}) (i16x8.extend_low_i8x16_s {b}))"),
+                _ => format!(
+                    "(i32x4.extend_low_i16x8_u (i16x8.extend_low_i8x16_u
+    (i8x16.sub (i8x16.max_{sign} (local.tee $v0 {a}) (local.tee $v1 {b})) (i8x16.min_{sign} (local.get $v0) (local.get $v1)))))"
+                ),
+            };
+            format!("  (local.set $sum (i32x4.add (local.get $sum) {term}))\n")
+        });
+        let steps: String = steps.collect();
+        let halve = |mask| {
+            format!(
+                "(local.set $sum (i32x4.add (local.get $sum) (i8x16.shuffle {mask} 0 1 2 3 0 1 2 3 (local.get $sum) (local.get $sum))))"
+            )
+        };
+        format!(
+            "(local.set $sum (local.get $v0)) {} {} {}\n  (local.set $x{word} (i64.extend_i32_u (i32x4.extract_lane 0 (local.get $sum))))",
+            self.repeat(depth, &steps),
+            halve("8 9 10 11 12 13 14 15"),
+            halve("4 5 6 7 0 1 2 3")
+        )
+    }
+}

@@ -1,0 +1,22 @@
+//! Builds the benchmark programs, and races them.
+
+use std::ffi::OsString;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+
+use crate::commands::{root, run, target_dir};
+use crate::packages;
+
+pub(crate) fn build(out: &Path, names: &[String], option: Option<&str>) -> Result<()> {
+    packages::ensure(packages::FOR_CORPUS)?;
+    run(Command::new("python3").arg(root().join("corpus/build.py")).arg(out).args(names).args(option))
+}
+
+pub(crate) fn table(wasmtime: &Path, options: &[OsString]) -> Result<()> {
+    let corpus = target_dir().join("corpus");
+    packages::ensure(packages::FOR_PEERS)?;
+    build(&corpus, &[], Some("--native"))?;
+    run(Command::new("python3").arg(root().join("corpus/table.py")).arg(wasmtime).arg(corpus).args(options))
+}

@@ -1,0 +1,7 @@
+//! The SPEC parser.
+
+#![no_main]
+
+use outrigger_testkit::fuzz::{Target, run};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| run(Target::Spec, bytes));

@@ -1,0 +1,7 @@
+//! Modules rich in the passes' patterns, under the Wasmtime that `OUTRIGGER_WASMTIME` names.
+
+#![no_main]
+
+use outrigger_testkit::fuzz::{Target, run};
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| run(Target::WasmPatterns, bytes));

@@ -1,0 +1,26 @@
+//! The bodies of the fuzz targets that need Wasmtime, on fixed seeds.
+
+use anyhow::Result;
+use outrigger_testkit::fuzz::{Fuzzer, Target};
+
+fn check(target: Target, rewrites: &[&str]) -> Result<()> {
+    let mut fuzzer = Fuzzer::default();
+    fuzzer.check_seeds(target, 150)?;
+    rewrites.iter().for_each(|rewrite| assert!(fuzzer.rules().contains_key(rewrite), "{rewrite} never fired"));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn patterns() -> Result<()> {
+    check(
+        Target::WasmPatterns,
+        &["split-chain", "merge-loads", "merge-pieces", "fold-shuffles", "fold-pair", "forward-store", "join-steps"],
+    )
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn smith() -> Result<()> {
+    check(Target::WasmSmith, &["hoist-to-operands"])
+}
