@@ -236,3 +236,14 @@ fn threads_share_one_outrigger_and_get_the_same_code() {
         threads.into_iter().for_each(|thread| assert_eq!(thread.join().unwrap(), compile()));
     });
 }
+
+#[test]
+fn for_host_has_the_settings_of_a_plain_jit() -> anyhow::Result<()> {
+    let plain =
+        cranelift_jit::JITModule::new(cranelift_jit::JITBuilder::new(cranelift_module::default_libcall_names())?);
+    let settings = |isa: &dyn cranelift_codegen::isa::TargetIsa| -> Vec<String> {
+        isa.flags().iter().chain(isa.isa_flags()).map(|flag| flag.to_string()).collect()
+    };
+    assert_eq!(settings(&*Outrigger::for_host("on".parse()?)?.isa()), settings(plain.isa()));
+    Ok(())
+}

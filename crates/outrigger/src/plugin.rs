@@ -11,7 +11,7 @@ use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{FuncRef, Function};
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
-use cranelift_codegen::{CodegenResult, CompiledCode, Context};
+use cranelift_codegen::{CodegenError, CodegenResult, CompiledCode, Context};
 #[cfg(feature = "module")]
 use cranelift_module::{FuncId, Module};
 use outrigger_backend::marks::Mark;
@@ -57,6 +57,20 @@ impl Outrigger {
             None => None,
         };
         Ok(Self { isa, spec, active })
+    }
+
+    /// Prepares to compile for this machine with the settings of `JITBuilder::new`, for a JIT that has no ISA to hand.
+    /// Those include `opt_level=none`.
+    ///
+    /// ```
+    /// # use cranelift_jit::{JITBuilder, JITModule};
+    /// let outrigger = outrigger::Outrigger::for_host("on".parse()?)?;
+    /// let module = JITModule::new(JITBuilder::with_isa(outrigger.isa(), cranelift_module::default_libcall_names()));
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn for_host(spec: Spec) -> Result<Self, Error> {
+        let builder = cranelift_native::builder().map_err(|problem| CodegenError::Unsupported(problem.into()))?;
+        Self::new(builder.finish(settings::Flags::new(settings::builder()))?, spec)
     }
 
     /// The ISA to build a `Module` on, or to pass to `Context::compile` after [`optimize`](Self::optimize).
