@@ -45,9 +45,13 @@ pub(super) fn merge(func: &mut Function, cx: &mut Cx, known: &mut Known, sequenc
         let mut constant = None;
         for start in 0..stores.len() {
             let mut refusal = None;
-            for width in [16, 8, 4, 2] {
-                let Some(run) = run_from(sequence, &stores[start..], width) else { continue };
-                match plan(func, cx, known, sequence, &run) {
+            let mut runs = [2, 4, 8, 16].into_iter().filter_map(|width| run_from(sequence, &stores[start..], width));
+            let Some(shortest) = runs.next().map(|run| (plan(func, cx, known, sequence, &run), run)) else { continue };
+            // If its values have nothing in common, nor have those of a longer run.
+            let longer: SmallVec<[Run; 3]> = if matches!(shortest.0, Err(None)) { smallvec![] } else { runs.collect() };
+            let longer = longer.into_iter().rev().map(|run| (None, run));
+            for (planned, run) in longer.chain([(Some(shortest.0), shortest.1)]) {
+                match planned.unwrap_or_else(|| plan(func, cx, known, sequence, &run)) {
                     Ok(plan) if plan.gain > 0.0 || cx.spec.stress => {
                         let at = sequence.entries[run[0]].inst;
                         if cx.accept(func, at, plan.rewrite(), plan.gain * cx.target.cpu.issue_slot()) {
@@ -70,14 +74,20 @@ fn run_from(sequence: &Sequence, stores: &[usize], width: i64) -> Option<Run> {
     let first = sequence.store(stores[0])?;
     let (mut run, mut end): (Run, _) = (smallvec![stores[0]], first.end());
     let limit = first.address.offset + width;
+    // They are sorted, so each step goes on from where the last one stopped.
+    let mut rest = stores[1..].iter().filter_map(|&position| Some((position, sequence.store(position)?))).peekable();
     while end < limit {
-        let follows = |store: &Access| {
-            store.address.base == first.address.base && store.address.offset == end && store.end() <= limit
-        };
-        let candidates = stores.iter().copied().filter(|&position| sequence.store(position).is_some_and(follows));
-        let next = candidates.min_by_key(|position| position.abs_diff(stores[0]))?;
-        end = sequence.store(next)?.end();
-        run.push(next);
+        let mut nearest: Option<(usize, i64)> = None;
+        let is_reached =
+            |(_, store): &(usize, &Access)| store.address.base == first.address.base && store.address.offset <= end;
+        while let Some((position, store)) = rest.next_if(is_reached) {
+            let is_nearer = nearest.is_none_or(|(other, _)| position.abs_diff(stores[0]) < other.abs_diff(stores[0]));
+            if store.address.offset == end && store.end() <= limit && is_nearer {
+                nearest = Some((position, store.end()));
+            }
+        }
+        run.push(nearest?.0);
+        end = nearest?.1;
     }
     (run.len() > 1).then_some(run)
 }
