@@ -99,9 +99,8 @@ pub fn peel(func: &Function, inst: Inst) -> (Value, i64) {
     let pointer = dfg.resolve_aliases(*dfg.inst_args(inst).last().expect("an access has a pointer"));
     let written = (pointer, i64::from(dfg.insts[inst].load_store_offset().expect("an access has an offset")));
     let inner = |&(pointer, offset): &(Value, i64)| {
-        let [a, b] = pattern::operands(dfg, pointer, Opcode::Iadd)?;
-        let small = |value| i32::try_from(pattern::signed(dfg, value)?).ok().map(i64::from);
-        small(b).map(|constant| (a, offset + constant)).or_else(|| Some((b, offset + small(a)?)))
+        let (rest, constant) = pattern::displaced(dfg, pattern::operands(dfg, pointer, Opcode::Iadd)?)?;
+        Some((rest, offset + i64::from(constant)))
     };
     core::iter::successors(Some(written), inner).take(MAX_PEELED + 1).last().unwrap_or(written)
 }

@@ -54,6 +54,12 @@ pub fn signed(dfg: &DataFlowGraph, value: Value) -> Option<i64> {
     }
 }
 
+/// Of two addends, the other one and the constant, if one is a constant that an address can hold.
+pub fn displaced(dfg: &DataFlowGraph, [a, b]: [Value; 2]) -> Option<(Value, i32)> {
+    let small = |value| i32::try_from(signed(dfg, value)?).ok();
+    small(b).map(|constant| (a, constant)).or_else(|| Some((b, small(a)?)))
+}
+
 /// The operand and the amount of a shift or rotate by a constant, which CLIF takes modulo the lane's width.
 pub fn shift(dfg: &DataFlowGraph, value: Value, opcode: Opcode) -> Option<(Value, u32)> {
     let [operand, amount] = operands(dfg, value, opcode)?;
@@ -62,6 +68,11 @@ pub fn shift(dfg: &DataFlowGraph, value: Value, opcode: Opcode) -> Option<(Value
 
 pub fn is_widening(opcode: Opcode) -> bool {
     matches!(opcode, Opcode::SwidenLow | Opcode::SwidenHigh | Opcode::UwidenLow | Opcode::UwidenHigh)
+}
+
+/// Whether each operand of `inst` is half of a vector, widened. Lowering may take those widenings in.
+pub fn reads_widened(dfg: &DataFlowGraph, inst: Inst) -> bool {
+    dfg.inst_args(inst).iter().all(|&operand| opcode(dfg, operand).is_some_and(is_widening))
 }
 
 /// Integer operations whose operands may be exchanged.

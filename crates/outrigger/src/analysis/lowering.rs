@@ -248,10 +248,7 @@ impl Reader<'_> {
     /// `left + right` as an addressing mode, which is also how x64 adds.
     fn sum(&mut self, left: Value, right: Value) {
         let dfg = self.dfg;
-        let displaced = |[a, b]: [Value; 2]| {
-            let is_displacement = |value| pattern::signed(dfg, value).is_some_and(|bits| i32::try_from(bits).is_ok());
-            if is_displacement(b) { Some(a) } else { is_displacement(a).then_some(b) }
-        };
+        let displaced = |addends| pattern::displaced(dfg, addends).map(|(rest, _)| rest);
         let addends = |value| pattern::operands::<2>(dfg, value, Opcode::Iadd);
         let [base, index] = match displaced([left, right]) {
             Some(rest) => match addends(rest) {

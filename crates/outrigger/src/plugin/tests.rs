@@ -1,7 +1,7 @@
 //! What an embedder gets when a pass is broken, or a function is too large.
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::{Inst, InstBuilder, InstructionData, Opcode, types};
+use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, Opcode, types};
 
 use super::*;
 use crate::pipeline::Cx;

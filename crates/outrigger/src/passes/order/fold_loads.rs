@@ -57,8 +57,8 @@ pub(super) fn prepare(func: &mut Function, cx: &mut Cx, blocks: &[Block]) {
 fn displacement(func: &Function, load: Inst) -> Option<(Value, i32)> {
     let dfg = &func.dfg;
     let InstructionData::Load { opcode: Opcode::Load, arg, offset, .. } = dfg.insts[load] else { return None };
-    let [sum, constant] = pattern::operands(dfg, arg, Opcode::Iadd)?;
-    let total = i32::try_from(pattern::signed(dfg, constant)?).ok()?.checked_add(offset.into())?;
+    let (sum, constant) = pattern::displaced(dfg, pattern::operands(dfg, arg, Opcode::Iadd)?)?;
+    let total = constant.checked_add(offset.into())?;
     // An `i128` is loaded in halves, the second at a further offset.
     let is_single = dfg.value_type(dfg.first_result(load)) != types::I128;
     (is_single && pattern::opcode(dfg, sum) == Some(Opcode::Iadd)).then_some((sum, total))

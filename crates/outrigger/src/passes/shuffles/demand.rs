@@ -58,11 +58,10 @@ impl Demand {
         if vectors().next().is_none() {
             return;
         }
-        if matches!(opcode, Opcode::Imul | Opcode::IaddPairwise | Opcode::FcvtFromSint | Opcode::FcvtFromUint) {
-            let is_widened = |&value: &Value| pattern::opcode(dfg, value).is_some_and(pattern::is_widening);
-            if vectors().all(|value| is_widened(&value)) {
-                self.fused.extend(vectors());
-            }
+        let may_fuse =
+            matches!(opcode, Opcode::Imul | Opcode::IaddPairwise | Opcode::FcvtFromSint | Opcode::FcvtFromUint);
+        if may_fuse && pattern::reads_widened(dfg, inst) {
+            self.fused.extend(vectors());
         }
         let [result] = *dfg.inst_results(inst) else {
             return vectors().for_each(|value| self.read[value] = ByteSet::MAX);

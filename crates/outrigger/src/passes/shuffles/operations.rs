@@ -90,8 +90,7 @@ impl Search<'_> {
     /// A widening multiply is one instruction only with its widenings right before it.
     fn is_fused(&self, inst: Inst) -> bool {
         let dfg = self.tracer.dfg;
-        dfg.insts[inst].opcode() == Opcode::Imul
-            && dfg.inst_args(inst).iter().all(|&arg| pattern::opcode(dfg, arg).is_some_and(pattern::is_widening))
+        dfg.insts[inst].opcode() == Opcode::Imul && pattern::reads_widened(dfg, inst)
     }
 }
 

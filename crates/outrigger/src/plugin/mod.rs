@@ -3,25 +3,26 @@
 //! The e-graph discards any order it is given, so the passes run after it. The twin is the embedder's ISA with the
 //! e-graph switched off, so that it does not run again.
 
+#[cfg(feature = "module")]
+mod module;
+#[cfg(test)]
+mod tests;
+mod tools;
+
 use std::fmt;
 use std::hash::Hasher;
 use std::panic::{self, AssertUnwindSafe};
 
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::{FuncRef, Function};
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{CodegenError, CodegenResult, CompiledCode, Context};
-#[cfg(feature = "module")]
-use cranelift_module::{FuncId, Module};
-use outrigger_backend::marks::Mark;
 
-use crate::passes::wide::routines;
 use crate::pipeline::{Job, Pass};
 use crate::report::Refusal;
 use crate::stable_hash::StableHasher;
 use crate::target::Target;
-use crate::{Error, Report, Spec, pipeline, tier};
+use crate::{Error, Report, Spec, tier};
 
 /// A function with more instructions is compiled without the passes.
 const MAX_INSTS: usize = 1 << 20;
@@ -29,7 +30,7 @@ const MAX_INSTS: usize = 1 << 20;
 /// An ISA and a [`Spec`], ready to compile functions. It holds no mutable state, so threads can share one.
 ///
 /// ```
-#[doc = include_str!("example.txt")]
+#[doc = include_str!("../example.txt")]
 /// let outrigger = Outrigger::new(isa, "on".parse()?)?;
 /// std::thread::scope(|scope| scope.spawn(|| outrigger.compile(&mut ctx).is_ok()).join().unwrap());
 /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -46,7 +47,7 @@ impl Outrigger {
     /// Prepares to compile for `isa`. Targets other than aarch64 and x86_64 compile exactly as without Outrigger.
     ///
     /// ```
-    #[doc = include_str!("example.txt")]
+    #[doc = include_str!("../example.txt")]
     /// let outrigger = Outrigger::new(isa, "on+fast-math".parse()?)?;
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
@@ -76,7 +77,7 @@ impl Outrigger {
     /// The ISA to build a `Module` on, or to pass to `Context::compile` after [`optimize`](Self::optimize).
     ///
     /// ```
-    #[doc = include_str!("example.txt")]
+    #[doc = include_str!("../example.txt")]
     /// let module = JITModule::new(JITBuilder::with_isa(outrigger.isa(), default_libcall_names()));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
@@ -88,7 +89,7 @@ impl Outrigger {
     /// It does not cover the ISA, which such a key holds already.
     ///
     /// ```
-    #[doc = include_str!("example.txt")]
+    #[doc = include_str!("../example.txt")]
     /// let other = Outrigger::new(isa, "on+no-order".parse()?)?;
     /// assert_ne!(outrigger.fingerprint(), other.fingerprint());
     /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -104,7 +105,7 @@ impl Outrigger {
     /// Optimises and compiles `ctx.func`, in place of `ctx.compile(isa, ..)`.
     ///
     /// ```
-    #[doc = include_str!("example.txt")]
+    #[doc = include_str!("../example.txt")]
     /// let code = outrigger.compile(&mut ctx)?;
     /// assert!(!code.code_buffer().is_empty());
     /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -117,7 +118,7 @@ impl Outrigger {
     /// As [`compile`](Self::compile), and says what the passes did. The code is in `ctx.compiled_code()`.
     ///
     /// ```
-    #[doc = include_str!("example.txt")]
+    #[doc = include_str!("../example.txt")]
     /// let report = outrigger.compile_with_report(&mut ctx)?;
     /// println!("{report}");
     /// assert!(ctx.compiled_code().is_some());
@@ -133,7 +134,7 @@ impl Outrigger {
     /// [`isa`](Self::isa). When off, this leaves the function as it is.
     ///
     /// ```
-    #[doc = include_str!("example.txt")]
+    #[doc = include_str!("../example.txt")]
     /// outrigger.optimize(&mut ctx)?;
     /// assert!(ctx.compile(&*outrigger.isa(), &mut Default::default()).is_ok());
     /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -145,7 +146,7 @@ impl Outrigger {
     /// As [`optimize`](Self::optimize), and says what the passes did.
     ///
     /// ```
-    #[doc = include_str!("example.txt")]
+    #[doc = include_str!("../example.txt")]
     /// let report = outrigger.optimize_with_report(&mut ctx)?;
     /// assert!(!report.remarks().is_empty() && ctx.compiled_code().is_none());
     /// # Ok::<(), Box<dyn std::error::Error>>(())
@@ -193,103 +194,6 @@ impl Outrigger {
     }
 }
 
-/// For the Wasmtime flag, which can see a whole module, and for Outrigger's own tools. Not a stable interface.
-#[doc(hidden)]
-impl Outrigger {
-    /// Optimises `ctx.func`, and has `lower` compile it with the ISA that it is given.
-    pub fn compile_by<T, E>(
-        &self,
-        ctx: &mut Context,
-        report: Option<&mut Report>,
-        lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<T, E>,
-    ) -> Result<Result<T, E>, Error> {
-        self.run_table(pipeline::PIPELINE, ctx, report, lower)
-    }
-
-    pub fn inlines_routines(&self) -> bool {
-        self.active.is_some() && self.spec.runs("wide")
-    }
-
-    /// `func` as it should be inlined, if it should be.
-    pub fn routine(&self, func: Function) -> Option<Function> {
-        let (isa, (_, target), source_insts) = (&*self.isa, self.active.as_ref()?, func.dfg.num_insts());
-        let mut ctx = Context::for_function(func);
-        ctx.optimize(isa, &mut ControlPlane::default()).ok()?;
-        let job = Job { table: pipeline::ROUTINE, isa, target, spec: &self.spec, source_insts, steps: u32::MAX };
-        job.run(&mut ctx, None).ok()?;
-        routines::is_routine(&ctx.func).then_some(ctx.func)
-    }
-
-    /// Inlines what [`routine`](Self::routine) gave, for callees in ascending order.
-    pub fn inline_routines(&self, ctx: &mut Context, callees: &[(FuncRef, &Function)]) -> Result<(), Error> {
-        if self.spec.steps_for(&ctx.func.name).is_some() {
-            routines::inline(ctx, callees)?;
-        }
-        Ok(())
-    }
-
-    /// Makes the promise of `memory32` for this function alone.
-    pub fn promise_memory32(&self, func: &mut Function) {
-        Mark::Memory32.set(func);
-    }
-}
-
-#[cfg(feature = "module")]
-impl Outrigger {
-    /// Optimises and defines a function, in place of `module.define_function(id, ctx)`.
-    ///
-    /// The module must be built on [`isa`](Self::isa), of this value or of another made from the same ISA.
-    ///
-    /// ```
-    #[doc = include_str!("example.txt")]
-    /// let mut module = JITModule::new(JITBuilder::with_isa(outrigger.isa(), default_libcall_names()));
-    /// let id = module.declare_function("f", Linkage::Export, &ctx.func.signature)?;
-    /// outrigger.define_function(&mut module, id, &mut ctx)?;
-    /// module.finalize_definitions()?;
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn define_function<M>(&self, module: &mut M, id: FuncId, ctx: &mut Context) -> Result<(), Error>
-    where
-        M: Module + ?Sized,
-    {
-        self.define(module, id, ctx, None)
-    }
-
-    /// As [`define_function`](Self::define_function), and says what the passes did.
-    ///
-    /// ```
-    #[doc = include_str!("example.txt")]
-    /// let mut module = JITModule::new(JITBuilder::with_isa(outrigger.isa(), default_libcall_names()));
-    /// let id = module.declare_function("f", Linkage::Export, &ctx.func.signature)?;
-    /// let report = outrigger.define_function_with_report(&mut module, id, &mut ctx)?;
-    /// assert!(!report.remarks().is_empty());
-    /// # Ok::<(), Box<dyn std::error::Error>>(())
-    /// ```
-    pub fn define_function_with_report<M>(&self, module: &mut M, id: FuncId, ctx: &mut Context) -> Result<Report, Error>
-    where
-        M: Module + ?Sized,
-    {
-        let mut report = Report::default();
-        self.define(module, id, ctx, Some(&mut report))?;
-        Ok(report)
-    }
-
-    fn define<M>(&self, module: &mut M, id: FuncId, ctx: &mut Context, report: Option<&mut Report>) -> Result<(), Error>
-    where
-        M: Module + ?Sized,
-    {
-        match first_difference(module.isa(), &**self.lowering_isa()) {
-            None => {}
-            // `off` may serve a module that was built for `on`, whose ISA no longer optimises.
-            Some(_) if self.spec.is_off() && first_difference(module.isa(), &*twin(&*self.isa)?).is_none() => {
-                ctx.optimize(&*self.isa, &mut ControlPlane::default())?;
-            }
-            Some(difference) => return Err(Error::ForeignModule { difference }),
-        }
-        self.compile_by(ctx, report, |ctx, _| module.define_function(id, ctx).map_err(Box::new))?.map_err(Error::Module)
-    }
-}
-
 impl fmt::Debug for Outrigger {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.debug_struct("Outrigger").field("triple", self.isa.triple()).field("spec", &self.spec).finish_non_exhaustive()
@@ -310,19 +214,3 @@ fn twin(isa: &dyn TargetIsa) -> CodegenResult<OwnedTargetIsa> {
     }
     isa::Builder::from_target_isa(isa).finish(settings::Flags::new(flags))
 }
-
-#[cfg(feature = "module")]
-fn first_difference(theirs: &dyn TargetIsa, ours: &dyn TargetIsa) -> Option<String> {
-    if std::ptr::addr_eq(theirs, ours) {
-        return None;
-    }
-    if theirs.triple() != ours.triple() {
-        return Some(format!("its target is {}, not {}", theirs.triple(), ours.triple()));
-    }
-    let all = |isa: &dyn TargetIsa| isa.flags().iter().chain(isa.isa_flags()).collect::<Vec<_>>();
-    let (theirs, ours) = all(theirs).into_iter().zip(all(ours)).find(|(a, b)| a.value_string() != b.value_string())?;
-    Some(format!("its `{}` is {}, not {}", theirs.name, theirs.value_string(), ours.value_string()))
-}
-
-#[cfg(test)]
-mod tests;
