@@ -137,7 +137,7 @@ fn column(title: &str, listing: &str, earlier: Option<&str>) -> String {
     let earlier: Option<HashSet<&str>> = earlier.map(|earlier| earlier.lines().collect());
     let lines = listing.lines().take(MAX_LINES).map(|line| {
         let shown = text(&line.split("  ").filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")).into_owned();
-        let indent = if line.starts_with([' ', '@']) { "  " } else { "" };
+        let indent = if line.starts_with([' ', '@']) && !shown.starts_with("block") { "  " } else { "" };
         match earlier.as_ref().is_some_and(|earlier| !earlier.contains(line)) {
             true => format!("<ins>{indent}{shown}</ins>\n"),
             false => format!("{indent}{shown}\n"),
