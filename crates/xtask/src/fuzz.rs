@@ -40,6 +40,8 @@ pub(crate) struct Fuzz {
 impl Fuzz {
     pub(crate) fn execute(self) -> Result<()> {
         ensure!((0.01..1e6).contains(&self.minutes), "--minutes must be between 0.01 and a million");
+        // Asked for now, since the builds below may replace this program's file.
+        let wrapper = env::current_exe()?;
         packages::ensure(packages::FOR_TESTS)?;
         let targets = TARGETS
             .into_iter()
@@ -69,7 +71,7 @@ impl Fuzz {
 
         let mut build = backend::cargo_with_tier(&workspace, "build");
         build.arg("--workspace").args(targets.iter().map(|target| format!("--bin={target}")));
-        run(build.env("RUSTC_WORKSPACE_WRAPPER", env::current_exe()?).env(WRAPPING, "1"))?;
+        run(build.env("RUSTC_WORKSPACE_WRAPPER", wrapper).env(WRAPPING, "1"))?;
         _ = fs::remove_dir_all(&work);
         fs::create_dir_all(work.join("counts"))?;
         let start = |target: &&str| {
