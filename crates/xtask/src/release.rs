@@ -51,6 +51,10 @@ pub(crate) fn compare_routes(scratch: &Path, is_quick: bool) -> Result<[PathBuf;
         };
     }
     run(from_packages.arg("--locked"))?;
+    // Cargo would take the build of an earlier commit for this one's.
+    let mut clean = cargo_in(root(), "clean");
+    clean.args((!is_quick).then_some("--release")).arg("--target-dir").arg(target_dir().join("installs"));
+    run(clean.args(CRATES.map(|name| format!("--package={name}"))))?;
     run(install("git").args(["--locked", "--git", &git_url(), "outrigger-cli"]))?;
 
     let commands = ["packages", "git"].map(|route| scratch.join(route).join("bin/outrigger"));
