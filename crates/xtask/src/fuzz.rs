@@ -138,7 +138,9 @@ pub(crate) fn wrap_rustc() -> Option<Result<ExitCode>> {
     let arguments: Vec<OsString> = env::args_os().skip(1).collect();
     let is = |name: &str| arguments.windows(2).any(|pair| pair[0] == "--crate-name" && pair[1] == name);
     let mut rustc = Command::new(&arguments[0]);
-    rustc.args(&arguments[1..]).args(is("outrigger").then_some("-Cinstrument-coverage"));
+    // A target is compiled so too, since that is what links the code that writes the profile.
+    let is_measured = is("outrigger") || TARGETS.into_iter().any(is);
+    rustc.args(&arguments[1..]).args(is_measured.then_some("-Cinstrument-coverage"));
     if ["outrigger", "outrigger_backend", "outrigger_exec"].into_iter().any(is) {
         let options = ["level=4", "inline-8bit-counters", "pc-table"];
         rustc
