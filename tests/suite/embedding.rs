@@ -184,6 +184,20 @@ fn off_and_other_targets_give_cranelifts_own_code() -> Result<()> {
 }
 
 #[test]
+fn blocks_are_joined_unless_a_debugger_is_served() -> Result<()> {
+    const TWO_BLOCKS: &str = "function %f(i64) -> i64 {\nblock0(v0: i64):\njump block1\nblock1:\nreturn v0\n}";
+    for (is_debugging, blocks) in [(false, 1), (true, 2)] {
+        let mut ctx = Context::for_function(function(TWO_BLOCKS));
+        if is_debugging {
+            ctx.func.collect_debug_info();
+        }
+        plugin(&host_isa("speed"), "on").optimize(&mut ctx)?;
+        assert_eq!(ctx.func.layout.blocks().count(), blocks);
+    }
+    Ok(())
+}
+
+#[test]
 fn several_specs_serve_one_module() -> Result<()> {
     let isa = host_isa("speed");
     let floats = PRODUCT.replace("i64", "f64").replace("imul", "fmul");

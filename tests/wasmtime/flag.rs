@@ -104,3 +104,18 @@ fn bisect_names_the_function_and_the_rewrite() {
     let found = String::from_utf8_lossy(&output.stdout);
     assert!(found.starts_with("function: culprit, at offset") && found.contains("step 1: chains:"), "{output:?}");
 }
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn debug_information_is_written_when_jumps_before_the_return_are_removed() {
+    const BRANCHES: &str = r#"(module
+      (func (export "joined") (param f32 f32) (result f32)
+        (if (result f32) (f32.lt (local.get 0) (local.get 1)) (then (local.get 0)) (else (local.get 1))))
+      (func (export "direct") (param f32 f32) (result f32)
+        (if (f32.lt (local.get 0) (local.get 1)) (then (br 1 (local.get 0))) (else (br 1 (local.get 1)))) unreachable)
+      (func (export "mirrored") (param f32 f32) (result f32)
+        (if (f32.gt (local.get 0) (local.get 1)) (then (br 1 (local.get 1))) (else (br 1 (local.get 0)))) unreachable))"#;
+    let wasmtime = Wasmtime::patched();
+    let artifact = wasmtime.compile(&["-Ddebug-info", ON], &wasmtime.write("branches.wat", BRANCHES));
+    assert!(artifact.windows(11).any(|name| name == b".debug_info"));
+}

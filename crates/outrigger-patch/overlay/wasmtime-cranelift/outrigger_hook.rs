@@ -9,9 +9,9 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::Write;
 use std::sync::Mutex;
 
-use cranelift_codegen::Context;
 use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::print_errors::pretty_error;
+use cranelift_codegen::{CompiledCode, Context};
 use outrigger::{Outrigger, Report, Spec};
 use wasmtime_environ::error::{Result, format_err};
 use wasmtime_environ::{CompileError, FlagValue};
@@ -53,12 +53,12 @@ impl Hook {
     }
 
     /// Optimises the function, and has `lower` compile it.
-    pub(crate) fn compile<T>(
+    pub(crate) fn compile(
         &self,
         context: &mut Context,
         isa: &dyn TargetIsa,
-        mut lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<T, CompileError>,
-    ) -> Result<T, CompileError> {
+        mut lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<CompiledCode, CompileError>,
+    ) -> Result<CompiledCode, CompileError> {
         let Some(outrigger) = &self.outrigger else { return lower(context, isa) };
         let mut report = self.report.as_ref().map(|_| Report::default());
         let lowered = outrigger.compile_by(context, report.as_mut(), lower).map_err(|error| match error {
@@ -69,7 +69,10 @@ impl Hook {
             let written = file.lock().unwrap().write_all(report.log(&context.func.name).as_bytes());
             written.map_err(|error| CompileError::Codegen(format!("{}: {error}", path.display())))?;
         }
-        lowered
+        // A block that the passes emptied can leave a range that runs backwards, on which the DWARF writer panics.
+        let mut code = lowered?;
+        code.value_labels_ranges.values_mut().for_each(|ranges| ranges.retain(|range| range.start < range.end));
+        Ok(code)
     }
 
     /// Adds our fingerprint to the ISA's flags, which key the compilation cache. The flag is false because an

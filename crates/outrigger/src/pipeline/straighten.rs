@@ -9,6 +9,10 @@ use cranelift_codegen::ir::{Block, Function, Opcode};
 
 /// Whether anything was joined, which leaves `cfg` out of date.
 pub(crate) fn straighten(func: &mut Function, cfg: &ControlFlowGraph) -> bool {
+    // Cranelift gives a label a range that runs backwards if it removes jumps just before the last instruction.
+    if func.dfg.values_labels.is_some() {
+        return false;
+    }
     let blocks: Vec<Block> = func.layout.blocks().collect();
     let continues = |func: &Function, block: Block| {
         let mut predecessors = cfg.pred_iter(block);
