@@ -6,7 +6,17 @@ use crate::{ON, Wasmtime};
 
 const FEATURES: &str = "-Wgc,function-references,exceptions,threads,shared-memory,wide-arithmetic,custom-page-sizes";
 
-fn check(settings: &[&str]) {
+/// These are of another revision than Wasmtime's.
+const OUTDATED: [&str; 5] = [
+    "memory64/binary.wast",
+    "memory64/memory.wast",
+    "memory64/memory64.wast",
+    "threads/imports.wast",
+    "threads/memory.wast",
+];
+
+/// A script may fail only if it is named, and only where it does with the flag off.
+fn check(settings: &[&str], also_failing: &[&str]) {
     let wasmtime = Wasmtime::patched();
     let proposals =
         [Simd, RelaxedSimd, Memory64, MultiMemory, Threads, GC, ExceptionHandling, CustomPageSizes, WideArithmetic];
@@ -20,7 +30,6 @@ fn check(settings: &[&str]) {
             passed += 1;
             continue;
         }
-        // Some scripts are of another revision than Wasmtime's. They must stop at the same line.
         let first_line = |stderr: &[u8]| {
             String::from_utf8_lossy(stderr).lines().find(|line| line.contains("directive")).map(String::from)
         };
@@ -32,23 +41,32 @@ fn check(settings: &[&str]) {
         );
         failed.push(name);
     }
-    println!("{settings:?}: {passed} scripts pass, and these fail both on and off: {failed:?}");
-    assert!(passed > 240 && failed.len() <= 5, "{passed} passed, and these failed: {failed:?}");
+    assert_eq!(failed, [also_failing, &OUTDATED].concat());
+    assert!(passed > 240, "only {passed} scripts ran");
 }
 
-macro_rules! variants {
-    ($($name:ident: $settings:expr;)*) => {$(
-        #[test]
-        #[ignore = "needs Wasmtime"]
-        fn $name() {
-            check(&$settings);
-        }
-    )*};
+#[test]
+#[ignore = "needs Wasmtime"]
+fn by_default() {
+    check(&[], &[]);
 }
 
-variants! {
-    by_default: [];
-    with_explicit_bounds_checks_and_canonical_nans: ["-Omemory-reservation=0,memory-guard-size=0", "-Wnan-canonicalization"];
-    with_fuel_and_epochs: ["-Wfuel=1000000000000,epoch-interruption"];
-    with_debug_info: ["-Ddebug-info"];
+#[test]
+#[ignore = "needs Wasmtime"]
+fn with_explicit_bounds_checks_and_canonical_nans() {
+    check(&["-Omemory-reservation=0,memory-guard-size=0", "-Wnan-canonicalization"], &[]);
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn with_fuel_and_epochs() {
+    check(&["-Wfuel=1000000000000,epoch-interruption"], &[]);
+}
+
+/// Unmodified Wasmtime cannot translate the DWARF that its assembler would add to many scripts, and panics on one of
+/// `ref.wast`'s invalid modules.
+#[test]
+#[ignore = "needs Wasmtime"]
+fn with_debug_info() {
+    check(&["-Ddebug-info", "--generate-dwarf=false"], &["wasm-v3/ref.wast"]);
 }
