@@ -9,8 +9,16 @@ use super::{Fuzzer, Target, Trial};
 /// Caps the attempts at shrinking the bytes.
 const MAX_ATTEMPTS: usize = 1500;
 
+type Fails = fn(&mut Fuzzer, &Trial) -> bool;
+
 /// The extension and the text of a file for `Fuzzer::replay`.
 pub fn reduce(fuzzer: &mut Fuzzer, target: Target, bytes: &[u8]) -> Result<(&'static str, String)> {
+    shrink(fuzzer, target, bytes, |fuzzer, trial| {
+        !without_panicking(|| fuzzer.run(trial)).is_ok_and(|outcome| outcome.is_ok())
+    })
+}
+
+fn shrink(fuzzer: &mut Fuzzer, target: Target, bytes: &[u8], fails: Fails) -> Result<(&'static str, String)> {
     let mut failing = |bytes: &[u8]| fuzzer.trials(target, bytes).ok()?.into_iter().find(|trial| fails(fuzzer, trial));
     let mut smallest = failing(bytes).context("the input does not fail")?;
     let mut bytes = bytes.to_vec();
@@ -33,16 +41,12 @@ pub fn reduce(fuzzer: &mut Fuzzer, target: Target, bytes: &[u8]) -> Result<(&'st
     }
     Ok(match smallest {
         Trial::Wasm(_) => ("wat", smallest.text()),
-        Trial::Clif(..) => ("clif", drop_instructions(fuzzer, smallest).text()),
+        Trial::Clif(..) => ("clif", drop_instructions(fuzzer, smallest, fails).text()),
     })
 }
 
-fn fails(fuzzer: &mut Fuzzer, trial: &Trial) -> bool {
-    !without_panicking(|| fuzzer.run(trial)).is_ok_and(|outcome| outcome.is_ok())
-}
-
 /// Removes each instruction that nothing uses and the failure does not need, from the last to the first.
-fn drop_instructions(fuzzer: &mut Fuzzer, trial: Trial) -> Trial {
+fn drop_instructions(fuzzer: &mut Fuzzer, trial: Trial, fails: Fails) -> Trial {
     let Trial::Clif(mut case, interprets) = trial else { return trial };
     let insts = |func: &cranelift_codegen::ir::Function| -> Vec<Inst> {
         func.layout.blocks().flat_map(|block| func.layout.block_insts(block)).collect()
@@ -62,4 +66,26 @@ fn drop_instructions(fuzzer: &mut Fuzzer, trial: Trial) -> Trial {
         }
     }
     Trial::Clif(case, interprets)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_finding_becomes_a_small_file_that_replays() -> Result<()> {
+        let (mut fuzzer, target) = (Fuzzer::default(), Target::Options);
+        let has_shuffle: Fails = |_, trial| trial.text().contains("= shuffle");
+        let mut reduced = (0..20).filter_map(|seed| shrink(&mut fuzzer, target, &target.seed(seed), has_shuffle).ok());
+        let (extension, text) = reduced.next().context("no seed has a shuffle")?;
+        assert_eq!((extension, text.matches("= shuffle").count()), ("clif", 1), "{text}");
+        assert!(text.lines().count() < 40, "{text}");
+        fuzzer.replay("reduced", &text)
+    }
+
+    #[test]
+    fn an_input_that_passes_is_refused() {
+        let error = reduce(&mut Fuzzer::default(), Target::Options, &Target::Options.seed(0)).unwrap_err();
+        assert_eq!(error.to_string(), "the input does not fail");
+    }
 }
