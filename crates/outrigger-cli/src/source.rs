@@ -5,7 +5,6 @@ use std::path::Path;
 use anyhow::{Context as _, Result};
 use cranelift_codegen::Context;
 use cranelift_codegen::isa::OwnedTargetIsa;
-use cranelift_codegen::settings::{self, Configurable, Flags};
 use outrigger::{Outrigger, Report};
 use outrigger_exec::{ClifFile, describe_failure, read_input, without_panicking};
 use outrigger_wasm::{Binary, Translator};
@@ -67,14 +66,10 @@ impl Source {
         let (isa, file, bodies) = match self {
             Self::Clif(file) => (file.isa(&machine)?, &file.name, Bodies::Clif(file)),
             Self::Wasm(binary) => {
-                let mut flags = settings::builder();
-                let like_wasmtime =
-                    [("opt_level", "speed"), ("enable_verifier", "false"), ("preserve_frame_pointers", "true")];
-                like_wasmtime.into_iter().try_for_each(|(name, value)| flags.set(name, value))?;
                 if !spec.is_off() {
                     spec = format!("{spec}+linear-memory").parse()?;
                 }
-                let isa = machine.isa(Flags::new(flags))?;
+                let isa = machine.isa(outrigger_wasm::flags(false)?)?;
                 (isa.clone(), &binary.name, Bodies::Wasm(Translator::new(binary, &*isa)?))
             }
         };

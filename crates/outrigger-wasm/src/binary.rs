@@ -11,6 +11,9 @@ use wasmtime_environ::{
 
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
+/// Custom descriptors would give every `ref.func` an exact type, which Wasmtime cannot translate.
+const FEATURES: WasmFeatures = WasmFeatures::all().difference(WasmFeatures::CUSTOM_DESCRIPTORS);
+
 pub struct Binary {
     /// For messages.
     pub name: String,
@@ -51,7 +54,7 @@ impl Binary {
                 wat::Parser::new().parse_str(Some(path), text)?
             }
         };
-        let validated = Validator::new_with_features(WasmFeatures::all()).validate_all(&bytes).map(drop);
+        let validated = Validator::new_with_features(FEATURES).validate_all(&bytes).map(drop);
         validated.with_context(|| format!("{name} is not valid WebAssembly"))?;
         let modules = Parser::new(0).parse_all(&bytes).map_while(Result::ok).filter_map(|payload| match payload {
             Payload::Version { encoding: Encoding::Module, range, .. } if range.start == 0 => Some(0..bytes.len()),
@@ -67,7 +70,7 @@ impl Binary {
 
     pub(crate) fn modules(&self, tunables: &Tunables) -> Result<Vec<Module<'_>>> {
         let modules = self.modules.iter().zip(0..).map(|(range, index)| {
-            let mut validator = Validator::new_with_features(WasmFeatures::all());
+            let mut validator = Validator::new_with_features(FEATURES);
             let mut types = ModuleTypesBuilder::new(&validator);
             let environment =
                 ModuleEnvironment::new(tunables, &mut validator, &mut types, StaticModuleIndex::from_u32(index));
@@ -91,7 +94,9 @@ impl Module<'_> {
             let (index, key) =
                 (module.func_index(defined), FuncKey::DefinedWasmFunction(translation.module_index(), defined));
             let mut name = String::new();
-            match names.get(&index) {
+            match names.get(&index).filter(|name| !name.is_empty()) {
+                // The demangler would read a name such as `f` as C++'s code for a type.
+                Some(plain) if !plain.starts_with('_') => name = plain.to_string(),
                 Some(mangled) => _ = wasmtime_environ::demangle_function_name(&mut name, mangled),
                 None => name = format!("function {}", index.as_u32()),
             }

@@ -5,4 +5,4 @@ mod binary;
 mod translate;
 
 pub use crate::binary::{Binary, FunctionName, is_wasm};
-pub use crate::translate::Translator;
+pub use crate::translate::{Translator, flags};

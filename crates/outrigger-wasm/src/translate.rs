@@ -8,6 +8,7 @@ use anyhow::{Context as _, Result, anyhow};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{ExternalName, FuncRef, Function};
 use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::settings::{self, Configurable, Flags};
 use outrigger::Outrigger;
 use wasmtime_environ::wasmparser::FuncToValidate;
 use wasmtime_environ::{Collector, Compiler, FuncKey, FunctionBodyData, IndexType, Tunables};
@@ -18,6 +19,18 @@ use crate::binary::{Binary, FunctionName, Module};
 const MAX_ROUTINE_BYTES: usize = 1024;
 
 const I64_MUL: u8 = 0x7e;
+
+/// Wasmtime's defaults, where they are not Cranelift's and its CLIF depends on them.
+const SETTINGS: [(&str, &str); 3] =
+    [("opt_level", "speed"), ("preserve_frame_pointers", "true"), ("enable_multi_ret_implicit_sret", "true")];
+
+/// The settings with which a translated function compiles.
+pub fn flags(verifies: bool) -> Result<Flags> {
+    let mut flags = settings::builder();
+    SETTINGS.into_iter().try_for_each(|(name, value)| flags.set(name, value))?;
+    flags.set("enable_verifier", &verifies.to_string())?;
+    Ok(Flags::new(flags))
+}
 
 pub struct Translator<'data> {
     pub functions: Vec<FunctionName>,
@@ -36,9 +49,8 @@ impl<'data> Translator<'data> {
             tunables.collector = Some(Collector::DeferredReferenceCounting);
             let mut builder = wasmtime_cranelift::builder(Some(isa.triple().clone()))?;
             // Its machine code is thrown away, so it is made as cheaply as can be.
-            let settings =
-                [("opt_level", "none"), ("regalloc_algorithm", "single_pass"), ("preserve_frame_pointers", "true")];
-            settings.into_iter().try_for_each(|(name, value)| builder.set(name, value))?;
+            let cheap = [("opt_level", "none"), ("regalloc_algorithm", "single_pass")];
+            SETTINGS.into_iter().chain(cheap).try_for_each(|(name, value)| builder.set(name, value))?;
             isa.isa_flags().iter().try_for_each(|flag| builder.set(flag.name, &flag.value_string()))?;
             builder.set_tunables(tunables.clone())?;
             builder.clif_dir(folder.path())?;

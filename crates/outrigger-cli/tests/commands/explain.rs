@@ -56,6 +56,28 @@ fn filters_choose_functions_and_passes() {
 }
 
 #[test]
+fn a_function_with_more_results_than_registers_and_an_empty_name_is_explained() {
+    let (types, values) = ("i32 v128 ".repeat(12), "i32.const 1 v128.const i64x2 2 3 ".repeat(12));
+    let folder = Folder::with(format!("(module (func (export \"\") (result {types}) {values}))"));
+    for target in ["x86_64", "aarch64"] {
+        assert_eq!(names(&findings(&folder, &format!("FILE --target {target}"))), ["function 0"]);
+        folder.succeeds(&format!("explain FILE --target {target} --html out.html"));
+    }
+}
+
+#[test]
+fn function_references_are_explained() {
+    let module = "(module (table 1 funcref) (func $f (export \"f\") (table.set (i32.const 0) (ref.func $f))))";
+    assert_eq!(names(&findings(&Folder::with(module), "FILE")), ["f"]);
+}
+
+#[test]
+fn only_mangled_names_are_demangled() {
+    let folder = Folder::with("(module (func $d) (func $_Z3addii) (func $_start))");
+    assert_eq!(names(&findings(&folder, "FILE")), ["d", "add(int, int)", "_start"]);
+}
+
+#[test]
 fn clif_is_explained_by_line() {
     assert!(Folder::with(PRODUCT).succeeds("explain FILE").contains("%product, at line 5\n"));
 }

@@ -15,7 +15,6 @@ use outrigger_exec::Machine;
 use outrigger_wasm::{Binary, Translator};
 
 use crate::generate::Choices;
-use crate::machine_code::isa_with;
 use crate::rules::{self, Counts};
 
 /// Wasmtime's settings under which the passes see other code.
@@ -127,9 +126,7 @@ impl WasmCase {
     /// Wasmtime is another process, so this is what counts the rewrites and shows a fuzzer what it has covered.
     fn compile_here(&self, counts: &mut Counts) -> Result<()> {
         let binary = Binary::parse(Path::new("case.wat"), self.wat.as_bytes())?;
-        let flags =
-            isa_with(&Machine::host(), &["opt_level=speed", "preserve_frame_pointers=true"], &[]).flags().clone();
-        let isa = Machine::host().isa(flags)?;
+        let isa = Machine::host().isa(outrigger_wasm::flags(true)?)?;
         let outrigger = Outrigger::new(isa.clone(), format!("{}+linear-memory", self.spec).parse()?)?;
         let translator = Translator::new(&binary, &*isa)?;
         (0..translator.functions.len()).try_for_each(|index| {
