@@ -6,8 +6,10 @@ use std::path::Path;
 use std::{env, fs, process};
 
 use anyhow::Result;
+use outrigger_exec::Machine;
 
 use super::{Fuzzer, Target};
+use crate::machine_code::isa_with;
 use crate::rules;
 
 /// Names the folder in which each process keeps its counts.
@@ -22,7 +24,7 @@ pub(super) fn record(target: Target, fuzzer: &Fuzzer) -> Result<()> {
     Ok(())
 }
 
-/// A line for each rule, and the rewrites that never fired.
+/// A line for each rule, and the rewrites that could have fired here and never did.
 pub fn table(folder: &Path) -> Result<(String, Vec<&'static str>)> {
     let mut counts: BTreeMap<String, u64> = BTreeMap::new();
     for entry in fs::read_dir(folder)? {
@@ -30,10 +32,14 @@ pub fn table(folder: &Path) -> Result<(String, Vec<&'static str>)> {
             *counts.entry(rule.into()).or_default() += count.parse::<u64>()?;
         }
     }
+    let host = Machine::host();
+    let lacks_avx512 = !host.is_x64() || host.missing_feature(&*isa_with(&host, &[], &["x86-64-v4"]))?.is_some();
+    let can_fire = |rule: &str| rule != "ternary-logic" || !lacks_avx512;
     let mut table = String::new();
     for rule in rules::all() {
         let kind = if rules::rewrites().any(|rewrite| rewrite == rule) { "rewrite" } else { "refusal" };
-        writeln!(table, "{kind}  {rule:26} {:>10}", counts.get(rule).unwrap_or(&0))?;
+        let note = if can_fire(rule) { "" } else { "  (needs a CPU with AVX-512)" };
+        writeln!(table, "{kind}  {rule:26} {:>10}{note}", counts.get(rule).unwrap_or(&0))?;
     }
-    Ok((table, rules::rewrites().filter(|&rewrite| !counts.contains_key(rewrite)).collect()))
+    Ok((table, rules::rewrites().filter(|&rewrite| can_fire(rewrite) && !counts.contains_key(rewrite)).collect()))
 }
