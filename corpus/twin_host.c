@@ -22,6 +22,10 @@ u32 WASI(fd_write, u32 fd, u32 pieces, u32 count, u32 out) {
 u32 WASI(fd_fdstat_get, u32 fd, u32 out) { memset(AT(out), 0, 24); return 0; }
 u32 WASI(fd_seek, u32 fd, u64 offset, u32 whence, u32 out) { return 70; }
 u32 WASI(fd_close, u32 fd) { return 0; }
+// The C library exits unless it is told that there are no open folders and no variables.
+u32 WASI(fd_prestat_get, u32 fd, u32 out) { return 8; }
+u32 WASI(environ_sizes_get, u32 count, u32 size) { *(u32 *)AT(count) = *(u32 *)AT(size) = 0; return 0; }
+u32 WASI(environ_get, u32 pointers, u32 text) { return 0; }
 void WASI(proc_exit, u32 status) { exit(status); }
 int main(void) {
   static w2c_m module;
