@@ -2,6 +2,7 @@
 //! settings. It serves the `outrigger` command and the test kit, and is not a stable interface.
 
 mod binary;
+mod capture;
 mod translate;
 
 pub use crate::binary::{Binary, FunctionName, is_wasm};

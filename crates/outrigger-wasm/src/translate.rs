@@ -1,8 +1,6 @@
-//! Function bodies as CLIF. Wasmtime keeps its CLIF private but will write it to a folder, so it is read from there.
+//! Function bodies as CLIF.
 
-use std::fs;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context as _, Result, anyhow};
 use cranelift_codegen::Context;
@@ -14,6 +12,7 @@ use wasmtime_environ::wasmparser::FuncToValidate;
 use wasmtime_environ::{Collector, Compiler, FuncKey, FunctionBodyData, IndexType, Tunables};
 
 use crate::binary::{Binary, FunctionName, Module};
+use crate::capture;
 
 /// The flag looks for routines in no longer body.
 const MAX_ROUTINE_BYTES: usize = 1024;
@@ -37,23 +36,17 @@ pub struct Translator<'data> {
     modules: Vec<Module<'data>>,
     compiler: Box<dyn Compiler>,
     routines: Vec<OnceLock<Option<Function>>>,
-    folder: tempfile::TempDir,
-    files: AtomicUsize,
 }
 
 impl<'data> Translator<'data> {
     pub fn new(binary: &'data Binary, isa: &dyn TargetIsa) -> Result<Self> {
-        let folder = tempfile::tempdir()?;
         let build = || -> wasmtime_environ::error::Result<_> {
             let mut tunables = Tunables::default_for_target(isa.triple())?;
             tunables.collector = Some(Collector::DeferredReferenceCounting);
             let mut builder = wasmtime_cranelift::builder(Some(isa.triple().clone()))?;
-            // Its machine code is thrown away, so it is made as cheaply as can be.
-            let cheap = [("opt_level", "none"), ("regalloc_algorithm", "single_pass")];
-            SETTINGS.into_iter().chain(cheap).try_for_each(|(name, value)| builder.set(name, value))?;
+            SETTINGS.into_iter().try_for_each(|(name, value)| builder.set(name, value))?;
             isa.isa_flags().iter().try_for_each(|flag| builder.set(flag.name, &flag.value_string()))?;
             builder.set_tunables(tunables.clone())?;
-            builder.clif_dir(folder.path())?;
             Ok((builder.build()?, tunables))
         };
         let (compiler, tunables) =
@@ -61,7 +54,7 @@ impl<'data> Translator<'data> {
         let modules = binary.modules(&tunables)?;
         let functions: Vec<FunctionName> = modules.iter().flat_map(Module::function_names).collect();
         let routines = functions.iter().map(|_| OnceLock::new()).collect();
-        Ok(Self { functions, modules, compiler, routines, folder, files: AtomicUsize::new(0) })
+        Ok(Self { functions, modules, compiler, routines })
     }
 
     fn input(&self, index: usize) -> (&Module<'data>, &FunctionBodyData<'data>) {
@@ -74,17 +67,9 @@ impl<'data> Translator<'data> {
     pub fn translate(&self, index: usize) -> Result<Function> {
         let (Module { translation, types }, FunctionBodyData { body, validator }) = self.input(index);
         let validator = FuncToValidate { resources: validator.resources.clone(), ..*validator };
-        let (input, symbol) = (
-            FunctionBodyData { body: body.clone(), validator },
-            self.files.fetch_add(1, Ordering::Relaxed).to_string(),
-        );
-        let mut compiled =
-            self.compiler.compile_function(translation, self.functions[index].key, input, types, &symbol)?;
-        let finisher = self.compiler.inlining_compiler().context("this Wasmtime does not compile in two steps")?;
-        finisher.finish_compiling(&mut compiled, None, &symbol).map_err(|error| anyhow!("{error:#}"))?;
-        let path = self.folder.path().join(symbol + ".clif");
-        let text = fs::read_to_string(&path)?;
-        fs::remove_file(path)?;
+        let (input, key) = (FunctionBodyData { body: body.clone(), validator }, self.functions[index].key);
+        let text = capture::clif(|| self.compiler.compile_function(translation, key, input, types, "").map(drop))?;
+        let text = text.context("Wasmtime logged no CLIF")?;
         cranelift_reader::parse_functions(&text)?.pop().context("Wasmtime wrote no function")
     }
 
