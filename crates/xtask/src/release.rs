@@ -20,9 +20,8 @@ const CRATES: [&str; 7] = [
     "outrigger-cli",
 ];
 
-/// With no optimisation the two routes share their dependencies' builds, and take least time.
-const QUICK: [&str; 3] =
-    ["--debug", "--config=profile.dev.debug=false", "--config=profile.dev.package.'*'.opt-level=0"];
+/// No optimisation takes least time. Cranelift then needs assertions on, to keep its stack frames small.
+const QUICK: [&str; 2] = ["--config=profile.release.opt-level=0", "--config=profile.release.debug-assertions=true"];
 
 /// Installs from `cargo package`'s output and from git, and checks that both write the same patched sources.
 /// The git route takes the last commit.
@@ -53,7 +52,7 @@ pub(crate) fn compare_routes(scratch: &Path, is_quick: bool) -> Result<[PathBuf;
     run(from_packages.arg("--locked"))?;
     // Cargo would take the build of an earlier commit for this one's.
     let mut clean = cargo_in(root(), "clean");
-    clean.args((!is_quick).then_some("--release")).arg("--target-dir").arg(target_dir().join("installs"));
+    clean.args(["--release", "--target-dir"]).arg(target_dir().join("installs"));
     run(clean.args(CRATES.map(|name| format!("--package={name}"))))?;
     run(install("git").args(["--locked", "--git", &git_url(), "outrigger-cli"]))?;
 

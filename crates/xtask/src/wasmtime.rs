@@ -53,6 +53,8 @@ pub(crate) fn test(patched: &Path, unmodified: Option<&Path>, corpora: &[PathBuf
 
 /// A folder in which cargo optimises only the compiler, and that lightly. It builds Wasmtime in half the time.
 fn quick_build_dir() -> Result<PathBuf> {
+    // With assertions, Cranelift's build script splits its huge generated functions, which then compile sooner.
+    const PROFILE: &str = "opt-level = 0\nlto = 'off'\nbuild-override.debug-assertions = true\n";
     const OPTIMISED: [&str; 7] = [
         "cranelift-codegen",
         "cranelift-entity",
@@ -66,6 +68,6 @@ fn quick_build_dir() -> Result<PathBuf> {
     let folder = cache.unwrap_or_else(target_dir).join("outrigger/wasmtime-for-tests");
     let packages = OPTIMISED.map(|name| format!("package.{name}.opt-level = 1\n")).concat();
     fs::create_dir_all(folder.join(".cargo"))?;
-    fs::write(folder.join(".cargo/config.toml"), format!("[profile.release]\nopt-level = 0\n{packages}"))?;
+    fs::write(folder.join(".cargo/config.toml"), format!("[profile.release]\n{PROFILE}{packages}"))?;
     Ok(folder)
 }
