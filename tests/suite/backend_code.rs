@@ -260,7 +260,9 @@ fn no_instruction_is_used_without_its_flag() -> Result<()> {
 fn x64_bytes_are_what_llvm_reads_them_as() -> Result<()> {
     const COPIES: u32 = 14;
     let machine: Machine = "x86_64".parse()?;
-    for (Idiom(name, [a, b, c, _], body), features) in x64_idioms().into_iter().filter(|_| has_backend()) {
+    for (Idiom(name, [a, b, c, _], body), features) in
+        if crate::can_check_backend() { x64_idioms() } else { Vec::new() }
+    {
         // All the results are live at once, which spreads them over the registers. The offsets cross EVEX's short form.
         let (mut text, mut stores) = (String::new(), String::new());
         for copy in 1..=COPIES {

@@ -22,7 +22,7 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use cranelift_codegen::Context;
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::Function;
@@ -52,10 +52,36 @@ impl<'a> Comments<'a> {
     fn words(&self, key: &str) -> Vec<&'a str> {
         self.get(key).unwrap_or("").split_whitespace().collect()
     }
+
+    /// For x86_64 and for aarch64.
+    fn instruction_limits(&self) -> Result<[Option<usize>; 2]> {
+        let limit = |word: &str| (word != "-").then(|| word.parse()).transpose().context("a limit is a number or `-`");
+        match self.words("instructions")[..] {
+            [] if self.get("instructions").is_none() => Ok([None; 2]),
+            [x64, aarch64] => Ok([limit(x64)?, limit(aarch64)?]),
+            _ => bail!("`instructions` takes two limits"),
+        }
+    }
+
+    /// A mistyped directive would check nothing.
+    fn check_spelling(&self) -> Result<()> {
+        const KEYS: &str = "passes fires refuses check not nextln sameln unordered regex emits only instructions features \
+            pointers slide from run";
+        let keys = self.0.lines().filter_map(|line| Some(line.strip_prefix("; ")?.split_once(':')?.0));
+        for key in keys.filter(|key| key.bytes().all(|byte| byte.is_ascii_lowercase())) {
+            ensure!(KEYS.split(' ').any(|known| known == key), "there is no directive `{key}`");
+        }
+        ensure!(matches!(self.get("only"), None | Some("x86_64" | "aarch64")), "`only` takes a target");
+        ensure!(matches!(self.get("slide"), None | Some("upper" | "both")), "`slide` takes `upper` or `both`");
+        self.instruction_limits().map(drop)
+    }
 }
 
 fn check_folder(pass: &str, default_spec: &str) -> Result<()> {
     let mut failures = Vec::new();
+    if pass == "backend" {
+        crate::can_check_backend();
+    }
     for machine in Machine::both() {
         let (mut oracle, mut runner) = (Oracle::start(machine.clone())?, Runner::start(machine.clone())?);
         for path in files(pass) {
@@ -88,6 +114,7 @@ fn check_function(
     func: &Function,
     comments: &Comments,
 ) -> Result<()> {
+    comments.check_spelling()?;
     let written = file.isa(machine)?;
     let opt_level = format!("opt_level={}", written.flags().opt_level());
     let licm = format!("enable_licm={}", !file.header.iter().any(|line| line.contains("enable_licm=false")));
@@ -112,10 +139,7 @@ fn check_function(
             ensure!(listing.count(&mnemonic.replace('_', " ")) > 0, "no {mnemonic}:\n{listing}");
         }
     }
-    if let Some(Ok(limit)) =
-        comments.words("instructions").get(usize::from(!machine.is_x64())).map(|limit| limit.parse::<usize>())
-        && has_its_tier
-    {
+    if let Some(limit) = comments.instruction_limits()?[usize::from(!machine.is_x64())].filter(|_| has_its_tier) {
         let listing = Listing::of(func, &isa, &format!("on+{spec}"))?;
         ensure!(listing.0.len() <= limit, "more than {limit} instructions:\n{listing}");
     }
@@ -190,6 +214,13 @@ macro_rules! folders {
 }
 
 folders!(chains order halves counters shuffles pairs memory reductions backend wide idioms loops slots);
+
+#[test]
+fn a_mistyped_directive_is_an_error() {
+    for text in ["; instructions: 4 x", "; instructions: 4", "; instruction: 4 4", "; only: arm", "; slide: lower"] {
+        assert!(Comments(text).check_spelling().is_err(), "{text}");
+    }
+}
 
 #[test]
 fn miscompiles() -> Result<()> {

@@ -5,7 +5,7 @@ use outrigger_testkit::fuzz::{Fuzzer, Target};
 
 use crate::has_backend;
 
-const SEEDS: u64 = 1000;
+const SEEDS: u64 = 3000;
 
 /// Those that both targets make. If one stops firing, the generator no longer tests it.
 const REWRITES: [&str; 34] = [
@@ -53,7 +53,7 @@ const BACKEND: [&str; 7] =
 
 fn check(target: Target, own_rewrites: &[&str]) -> Result<()> {
     let mut fuzzer = Fuzzer::default();
-    fuzzer.check_seeds(target, SEEDS)?;
+    fuzzer.check_seeds(target, 0..SEEDS)?;
     for rewrite in REWRITES.iter().chain(own_rewrites) {
         assert!(fuzzer.rules().contains_key(rewrite), "{rewrite} never fired");
     }
@@ -78,7 +78,7 @@ fn aarch64() -> Result<()> {
 #[test]
 fn the_interpreter_agrees() -> Result<()> {
     let mut fuzzer = Fuzzer::default();
-    fuzzer.check_seeds(Target::Clif, 200)?;
+    fuzzer.check_seeds(Target::Clif, 0..1200)?;
     assert!(fuzzer.interpreted > 50, "only {} cases were interpreted", fuzzer.interpreted);
     Ok(())
 }

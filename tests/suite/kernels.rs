@@ -4,7 +4,7 @@ use anyhow::Result;
 use outrigger_exec::Machine;
 use outrigger_testkit::kernels::{check_accumulations, cycles, through_cranelift};
 
-use crate::has_backend;
+use crate::can_check_backend;
 
 #[test]
 fn accumulations_beat_cranelift_alone_and_with_the_backend_tier_llvm() -> Result<()> {
@@ -15,5 +15,5 @@ fn accumulations_beat_cranelift_alone_and_with_the_backend_tier_llvm() -> Result
         let cycles = cycles(&machine, "neoverse-v2", &listings)?;
         assert!(cycles[1] < cycles[0] && listings[1].spills() == 0, "{name}: {cycles:?}\n{}", listings[1]);
     }
-    if has_backend() { check_accumulations(compile) } else { Ok(()) }
+    if can_check_backend() { check_accumulations(compile) } else { Ok(()) }
 }

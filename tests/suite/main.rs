@@ -10,6 +10,9 @@ mod large_functions;
 mod proofs;
 mod shuffle_code;
 mod spec;
+mod wasm_spellings;
+
+use std::io::Write;
 
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::OwnedTargetIsa;
@@ -23,10 +26,23 @@ fn has_backend() -> bool {
     outrigger::tiers().contains(&"backend")
 }
 
+/// Goes past the test harness, which would show it only if the test failed.
+fn skip(what: std::fmt::Arguments) {
+    _ = writeln!(std::io::stderr(), "skipped in {}: {what}", std::thread::current().name().unwrap_or("a test"));
+}
+
+/// Whether the checks that need the backend tier can be made. It says so if not.
+fn can_check_backend() -> bool {
+    if !has_backend() {
+        skip(format_args!("what needs the backend tier, which `cargo xtask test-backend` has"));
+    }
+    has_backend()
+}
+
 /// Says so when code has to go unexecuted.
 fn can_execute(machine: &Machine, isa: &OwnedTargetIsa) -> anyhow::Result<bool> {
     let missing = machine.missing_feature(&**isa)?;
-    Ok(missing.inspect(|feature| eprintln!("1 execution skipped: this CPU lacks {feature}")).is_none())
+    Ok(missing.inspect(|feature| skip(format_args!("1 execution, since this CPU lacks {feature}"))).is_none())
 }
 
 /// Many tests check less without the tier, so a build that should have it must not lose it unnoticed.

@@ -12,16 +12,12 @@ use outrigger_testkit::machine_code::{isa_with, reference_isa};
 use outrigger_testkit::oracle::Oracle;
 
 use crate::file_tests::files;
-use crate::{function, has_backend};
+use crate::function;
 
 /// Nothing may be refuted, and each of `rewrites` must be proved at least once.
 fn prove_folders(passes: &[&str], rewrites: &str) -> Result<()> {
     let (mut proved, mut count, mut unknown) = (BTreeSet::new(), 0, 0);
     for (pass, machine) in passes.iter().flat_map(|pass| Machine::both().map(|machine| (pass, machine))) {
-        // The tier changes what the passes make only here.
-        if has_backend() && !matches!(*pass, "reductions" | "wide") {
-            return Ok(());
-        }
         for path in files(pass) {
             let file = ClifFile::read(&path)?;
             let level = format!("opt_level={}", file.isa(&machine)?.flags().opt_level());

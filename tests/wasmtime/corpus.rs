@@ -12,7 +12,8 @@ fn every_module_prints_the_same_with_the_flag_on() {
     for module in corpus_modules() {
         let expected = wasmtime.succeeds(&["run"], &module);
         assert!(!expected.is_empty());
-        let explicit_checks = ["run", "-Ccranelift-outrigger=on+stress", "-Osignals-based-traps=n", "-Oopt-level=0"];
+        let explicit_checks =
+            ["run", "-Ccranelift-outrigger=on+stress+verify", "-Osignals-based-traps=n", "-Oopt-level=0"];
         for arguments in [&["run", ON][..], &explicit_checks] {
             assert_eq!(wasmtime.succeeds(arguments, &module), expected, "{arguments:?} {}", module.display());
         }

@@ -5,7 +5,7 @@ use outrigger_testkit::fuzz::{Fuzzer, Target};
 
 fn check(target: Target, rewrites: &[&str]) -> Result<()> {
     let mut fuzzer = Fuzzer::default();
-    fuzzer.check_seeds(target, 150)?;
+    fuzzer.check_seeds(target, 0..150)?;
     rewrites.iter().for_each(|rewrite| assert!(fuzzer.rules().contains_key(rewrite), "{rewrite} never fired"));
     Ok(())
 }
@@ -23,4 +23,10 @@ fn patterns() -> Result<()> {
 #[ignore = "needs Wasmtime"]
 fn smith() -> Result<()> {
     check(Target::WasmSmith, &["hoist-to-operands"])
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn mutants() -> Result<()> {
+    check(Target::WasmMutants, &["reorder-block"])
 }

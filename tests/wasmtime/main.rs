@@ -2,6 +2,7 @@
 
 mod code;
 mod corpus;
+mod faults;
 mod flag;
 mod generated;
 mod memory;
@@ -55,6 +56,7 @@ impl Wasmtime {
             file.display(),
             String::from_utf8_lossy(&output.stderr)
         );
+        assert!(!String::from_utf8_lossy(&output.stderr).contains("please report this"), "{output:?}");
         output.stdout
     }
 
@@ -67,7 +69,8 @@ impl Wasmtime {
 fn corpus_modules() -> Vec<PathBuf> {
     let folders = env::var_os("OUTRIGGER_CORPORA").expect("OUTRIGGER_CORPORA is not set: use `cargo xtask`");
     let entries = env::split_paths(&folders).flat_map(|folder| fs::read_dir(folder).unwrap());
-    let modules: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).collect();
+    let paths = entries.map(|entry| entry.unwrap().path());
+    let modules: Vec<PathBuf> = paths.filter(|path| path.extension().is_some_and(|own| own == "wasm")).collect();
     assert!(modules.len() >= 19, "the corpus is incomplete");
     modules
 }

@@ -1,12 +1,13 @@
 //! The logic of Outrigger's backend tier, and the analyses that it shares with the CLIF tier. Not a stable interface.
 //!
 //! These modules are compiled twice. As this crate they tell the CLIF passes what lowering will do, and ordinary tests
-//! and lints see them. Copied into a patched `cranelift-codegen`, they are that lowering. So they use only `core`,
-//! `alloc`, `smallvec` and Cranelift's public IR.
+//! and lints see them. Copied into a patched `cranelift-codegen`, they are that lowering. So they use only the
+//! standard library, `log`, `smallvec` and Cranelift's public IR.
 
 #![no_std]
 
 extern crate alloc;
+extern crate std;
 
 pub mod aarch64;
 pub mod analysis;
@@ -14,6 +15,7 @@ pub mod carry;
 pub mod marks;
 pub mod matcher;
 pub mod rules;
+pub mod warning;
 pub mod x64;
 
 macro_rules! sources {
@@ -26,5 +28,6 @@ macro_rules! sources {
 pub static SOURCES: &[(&str, &str)] = sources!(
     "aarch64/encode.rs" "aarch64/mod.rs" "aarch64/pairing.rs" "aarch64/select.rs"
     "analysis/address.rs" "analysis/effects.rs" "analysis/mod.rs" "analysis/pattern.rs" "analysis/sequence.rs"
-    "analysis/traps.rs" "analysis/uses.rs" "carry.rs" "lib.rs" "marks.rs" "matcher.rs" "rules.rs" "x64.rs"
+    "analysis/traps.rs" "analysis/uses.rs" "carry.rs" "lib.rs" "marks.rs" "matcher.rs" "rules.rs" "warning.rs"
+    "x64.rs"
 );

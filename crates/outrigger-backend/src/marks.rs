@@ -9,6 +9,8 @@ use cranelift_codegen::ir::{AliasRegionData, Function};
 pub enum Mark {
     /// Select our instructions.
     Backend,
+    /// Lower the instructions that take a carry, which the function cannot do without.
+    Limbs,
     /// Pair loads and stores.
     Pairs,
     LinearMemory,
@@ -23,6 +25,7 @@ impl Mark {
         const FIRST_ID: u32 = 0xfeed_0a00;
         let description = match self {
             Self::Backend => "outrigger backend",
+            Self::Limbs => "outrigger limbs",
             Self::Pairs => "outrigger pairs",
             Self::LinearMemory => "outrigger linear-memory",
             Self::RelaxedTraps => "outrigger relaxed-traps",

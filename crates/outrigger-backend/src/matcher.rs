@@ -43,6 +43,13 @@ impl<'a> Matcher<'a> {
         pattern::operands(self.dfg(), self.uncast(value)?, opcode)
     }
 
+    /// The operands of a bitwise `opcode` before any casts, if they have one type. Such an operation has no lanes, and
+    /// wasm does it on bytes whatever its operands are.
+    fn joined(self, value: Value, opcode: Opcode) -> Option<[Value; 2]> {
+        let operands = pattern::operands(self.dfg(), pattern::uncast(self.dfg(), value), opcode)?;
+        Some(operands.map(|operand| pattern::uncast(self.dfg(), operand))).filter(|&[a, b]| self.ty(a) == self.ty(b))
+    }
+
     pub fn same(self, a: Value, b: Value) -> bool {
         pattern::uncast(self.dfg(), a) == pattern::uncast(self.dfg(), b)
     }
@@ -74,20 +81,27 @@ impl<'a> Matcher<'a> {
         (half == other).then_some(([a, b], half))
     }
 
-    /// `|a - b|` as the larger less the smaller, or as two subtractions that saturate. It is unsigned either way.
+    /// `|a - b|` in `value`'s own lanes.
     pub fn difference(self, value: Value) -> Option<Operands> {
+        self.difference_in_any_lanes(value).filter(|&(_, ty)| ty == self.ty(value)).map(|(operands, _)| operands)
+    }
+
+    /// `|a - b|` as the larger less the smaller, or as two subtractions that saturate, and the type that it is taken
+    /// in. It is unsigned either way.
+    pub fn difference_in_any_lanes(self, value: Value) -> Option<(Operands, Type)> {
         use Opcode::*;
         let both = |[first, second]: [Value; 2], opcodes: [Opcode; 2]| {
             Some((self.operands::<2>(first, opcodes[0])?, self.operands::<2>(second, opcodes[1])?))
         };
         let is_swapped = |[a, b]: [Value; 2], [c, d]: [Value; 2]| self.same(a, d) && self.same(b, c);
-        if let Some(halves) = self.operands(value, Bor) {
-            return both(halves, [UsubSat; 2]).filter(|&(ab, ba)| is_swapped(ab, ba)).map(|(ab, _)| (ab, false));
+        if let Some(halves) = self.joined(value, Bor) {
+            let (ab, ba) = both(halves, [UsubSat; 2])?;
+            return is_swapped(ab, ba).then_some(((ab, false), self.ty(halves[0])));
         }
         let extremes = self.operands(value, Isub)?;
         [([Umax, Umin], false), ([Smax, Smin], true)].into_iter().find_map(|(opcodes, signed)| {
             let (ab, [c, d]) = both(extremes, opcodes)?;
-            (is_swapped(ab, [c, d]) || is_swapped(ab, [d, c])).then_some((ab, signed))
+            (is_swapped(ab, [c, d]) || is_swapped(ab, [d, c])).then_some(((ab, signed), self.ty(value)))
         })
     }
 
@@ -126,13 +140,13 @@ impl<'a> Matcher<'a> {
         pattern::shift(self.dfg(), self.uncast(value)?, opcode).filter(|&(_, amount)| amount != 0)
     }
 
-    /// `high << n` joined with `low >> (width - n)`: the left shift's result, `high`, `low` and `n`.
+    /// `high << n` joined with `low >> (width - n)`: the left shift's result, whose type gives the lanes, `high`, `low`
+    /// and `n`. The two share no bit, so a sum in any lanes joins them too.
     pub fn funnel(self, value: Value) -> Option<(Value, [Value; 2], u32)> {
-        let [a, b] =
-            [Opcode::Bor, Opcode::Bxor, Opcode::Iadd].into_iter().find_map(|join| self.operands(value, join))?;
+        let [a, b] = [Opcode::Bor, Opcode::Bxor, Opcode::Iadd].into_iter().find_map(|join| self.joined(value, join))?;
         [(a, b), (b, a)].into_iter().find_map(|(raised, lowered)| {
             let ((high, up), (low, down)) = (self.shift(raised, Opcode::Ishl)?, self.shift(lowered, Opcode::Ushr)?);
-            (up + down == self.ty(value).lane_bits()).then_some((raised, [high, low], up))
+            (up + down == self.ty(raised).lane_bits()).then_some((raised, [high, low], up))
         })
     }
 

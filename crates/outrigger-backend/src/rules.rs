@@ -98,7 +98,8 @@ rules!(Refusal {
     WouldStall => "would-stall", "the wide load would wait for a narrower store just before it";
     TooFar => "too-far", "the instructions are too far apart";
     OutOfRange => "out-of-range", "the merged access's offset or flags would not fit Cranelift's fields";
-    Escapes => "escapes", "something else may reach the slot: a pointer, a stack map, a debugger or a table of edges";
+    Escapes => "escapes", "something else may reach the slot: a pointer, a stack map or a debugger";
+    ReturnsTwice => "returns-twice", "the slot changes after a call that it lives across, which might be a `setjmp`";
     MayWrap => "may-wrap", "the two addresses are the same only if a 32-bit sum does not wrap; see `memory32`";
     OrderIsBest => "order-is-best", "the block spills, but no order that was tried does better";
     TooLarge => "too-large", "the function has over 2^20 instructions, and was compiled without the passes";

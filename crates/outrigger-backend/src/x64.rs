@@ -109,8 +109,8 @@ pub fn term(m: Matcher, features: Features, user: Inst, value: Value) -> Option<
 }
 
 fn rotate(m: Matcher, features: Features, value: Value) -> Option<Selected> {
-    let (_, [high, low], amount) = m.funnel(value).filter(|_| features.avx512)?;
-    match m.ty(value) {
+    let (raised, [high, low], amount) = m.funnel(value).filter(|_| features.avx512)?;
+    match m.ty(raised) {
         _ if !m.same(high, low) => None,
         types::I32X4 => Some(Selected::Rotate32(high, amount as u8)),
         types::I64X2 => Some(Selected::Rotate64(high, amount as u8)),

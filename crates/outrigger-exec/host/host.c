@@ -4,7 +4,9 @@
  * We first send the addresses of the code and of the memory, then the library routines as (length, name, address),
  * ending with length 0. Then we serve requests until the input ends:
  *   LOAD length code
- *   CALL entry arguments_length arguments memory_length memory   ->   signal pc arguments memory
+ *   CALL entry arguments_length arguments memory_length chunks   ->   signal pc arguments chunks
+ * Chunks are (offset, CHUNK bytes), ending with the offset memory_length. A request leaves out those that are zero, and
+ * a reply those that the call has not changed.
  * The entry point takes a pointer to the arguments and overwrites them with its results.
  */
 #define _GNU_SOURCE
@@ -25,6 +27,7 @@ enum { PAGE = 1 << 16, CODE_SIZE = 64 << 20, ARGUMENTS_SIZE = 1 << 16 };
 /* In our own image, so that a near call reaches the routines below. */
 static uint8_t code_space[CODE_SIZE + PAGE];
 static _Alignas(16) uint8_t arguments[ARGUMENTS_SIZE];
+static uint8_t memory_before[MEMORY_SIZE];
 static uint8_t signal_stack[1 << 18];
 static sigjmp_buf escape;
 static volatile uint64_t trap_pc;
@@ -88,7 +91,10 @@ static void call(uint8_t *code, uint8_t *memory) {
   uint64_t arguments_length = receive_word();
   receive(arguments, arguments_length, ARGUMENTS_SIZE);
   uint64_t memory_length = receive_word();
-  receive(memory, memory_length, MEMORY_SIZE);
+  memset(memory_before, 0, memory_length);
+  for (uint64_t offset; (offset = receive_word()) < memory_length;)
+    receive(memory_before + offset, CHUNK, MEMORY_SIZE - offset);
+  memcpy(memory, memory_before, memory_length);
   limit_time(CALL_SECONDS);
   int signal = sigsetjmp(escape, 1);
   if (signal == 0)
@@ -97,7 +103,13 @@ static void call(uint8_t *code, uint8_t *memory) {
   send_word(signal == SIGVTALRM ? UINT64_MAX : (uint64_t)signal);
   send_word(trap_pc);
   fwrite(arguments, 1, arguments_length, stdout);
-  fwrite(memory, 1, memory_length, stdout);
+  for (uint64_t offset = 0; offset < memory_length; offset += CHUNK) {
+    if (memcmp(memory + offset, memory_before + offset, CHUNK)) {
+      send_word(offset);
+      fwrite(memory + offset, 1, CHUNK, stdout);
+    }
+  }
+  send_word(memory_length);
 }
 
 int main(void) {
@@ -113,6 +125,11 @@ int main(void) {
   const int signals[] = {SIGILL, SIGSEGV, SIGBUS, SIGFPE, SIGTRAP, SIGVTALRM};
   for (size_t i = 0; i < sizeof signals / sizeof *signals; i++)
     sigaction(signals[i], &action, NULL);
+
+  /* A request or a reply is then one system call. */
+  static char input[1 << 16], output[1 << 16];
+  setvbuf(stdin, input, _IOFBF, sizeof input);
+  setvbuf(stdout, output, _IOFBF, sizeof output);
 
   send_word((uintptr_t)code);
   send_word((uintptr_t)memory);
@@ -130,9 +147,9 @@ int main(void) {
       continue;
     }
     uint64_t length = receive_word();
-    mprotect(code, CODE_SIZE, PROT_READ | PROT_WRITE);
+    mprotect(code, length, PROT_READ | PROT_WRITE);
     receive(code, length, CODE_SIZE);
-    mprotect(code, CODE_SIZE, PROT_READ | PROT_EXEC);
+    mprotect(code, length, PROT_READ | PROT_EXEC);
     __builtin___clear_cache((char *)code, (char *)code + length);
   }
 }

@@ -22,6 +22,9 @@ pub const GUARD_SIZE: u64 = 1 << 33;
 /// A call that uses more processor time than this is taken to be endless.
 const CALL_SECONDS: u32 = 10;
 
+/// Memory crosses the pipes in pieces of this size, and only those that matter.
+const CHUNK: usize = 1024;
+
 const MAX_CODE_MIB: usize = 64;
 const MAX_VALUES: usize = 4000;
 const LOAD: u64 = 1;
@@ -57,10 +60,15 @@ impl Host {
             true => ("cc".into(), "gcc".into()),
             false => (format!("{machine}-linux-gnu-gcc"), format!("gcc-{machine}-linux-gnu").replace('_', "-")),
         };
-        let sizes =
-            [("MEMORY_SIZE", MEMORY_SIZE as u64), ("GUARD_SIZE", GUARD_SIZE), ("CALL_SECONDS", CALL_SECONDS.into())];
+        let sizes = [
+            ("MEMORY_SIZE", MEMORY_SIZE as u64),
+            ("GUARD_SIZE", GUARD_SIZE),
+            ("CHUNK", CHUNK as u64),
+            ("CALL_SECONDS", CALL_SECONDS.into()),
+        ];
         let built = Command::new(&compiler)
             .args(sizes.map(|(name, size)| format!("-D{name}={size}ull")))
+            .arg("-O1")
             .args((!machine.is_native()).then_some("-static"))
             .args([source.as_os_str(), "-lm".as_ref(), "-o".as_ref(), executable.as_os_str()])
             .output()
@@ -77,7 +85,7 @@ impl Host {
             true => format!("cannot run {}", executable.display()),
             false => format!("cannot run {emulator}, which Debian has in the package qemu-user"),
         })?;
-        let requests = BufWriter::new(child.stdin.take().expect("stdin is piped"));
+        let requests = BufWriter::with_capacity(MEMORY_SIZE, child.stdin.take().expect("stdin is piped"));
         let replies = BufReader::new(child.stdout.take().expect("stdout is piped"));
         let mut host = Self { child, requests, replies, code: 0, memory: 0, routines: HashMap::new() };
         host.greet().with_context(|| format!("the {machine} process did not start"))?;
@@ -112,7 +120,8 @@ impl Host {
         Ok(self.send_bytes(&image)?)
     }
 
-    /// Calls a function of the loaded `program`. `memory` is copied to the start of the host's, and back afterwards.
+    /// Calls a function of the loaded `program`. `memory`, which is empty or has `MEMORY_SIZE` bytes, is copied to the
+    /// host's and back afterwards.
     pub fn call(
         &mut self,
         program: &Program,
@@ -157,11 +166,18 @@ impl Host {
         self.send_word(CALL)?;
         self.send_word(entry as u64)?;
         self.send_bytes(buffer)?;
-        self.send_bytes(memory)?;
+        self.send_word(memory.len() as u64)?;
+        for (index, chunk) in memory.chunks(CHUNK).enumerate().filter(|(_, chunk)| **chunk != [0; CHUNK]) {
+            self.send_word((index * CHUNK) as u64)?;
+            self.requests.write_all(chunk)?;
+        }
+        self.send_word(memory.len() as u64)?;
         self.requests.flush()?;
         let stopped = (self.receive_word()?, self.receive_word()?);
         self.replies.read_exact(buffer)?;
-        self.replies.read_exact(memory)?;
+        while let Some(chunk) = memory.get_mut(self.receive_word()? as usize..).and_then(|rest| rest.get_mut(..CHUNK)) {
+            self.replies.read_exact(chunk)?;
+        }
         Ok(stopped)
     }
 

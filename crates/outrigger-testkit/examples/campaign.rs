@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::path::Path;
+use std::time::Instant;
 
 use anyhow::{Context, Result, bail, ensure};
 use outrigger_testkit::fuzz::{Fuzzer, Target, reduce, tally};
@@ -18,6 +19,12 @@ fn main() -> Result<()> {
             (0..SEEDS)
                 .try_for_each(|seed| fs::write(Path::new(folder).join(format!("seed-{seed}")), target.seed(seed)))?;
         }
+        ["soak", target, first, count] => {
+            let (target, first): (Target, u64) = (target.parse()?, first.parse()?);
+            let (mut fuzzer, started) = (Fuzzer::default(), Instant::now());
+            fuzzer.check_seeds(target, first..first + count.parse::<u64>()?)?;
+            println!("{} functions were compared in {:.0?}", fuzzer.functions, started.elapsed());
+        }
         ["reduce", target, artifact] => {
             let (extension, text) = reduce(&mut Fuzzer::default(), target.parse()?, &read(artifact)?)?;
             fs::write(format!("{artifact}.{extension}"), text)?;
@@ -32,7 +39,9 @@ fn main() -> Result<()> {
             print!("{table}");
             ensure!(idle.is_empty(), "these rewrites never fired: {}", idle.join(", "));
         }
-        _ => bail!("usage: campaign seed TARGET DIR | reduce TARGET FILE | replay FILE | tally DIR"),
+        _ => bail!(
+            "usage: campaign seed TARGET DIR | soak TARGET FIRST COUNT | reduce TARGET FILE | replay FILE | tally DIR"
+        ),
     }
     Ok(())
 }

@@ -1,5 +1,6 @@
 //! Program generators and oracles, shared by the tests and the fuzz targets.
 
+mod corpora;
 pub mod fuzz;
 pub mod generate;
 mod interpreter;

@@ -50,6 +50,11 @@ impl Oracle {
 
     /// Compares results, trap codes and every byte of memory, and then the order of the accesses.
     pub fn check(&mut self, case: &Case) -> Result<()> {
+        self.compare(case, true)
+    }
+
+    /// Tracing the accesses doubles the time.
+    pub(crate) fn compare(&mut self, case: &Case, traces: bool) -> Result<()> {
         let off = self.run(&case.isa, &"off".parse()?, &case.functions, &case.inputs).context("with the passes off")?.0;
         let (on, report) =
             self.run(&case.isa, &case.spec, &case.functions, &case.inputs).context("with the passes on")?;
@@ -63,7 +68,7 @@ impl Oracle {
             returning.extend((!trapped).then(|| input.clone()));
         }
         returning.truncate(1);
-        if returning.is_empty() {
+        if returning.is_empty() || !traces {
             Ok(())
         } else {
             let may_forward = report.remarks().iter().any(|remark| remark.rule() == "forward-store");
@@ -81,6 +86,7 @@ impl Oracle {
     ) -> Result<(Vec<Behaviour>, Report)> {
         let mut program = Program::new(Outrigger::new(isa.clone(), spec.clone())?);
         let mut reports = functions.iter().map(|func| program.add(func)).collect::<Result<Vec<_>>>()?;
+        reports.iter().try_for_each(rules::ensure_no_fallback)?;
         program.export(&functions[0])?;
         self.host.load(&program)?;
         let name = functions[0].name.to_string();

@@ -18,3 +18,9 @@ pub fn rewrites() -> impl Iterator<Item = &'static str> {
 pub fn all() -> impl Iterator<Item = &'static str> {
     rewrites().chain(Refusal::ALL.iter().map(|refusal| refusal.name()))
 }
+
+/// A fallback hides a fault from the oracles, so it is a finding itself.
+pub(crate) fn ensure_no_fallback(report: &Report) -> anyhow::Result<()> {
+    anyhow::ensure!(report.remarks().iter().all(|remark| remark.rule() != "broken-pass"), "{report}");
+    Ok(())
+}

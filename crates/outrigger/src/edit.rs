@@ -4,7 +4,8 @@ use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::{EntityRef, EntitySet};
 use cranelift_codegen::ir::{
-    Block, BlockCall, Endianness, Function, Inst, InstBuilder, MemFlagsData, Opcode, Type, Value, types,
+    Block, BlockArg, BlockCall, DataFlowGraph, Endianness, Function, Inst, InstBuilder, InstructionData, MemFlagsData,
+    Opcode, Type, Value, types,
 };
 
 use crate::analysis::bytes::ByteFacts;
@@ -70,24 +71,42 @@ pub(crate) fn constant(at: &mut FuncCursor, ty: Type, bits: u64) -> Value {
     at.ins().iconst(ty, (bits & u64::MAX >> (64 - ty.bits())) as i64)
 }
 
-/// Changes the arguments on each edge of a `jump` or a `brif`. `change` is told where the edge goes, and may add
-/// instructions before the branch.
+/// Changes the arguments on each edge of a branch. `change` is told where the edge goes, and may add instructions
+/// before the branch.
+///
+/// Lists of arguments and tables are never changed in place: a branch that Cranelift has folded still shares them with
+/// the one that replaced it, and an embedder may give two branches one table.
 pub(crate) fn change_edges(
     func: &mut Function,
     branch: Inst,
-    mut change: impl FnMut(&mut FuncCursor, Block, &mut Vec<Value>),
+    mut change: impl FnMut(&mut FuncCursor, Block, &mut Vec<BlockArg>),
 ) {
-    for index in 0..if func.dfg.insts[branch].opcode() == Opcode::Brif { 2 } else { 1 } {
+    let dfg = &mut func.stencil.dfg;
+    match &mut dfg.insts[branch] {
+        InstructionData::BranchTable { table, .. } => *table = dfg.jump_tables.push(dfg.jump_tables[*table].clone()),
+        InstructionData::TryCall { exception, .. } | InstructionData::TryCallIndirect { exception, .. } => {
+            *exception = dfg.exception_tables.push(dfg.exception_tables[*exception].clone());
+        }
+        _ => {}
+    }
+    let mut arguments = Vec::new();
+    for index in 0..pattern::edges(&func.dfg, branch).len() {
         let dfg = &func.dfg;
-        let edge = dfg.insts[branch].branch_destination(&dfg.jump_tables, &dfg.exception_tables)[index];
-        let (target, arguments) = (edge.block(&dfg.value_lists), edge.args(&dfg.value_lists));
-        let mut arguments: Vec<Value> =
-            arguments.filter_map(|argument| Some(dfg.resolve_aliases(argument.as_value()?))).collect();
+        let edge = pattern::edges(dfg, branch)[index];
+        let target = edge.block(&dfg.value_lists);
+        arguments.extend(edge.args(&dfg.value_lists).map(|argument| argument.map_value(|v| dfg.resolve_aliases(v))));
         change(&mut cursor(func, branch, branch), target, &mut arguments);
         let dfg = &mut func.dfg;
-        let edge = BlockCall::new(target, arguments.into_iter().map(Into::into), &mut dfg.value_lists);
+        let edge = BlockCall::new(target, arguments.drain(..), &mut dfg.value_lists);
         dfg.insts[branch].branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables)[index] = edge;
     }
+}
+
+/// Makes `inst` alone read `new` in place of `old`.
+pub(crate) fn replace_operand(func: &mut Function, inst: Inst, old: Value, new: Value) {
+    // The edges get lists of their own first.
+    change_edges(func, inst, |_, _, _| {});
+    func.dfg.map_inst_values(inst, |value| if value == old { new } else { value });
 }
 
 /// Makes every user of `inst`'s one result use `value`, and removes `inst`.
@@ -162,16 +181,26 @@ pub(crate) fn remove_dead_code(func: &mut Function, domtree: &DominatorTree) {
                 func.layout.remove_inst(inst);
             } else {
                 let mut has_alias = false;
-                pattern::for_each_operand(dfg, inst, |value| {
-                    let real = dfg.resolve_aliases(value);
-                    has_alias |= real != value;
-                    used.insert(real);
+                pattern::for_each_operand(dfg, inst, |value| match dfg.value_is_real(value) {
+                    true => _ = used.insert(value),
+                    false => has_alias = true,
                 });
                 if has_alias {
-                    let real: Vec<Value> = dfg.inst_values(inst).map(|value| dfg.resolve_aliases(value)).collect();
-                    func.dfg.overwrite_inst_values(inst, real.into_iter());
+                    let mut operands: Vec<Value> = dfg.inst_values(inst).collect();
+                    operands.iter_mut().for_each(|value| *value = shorten_aliases(&mut func.dfg, *value));
+                    used.extend(operands.iter().copied());
+                    func.dfg.overwrite_inst_values(inst, operands.into_iter());
                 }
             }
         }
     }
+}
+
+/// Resolves `value` with path compression, so that a long chain of aliases is followed only once.
+fn shorten_aliases(dfg: &mut DataFlowGraph, mut value: Value) -> Value {
+    let real = dfg.resolve_aliases(value);
+    while let Some(next) = dfg.value_alias_dest_for_serialization(value).filter(|&next| next != real) {
+        dfg.change_to_alias(std::mem::replace(&mut value, next), real);
+    }
+    real
 }

@@ -1,6 +1,7 @@
 //! A fuzz campaign: every target at once, on the stable toolchain, with the backend tier in.
 //!
-//! Only Outrigger's own crates are instrumented, so that the fuzzer chases their branches and not Cranelift's.
+//! Only Outrigger's own crates are instrumented, so that the fuzzer chases their branches and not Cranelift's. They keep
+//! their overflow checks and assertions, though everything is optimised.
 
 use std::ffi::OsString;
 use std::fs::{self, File};
@@ -10,11 +11,11 @@ use std::{env, path};
 
 use anyhow::{Context, Result, ensure};
 
-use crate::commands::{WORKSPACE, root, run};
+use crate::commands::{root, run};
 use crate::{backend, packages, wasmtime};
 
-const TARGETS: [&str; 8] =
-    ["clif", "options", "aarch64", "backend", "wasm_smith", "wasm_patterns", "spec", "run_lines"];
+const TARGETS: [&str; 9] =
+    ["clif", "options", "aarch64", "backend", "wasm_smith", "wasm_patterns", "wasm_mutants", "spec", "run_lines"];
 
 /// The parsers are small, so they get this share of the time.
 const PARSER_SHARE: f64 = 0.05;
@@ -31,6 +32,14 @@ pub(crate) struct Fuzz {
     /// Only these targets. Then a rewrite that never fires is no failure
     #[arg(long, value_name = "NAME", value_parser = TARGETS)]
     target: Vec<String>,
+
+    /// Folders of more functions to mutate: wasm programs, or CLIF files such as Cranelift's run tests
+    #[arg(long, value_name = "DIR")]
+    also: Vec<PathBuf>,
+
+    /// Start from an empty corpus, in place of the seeds and what earlier campaigns kept
+    #[arg(long)]
+    afresh: bool,
 
     /// Run a reduced .clif or .wat file again, in place of a campaign
     #[arg(long, value_name = "FILE")]
@@ -51,13 +60,23 @@ impl Fuzz {
             Some(file) => file.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("wat")),
             None => targets.iter().any(|target| target.starts_with("wasm")),
         };
-        let wasmtime = needs_wasmtime.then(wasmtime::for_tests).transpose()?;
+        let host = needs_wasmtime.then(wasmtime::wasm_host).transpose()?;
+        let corpora = match self.replay.is_none() && targets.contains(&"wasm_mutants") {
+            true => wasmtime::corpora(&self.also, None)?,
+            false => env::join_paths(self.also.iter().map(path::absolute).collect::<Result<Vec<_>, _>>()?)?,
+        };
         let workspace = backend::workspace()?;
-        let (built, work) = (workspace.join("target/debug"), workspace.join("campaign"));
-        run(backend::cargo_with_tier(&workspace, "build").args(WORKSPACE).args(["--example", "campaign"]))?;
+        let (built, work) = (workspace.join("target/release"), workspace.join("campaign"));
+        let build = || {
+            let mut command = backend::cargo_with_tier(&workspace, "build");
+            command.args(["--release", "--workspace"]);
+            command
+        };
+        run(build().args(["--example", "campaign"]))?;
         let program = |path: PathBuf| {
             let mut command = Command::new(path);
-            command.envs(wasmtime.iter().map(|wasmtime| ("OUTRIGGER_WASMTIME", wasmtime)));
+            command.envs(host.iter().map(|host| (wasmtime::HOST_VARIABLE, host)));
+            command.envs((!corpora.is_empty()).then_some(("OUTRIGGER_CORPORA", &corpora)));
             command
         };
         let helper = |step| {
@@ -69,19 +88,23 @@ impl Fuzz {
             return run(helper("replay").arg(path::absolute(file)?));
         }
 
-        let mut build = backend::cargo_with_tier(&workspace, "build");
-        build.arg("--workspace").args(targets.iter().map(|target| format!("--bin={target}")));
+        let mut build = build();
+        build.args(targets.iter().map(|target| format!("--bin={target}")));
         run(build.env("RUSTC_WORKSPACE_WRAPPER", wrapper).env(WRAPPING, "1"))?;
         _ = fs::remove_dir_all(&work);
         fs::create_dir_all(work.join("counts"))?;
         let start = |target: &&str| {
             let [corpus, artifacts] = ["corpus", "artifacts"].map(|kind| root().join("fuzz").join(kind).join(target));
-            run(helper("seed").arg(target).arg(&corpus))?;
+            let corpus = if self.afresh { work.join(target) } else { corpus };
+            fs::create_dir_all(&corpus)?;
+            if !self.afresh {
+                run(helper("seed").arg(target).arg(&corpus))?;
+            }
             fs::create_dir_all(&artifacts)?;
             let share = if matches!(*target, "spec" | "run_lines") { PARSER_SHARE } else { 1.0 };
             let mut command = program(built.join(target));
             command.arg(format!("-max_total_time={}", (60.0 * self.minutes * share).ceil()));
-            command.args(["-max_len=4096", "-timeout=300", "-print_final_stats=1"]);
+            command.args(["-max_len=2048", "-len_control=0", "-timeout=300", "-print_final_stats=1"]);
             command.arg(format!("-artifact_prefix={}/", artifacts.display())).arg(corpus);
             command
                 .env("OUTRIGGER_FUZZ_COUNTS", work.join("counts"))
@@ -141,13 +164,10 @@ pub(crate) fn wrap_rustc() -> Option<Result<ExitCode>> {
     // A target is compiled so too, since that is what links the code that writes the profile.
     let is_measured = is("outrigger") || TARGETS.into_iter().any(is);
     rustc.args(&arguments[1..]).args(is_measured.then_some("-Cinstrument-coverage"));
-    if ["outrigger", "outrigger_backend", "outrigger_exec"].into_iter().any(is) {
+    if ["outrigger", "outrigger_backend"].into_iter().any(is) {
         let options = ["level=4", "inline-8bit-counters", "pc-table"];
-        rustc
-            .args(["-Copt-level=2", "-Cpasses=sancov-module"])
-            .args(options.map(|option| format!("-Cllvm-args=-sanitizer-coverage-{option}")));
-    } else if is("outrigger_testkit") {
-        rustc.arg("-Copt-level=1");
+        rustc.args(["-Cpasses=sancov-module", "-Coverflow-checks", "-Cdebug-assertions"]);
+        rustc.args(options.map(|option| format!("-Cllvm-args=-sanitizer-coverage-{option}")));
     }
     Some(rustc.status().map(|status| ExitCode::from(u8::from(!status.success()))).map_err(Into::into))
 }

@@ -1,16 +1,17 @@
 //! Builds Wasmtime, and runs the tests that need it.
 
-use std::ffi::OsStr;
+use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
 use anyhow::Result;
 
-use crate::commands::{cargo, outrigger, run, target_dir};
+use crate::commands::{cargo, cargo_in, outrigger, root, run, target_dir};
 use crate::{corpus, packages};
 
 const VARIABLE: &str = "OUTRIGGER_WASMTIME";
+pub(crate) const HOST_VARIABLE: &str = "OUTRIGGER_WASM_HOST";
 
 /// Wasmtime itself is built in the user's cache folder, which outlives the checkout.
 pub(crate) fn install(outrigger: &Path, name: &str, options: &[&OsStr]) -> Result<PathBuf> {
@@ -23,32 +24,61 @@ pub(crate) fn install(outrigger: &Path, name: &str, options: &[&OsStr]) -> Resul
 pub(crate) fn for_tests() -> Result<PathBuf> {
     match env::var_os(VARIABLE) {
         Some(path) => Ok(std::path::absolute(path)?),
-        None => install(&outrigger()?, "wasmtime", &["--build-dir".as_ref(), quick_build_dir()?.as_os_str()]),
+        None => install_quickly(),
     }
 }
 
-pub(crate) fn test(patched: &Path, unmodified: Option<&Path>, corpora: &[PathBuf]) -> Result<()> {
+fn install_quickly() -> Result<PathBuf> {
+    install(&outrigger()?, "wasmtime", &["--build-dir".as_ref(), quick_build_dir()?.as_os_str()])
+}
+
+/// `fuzz/wasm-host`, which `OUTRIGGER_WASM_HOST` may name. Otherwise it is one more program of the lightly
+/// optimised build, and so costs only its linking.
+pub(crate) fn wasm_host() -> Result<PathBuf> {
+    if let Some(path) = env::var_os(HOST_VARIABLE) {
+        return Ok(std::path::absolute(path)?);
+    }
+    let build_dir = install_quickly().and_then(|_| quick_build_dir())?;
+    let (project, target) = (build_dir.join("patched"), build_dir.join("target"));
+    let manifest = fs::read_to_string(project.join("Cargo.toml"))?;
+    let program = format!("\n[[bin]]\nname = 'wasm-host'\npath = {:?}\n", root().join("fuzz/wasm-host/src/main.rs"));
+    fs::write(project.join("Cargo.toml"), manifest.clone() + &program)?;
+    let mut build = cargo_in(&project, "build");
+    let built = run(build.args(["--release", "--features=all-arch", "--bin=wasm-host", "--target-dir"]).arg(&target));
+    fs::write(project.join("Cargo.toml"), manifest)?;
+    built.map(|()| target.join("release/wasm-host"))
+}
+
+/// Builds the project's own corpus, and gives its folder and `others` as `OUTRIGGER_CORPORA` lists them.
+pub(crate) fn corpora(others: &[PathBuf], option: Option<&str>) -> Result<OsString> {
+    let own = target_dir().join("corpus");
+    corpus::build(&own, &[], option)?;
+    let folders = others.iter().map(std::path::absolute).chain([Ok(own.join("wasm"))]);
+    Ok(env::join_paths(folders.collect::<Result<Vec<_>, _>>()?)?)
+}
+
+pub(crate) fn test(patched: &Path, unmodified: Option<&Path>, also: &[PathBuf]) -> Result<()> {
     packages::ensure(packages::FOR_TESTS)?;
     // Some tests run the command.
     outrigger()?;
     let mut tests = cargo("test");
-    tests.args(["--test", "wasmtime", "--", "--ignored"]).env(VARIABLE, patched);
+    tests.args(["--test", "wasmtime", "--", "--ignored"]).env(VARIABLE, patched).env(HOST_VARIABLE, wasm_host()?);
     match unmodified {
         Some(unmodified) => tests.env("UNMODIFIED_WASMTIME", unmodified),
-        None => tests.args(["--skip", "unmodified::"]),
+        None => {
+            eprintln!("Skipping the comparison with an unmodified Wasmtime: `cargo xtask release-check` makes it");
+            tests.args(["--skip", "unmodified::"])
+        }
     };
-    let own = target_dir().join("corpus");
-    corpus::build(&own, &[], Some("--runner"))?;
-    match own.join("aarch64-runner") {
+    tests.env("OUTRIGGER_CORPORA", corpora(also, Some("--runner"))?);
+    match target_dir().join("corpus/aarch64-runner") {
         runner if runner.exists() => _ = tests.env("OUTRIGGER_ARM_RUNNER", runner),
         _ => {
             eprintln!("Skipping the corpus under qemu: its runner needs micromamba");
             tests.args(["--skip", "under_qemu"]);
         }
     }
-    let folders =
-        corpora.iter().map(std::path::absolute).chain([Ok(own.join("wasm"))]).collect::<Result<Vec<_>, _>>()?;
-    run(tests.env("OUTRIGGER_CORPORA", env::join_paths(folders)?))
+    run(&mut tests)
 }
 
 /// A folder in which cargo optimises only the compiler, and that lightly. It builds Wasmtime in half the time.

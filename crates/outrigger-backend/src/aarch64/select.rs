@@ -77,13 +77,14 @@ pub fn select(m: Matcher, features: Features, inst: Inst) -> Option<Selected> {
         return sum_of_lanes(m, arg);
     }
     let ty = Some(m.ty(result)).filter(|&ty| pattern::is_vector(ty))?;
-    let (bits, narrow) = (ty.lane_bits(), ty.lane_bits() / 2);
+    let narrow = ty.lane_bits() / 2;
     let plain = || {
         if let Some((raised, [_, low], up)) = m.funnel(result) {
+            let bits = m.ty(raised).lane_bits();
             return Some(Selected::shifting(Operation::Sri, low, bits, false, bits - up)?.onto(raised));
         }
-        let (sources, signed) = m.difference(result)?;
-        Selected::new(Operation::Abd, sources, bits, whole(signed))
+        let ((sources, signed), lanes) = m.difference_in_any_lanes(result)?;
+        Selected::new(Operation::Abd, sources, lanes.lane_bits(), whole(signed))
     };
     match data.opcode() {
         Opcode::Iadd | Opcode::Isub => plain().or_else(|| sum(m, features, inst, result)),

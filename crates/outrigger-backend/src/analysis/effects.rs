@@ -1,7 +1,7 @@
 //! What an instruction does besides giving results, and the one answer to "may this move past that".
 
 use cranelift_codegen::ir::{
-    DataFlowGraph, Function, Inst, InstructionData, MemFlagsData, Opcode, StackSlot, TrapCode, Type,
+    DataFlowGraph, Function, Inst, InstructionData, MemFlagsData, Opcode, StackSlot, TrapCode, Type, types,
 };
 
 use super::address::Address;
@@ -25,6 +25,8 @@ pub struct Access {
     pub flags: MemFlagsData,
     /// How the access can trap. A pass that proves it cannot may clear this.
     pub trap: Option<TrapCode>,
+    /// Whether lowering makes it two accesses, of which the second may fault after the first is done.
+    pub is_split: bool,
     slot: Option<StackSlot>,
 }
 
@@ -40,6 +42,7 @@ impl Effect {
                 bytes,
                 flags,
                 trap: flags.trap_code(),
+                is_split: ty == types::I128 && bytes == 16,
                 slot: address.slot(func, bytes),
             })
         };

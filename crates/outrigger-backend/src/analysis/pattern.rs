@@ -1,7 +1,8 @@
 //! Small matchers on a value's definition. They see through aliases, which passes leave behind as they go.
 
 use cranelift_codegen::ir::{
-    Block, DataFlowGraph, Endianness, Function, Inst, InstructionData, Opcode, Type, Value, ValueDef,
+    Block, BlockCall, DataFlowGraph, Endianness, Function, Inst, InstructionData, MemFlagsData, Opcode, Type, Value,
+    ValueDef,
 };
 
 pub fn def(dfg: &DataFlowGraph, value: Value) -> Option<Inst> {
@@ -25,6 +26,11 @@ pub fn operands<const N: usize>(dfg: &DataFlowGraph, value: Value, opcode: Opcod
     let data = &dfg.insts[def(dfg, value)?];
     let args = Some(data).filter(|data| data.opcode() == opcode)?.arguments(&dfg.value_lists);
     <[Value; N]>::try_from(args).ok().map(|args| args.map(|arg| dfg.resolve_aliases(arg)))
+}
+
+/// The edges of a branch. Any other instruction has none.
+pub fn edges(dfg: &DataFlowGraph, inst: Inst) -> &[BlockCall] {
+    dfg.insts[inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
 }
 
 /// `DataFlowGraph::inst_values`, at a third of its cost for the many instructions that are not branches.
@@ -116,4 +122,17 @@ pub fn uncast(dfg: &DataFlowGraph, value: Value) -> Value {
     const MAX_CASTS: usize = 8;
     let casts = core::iter::successors(Some(dfg.resolve_aliases(value)), |&value| cast_operand(dfg, value));
     casts.take(MAX_CASTS + 1).last().expect("the sequence starts with the value")
+}
+
+/// `flags` without `aligned`.
+pub fn unaligned(flags: MemFlagsData) -> MemFlagsData {
+    let mut kept = MemFlagsData::new().with_trap_code(flags.trap_code()).with_alias_region(flags.alias_region());
+    flags.explicit_endianness().into_iter().for_each(|endianness| kept.set_endianness(endianness));
+    if flags.readonly() {
+        kept.set_readonly();
+    }
+    if flags.can_move() {
+        kept.set_can_move();
+    }
+    kept
 }

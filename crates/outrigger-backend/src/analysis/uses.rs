@@ -12,11 +12,10 @@ use super::pattern;
 pub struct Uses(SecondaryMap<Value, (u32, PackedOption<Inst>)>);
 
 impl Uses {
-    /// The function must hold no aliases.
     pub fn compute(func: &Function) -> Self {
         let mut uses = Self(SecondaryMap::with_capacity(func.dfg.num_values()));
         for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
-            pattern::for_each_operand(&func.dfg, inst, |value| uses.count_use(value, inst));
+            uses.add(&func.dfg, inst);
         }
         uses
     }

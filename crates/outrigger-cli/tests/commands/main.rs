@@ -2,6 +2,7 @@
 
 mod clif;
 mod explain;
+mod linked;
 mod page;
 mod trust;
 

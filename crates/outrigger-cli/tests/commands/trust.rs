@@ -54,6 +54,15 @@ fn bisect_names_the_function_and_the_one_rewrite() {
 }
 
 #[test]
+fn a_cut_after_an_instruction_that_only_the_tier_lowers_still_compiles() {
+    let folder = Folder::with(include_str!("../../../../tests/backend/limbs.clif"));
+    let first = include_str!("../../../../tests/backend/limbs.clif").split("function ").nth(1).unwrap();
+    for step in 0..6 {
+        folder.succeeds(&format!("run FILE --passes verify+stop-after={}@{step}", first.split('(').next().unwrap()));
+    }
+}
+
+#[test]
 fn bisect_refuses_a_command_that_cannot_tell() {
     let folder = Folder::with(ROUNDING);
     assert!(folder.fails(&bisect("on", "false")).contains("fails even with Outrigger off"));

@@ -19,6 +19,8 @@ pub type Remark = (Inst, Result<&'static str, &'static str>);
 
 pub struct State<'func> {
     uses: Uses,
+    /// False if the function asks only for its limbs.
+    selects: bool,
     /// Where the last machine instruction of each lowered instruction is. VCode is built backwards, so it comes first.
     last_machine_inst: SecondaryMap<Inst, Option<u32>>,
     /// The limbs that were lowered.
@@ -29,19 +31,21 @@ pub struct State<'func> {
 impl State<'_> {
     /// `None` for a function that has not asked for the tier.
     pub fn new(func: &Function) -> Option<Self> {
+        let selects = Mark::Backend.is_set(func);
         let state = || Self {
+            selects,
             uses: Uses::compute(func),
             last_machine_inst: SecondaryMap::new(),
             limbs: Vec::new(),
             remarks: None,
         };
-        Mark::Backend.is_set(func).then(state)
+        (selects || Mark::Limbs.is_set(func)).then(state)
     }
 }
 
 impl<I: VCodeInst> Lower<'_, I> {
     pub fn outrigger_matcher(&self) -> Option<Matcher<'_>> {
-        Some(Matcher { func: self.f, uses: &self.outrigger.as_ref()?.uses })
+        Some(Matcher { func: self.f, uses: &self.outrigger.as_ref().filter(|state| state.selects)?.uses })
     }
 
     /// Notes that `inst` is about to be lowered.
@@ -82,7 +86,7 @@ impl<I: VCodeInst> Lower<'_, I> {
         is_save: fn(&I) -> bool,
         keeps_flags: fn(&I) -> bool,
     ) {
-        let Some(state) = &self.outrigger else { return };
+        let Some(state) = self.outrigger.as_ref().filter(|state| state.selects) else { return };
         let (matcher, insts) = (Matcher { func: self.f, uses: &state.uses }, &mut self.vcode.vcode.insts);
         for &inst in &state.limbs {
             let source = Limb::at(&self.f.dfg, inst).and_then(|limb| limb.source(matcher, inst));

@@ -1,5 +1,6 @@
 //! The bodies of the fuzz targets, and what a campaign needs round them.
 
+mod fallback;
 mod parsers;
 mod reduce;
 pub mod tally;
@@ -16,7 +17,14 @@ use crate::generate::{Case, Options};
 use crate::interpreter;
 use crate::oracle::Oracle;
 use crate::rules::Counts;
-use crate::wasm::WasmCase;
+use crate::wasm::{WasmCase, WasmOracle};
+
+/// No generator needs more choices. Shorter seeds give smaller functions.
+const MAX_BYTES: usize = 2048;
+
+/// The costlier checks each take one case in this many, by its seed.
+const TRACED: u64 = 8;
+const FALLING_BACK: u64 = 61;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Target {
@@ -30,17 +38,20 @@ pub enum Target {
     Backend,
     WasmSmith,
     WasmPatterns,
+    /// Functions of the corpus, mutated.
+    WasmMutants,
     Spec,
     RunLines,
 }
 
-const NAMES: [(&str, Target); 8] = [
+const NAMES: [(&str, Target); 9] = [
     ("clif", Target::Clif),
     ("options", Target::Options),
     ("aarch64", Target::Aarch64),
     ("backend", Target::Backend),
     ("wasm_smith", Target::WasmSmith),
     ("wasm_patterns", Target::WasmPatterns),
+    ("wasm_mutants", Target::WasmMutants),
     ("spec", Target::Spec),
     ("run_lines", Target::RunLines),
 ];
@@ -64,7 +75,7 @@ impl Target {
         match self {
             Self::Spec => parsers::spec_seed(&mut random),
             Self::RunLines => parsers::run_line_seed(&mut random),
-            _ => std::iter::repeat_with(|| random.u8(..)).take(4096).collect(),
+            _ => std::iter::repeat_with(|| random.u8(..)).take(MAX_BYTES >> (number % 5)).collect(),
         }
     }
 }
@@ -81,7 +92,9 @@ pub struct Fuzzer {
     pub oracles: Vec<Oracle>,
     /// How many cases the interpreter could check.
     pub interpreted: u64,
-    wasm_rules: Counts,
+    /// How many functions have been compared, off and on.
+    pub functions: u64,
+    wasm: WasmOracle,
 }
 
 impl Fuzzer {
@@ -93,8 +106,8 @@ impl Fuzzer {
         }
     }
 
-    pub fn check_seeds(&mut self, target: Target, count: u64) -> Result<()> {
-        (0..count).try_for_each(|seed| {
+    pub fn check_seeds(&mut self, target: Target, mut seeds: std::ops::Range<u64>) -> Result<()> {
+        seeds.try_for_each(|seed| {
             self.check(target, &target.seed(seed)).with_context(|| format!("seed {seed} of {target:?}"))
         })
     }
@@ -107,12 +120,12 @@ impl Fuzzer {
         let target = text.lines().find_map(|line| line.strip_prefix("target ")?.split(' ').next());
         let machine: Machine = target.with_context(|| format!("{name} has no `target` line"))?.parse()?;
         let case = Case::parse(name, text, &machine, self.oracle(&machine)?.memory())?;
-        let is_exact = !["fast-math", "contract"].iter().any(|word| case.spec.to_string().contains(word));
+        let is_exact = case.is_exact();
         self.run(&Trial::Clif(case, is_exact))
     }
 
     pub fn rules(&self) -> Counts {
-        let mut rules = self.wasm_rules.clone();
+        let mut rules = self.wasm.rules.clone();
         self.oracles
             .iter()
             .flat_map(|oracle| &oracle.rules)
@@ -137,6 +150,7 @@ impl Fuzzer {
             Target::Backend => (Machine::both().into(), Options::Backend),
             Target::WasmSmith => return Ok(Vec::from_iter(WasmCase::from_smith(bytes).map(Trial::Wasm))),
             Target::WasmPatterns => return Ok(vec![Trial::Wasm(WasmCase::of_patterns(bytes)?)]),
+            Target::WasmMutants => return Ok(vec![Trial::Wasm(WasmCase::of_mutants(bytes)?)]),
             Target::Spec | Target::RunLines => return Ok(Vec::new()),
         };
         let cases =
@@ -146,15 +160,19 @@ impl Fuzzer {
 
     fn run(&mut self, trial: &Trial) -> Result<()> {
         match trial {
-            Trial::Wasm(case) => case.check(&mut self.wasm_rules),
+            Trial::Wasm(case) => self.functions += self.wasm.check(case)?,
             Trial::Clif(case, interprets) => {
                 let oracle = self.oracle(&case.isa.triple().architecture.to_string().parse()?)?;
-                oracle.check(case)?;
-                let is_interpreted = *interprets && interpreter::check(oracle, case)?;
+                oracle.compare(case, case.seed % TRACED == 0)?;
+                let is_interpreted = *interprets && case.seed % TRACED == 1 && interpreter::check(oracle, case)?;
                 self.interpreted += u64::from(is_interpreted);
-                Ok(())
+                self.functions += 1;
+                if case.seed % FALLING_BACK == 1 {
+                    fallback::check(case).context("in the fallback")?;
+                }
             }
         }
+        Ok(())
     }
 }
 

@@ -75,10 +75,10 @@ mod tests {
     #[test]
     fn a_finding_becomes_a_small_file_that_replays() -> Result<()> {
         let (mut fuzzer, target) = (Fuzzer::default(), Target::Options);
-        let has_shuffle: Fails = |_, trial| trial.text().contains("= shuffle");
-        let mut reduced = (0..20).filter_map(|seed| shrink(&mut fuzzer, target, &target.seed(seed), has_shuffle).ok());
-        let (extension, text) = reduced.next().context("no seed has a shuffle")?;
-        assert_eq!((extension, text.matches("= shuffle").count()), ("clif", 1), "{text}");
+        let divides: Fails = |_, trial| trial.text().contains("= udiv");
+        let mut reduced = (0..100).filter_map(|seed| shrink(&mut fuzzer, target, &target.seed(seed), divides).ok());
+        let (extension, text) = reduced.next().context("no seed has a division")?;
+        assert_eq!((extension, text.matches("= udiv").count()), ("clif", 1), "{text}");
         assert!(text.lines().count() < 40, "{text}");
         fuzzer.replay("reduced", &text)
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::path::Path;
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::{env, fs, process};
 
 use anyhow::Result;
@@ -15,13 +16,19 @@ use crate::rules;
 /// Names the folder in which each process keeps its counts.
 const VARIABLE: &str = "OUTRIGGER_FUZZ_COUNTS";
 
+/// The key under which a process counts the functions that it has compared.
+const FUNCTIONS: &str = "functions";
+
+/// The counts are written once in this many calls, so a campaign's totals fall short by a few.
+const INTERVAL: u32 = 32;
+
 pub(super) fn record(target: Target, fuzzer: &Fuzzer) -> Result<()> {
-    let (counts, Some(folder)) = (fuzzer.rules(), env::var_os(VARIABLE)) else { return Ok(()) };
-    if !counts.is_empty() {
-        let text: String = counts.iter().map(|(rule, count)| format!("{rule} {count}\n")).collect();
-        fs::write(Path::new(&folder).join(format!("{target:?}-{}", process::id())), text)?;
-    }
-    Ok(())
+    static CALLS: AtomicU32 = AtomicU32::new(0);
+    let is_due = fuzzer.functions > 0 && CALLS.fetch_add(1, Ordering::Relaxed).is_multiple_of(INTERVAL);
+    let Some(folder) = env::var_os(VARIABLE).filter(|_| is_due) else { return Ok(()) };
+    let counts = fuzzer.rules().into_iter().chain([(FUNCTIONS, fuzzer.functions)]);
+    let text: String = counts.map(|(rule, count)| format!("{rule} {count}\n")).collect();
+    Ok(fs::write(Path::new(&folder).join(format!("{target:?}-{}", process::id())), text)?)
 }
 
 /// A line for each rule, and the rewrites that could have fired here and never did.
@@ -41,5 +48,6 @@ pub fn table(folder: &Path) -> Result<(String, Vec<&'static str>)> {
         let note = if can_fire(rule) { "" } else { "  (needs a CPU with AVX-512)" };
         writeln!(table, "{kind}  {rule:26} {:>10}{note}", counts.get(rule).unwrap_or(&0))?;
     }
+    writeln!(table, "{} functions were compared", counts.get(FUNCTIONS).unwrap_or(&0))?;
     Ok((table, rules::rewrites().filter(|&rewrite| can_fire(rewrite) && !counts.contains_key(rewrite)).collect()))
 }

@@ -36,13 +36,13 @@ impl Writer<'_, '_, '_> {
         self.publish(results[0]);
     }
 
-    fn statements(&mut self) {
+    pub(super) fn statements(&mut self) {
         for _ in 0..self.choices.below(4).min(self.budget) {
             self.statement();
         }
     }
 
-    fn block_with<const N: usize>(&mut self, types: [Type; N]) -> (Block, [Value; N]) {
+    pub(super) fn block_with<const N: usize>(&mut self, types: [Type; N]) -> (Block, [Value; N]) {
         let block = self.builder.create_block();
         (block, types.map(|ty| self.builder.append_block_param(block, ty)))
     }
@@ -132,7 +132,7 @@ impl Writer<'_, '_, '_> {
             }
             7 => {
                 let address = self.shared_address();
-                self.builder.ins().call(self.callee, &[address]);
+                self.call_complement(address);
             }
             _ => self.atomic_operation(),
         }

@@ -72,7 +72,7 @@ impl Writer<'_, '_, '_> {
             let (new, (pointer, offset)) = (this.binary(Isub, term, old), address(this));
             match this.choices.below(16) {
                 0 if ty == I64 => _ = this.builder.ins().istore8(flags, new, pointer, offset + 1),
-                1 if ty == I64 => _ = this.builder.ins().call(this.callee, &[pointer]),
+                1 if ty == I64 => this.call_complement(pointer),
                 _ => _ = this.builder.ins().store(flags, new, pointer, offset),
             }
             [old, term]
@@ -84,6 +84,32 @@ impl Writer<'_, '_, '_> {
         let first = self.branch(ty, update);
         self.repeat(first, |this, _| if this.choices.one_in(2) { this.branch(ty, update) } else { update(this) });
         update(self)[0]
+    }
+
+    pub(super) fn declare_locals(&mut self) {
+        if self.choices.one_in(4) {
+            let ty = self.choices.pick(&[I32, I64, I32X4]);
+            let slot = self.builder.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, 32, 4));
+            for offset in [0, 16] {
+                let (value, pointer) = (self.value(ty), self.builder.ins().stack_addr(I64, slot, offset));
+                self.builder.ins().store(MemFlagsData::trusted(), value, pointer, 0);
+            }
+            self.locals = Some((slot, ty));
+        }
+    }
+
+    /// Publishes one of the function's variables, and may change one.
+    pub(super) fn touch_locals(&mut self) {
+        let Some((slot, ty)) = self.locals else { return };
+        let (pointer, flags) = (self.builder.ins().stack_addr(I64, slot, 0), MemFlagsData::trusted());
+        let [from, to] = [(); 2].map(|()| self.choices.pick(&[0, 16]));
+        let old = self.builder.ins().load(ty, flags, pointer, from);
+        self.publish(old);
+        if !self.choices.one_in(3) {
+            let term = self.value(ty);
+            let new = self.binary(Isub, term, old);
+            self.builder.ins().store(flags, new, pointer, to);
+        }
     }
 
     pub(super) fn idiom(&mut self) -> Value {

@@ -8,7 +8,7 @@ use cranelift_codegen::ir::{
 use cranelift_frontend::FunctionBuilder;
 
 use super::writer::{SCALARS, VECTORS, Writer};
-use super::{REACH, RESULTS};
+use super::{Choices, REACH, RESULTS};
 
 const SLOT_BYTES: i32 = 128;
 
@@ -17,20 +17,24 @@ pub(super) struct Pointers {
     /// These may point outside the memory, at each other, and at what the safe pointer does.
     wild: [Value; 2],
     index: Value,
-    slot: StackSlot,
+    slot: Option<StackSlot>,
     /// For everything but the results, and for the results.
     regions: [Option<AliasRegion>; 2],
     published: usize,
 }
 
 impl Pointers {
-    pub(super) fn new(builder: &mut FunctionBuilder, params: &[Value], with_regions: bool) -> Self {
-        let slot =
-            builder.create_sized_stack_slot(StackSlotData::new(StackSlotKind::ExplicitSlot, SLOT_BYTES as u32, 4));
-        let address = builder.ins().stack_addr(I64, slot, 0);
-        for offset in (0..SLOT_BYTES).step_by(8) {
-            builder.ins().store(MemFlagsData::trusted(), params[4], address, offset);
-        }
+    pub(super) fn new(builder: &mut FunctionBuilder, params: &[Value], choices: &mut Choices) -> Self {
+        let with_regions = choices.one_in(2);
+        let slot = choices.one_in(5).then(|| {
+            let data = StackSlotData::new(StackSlotKind::ExplicitSlot, SLOT_BYTES as u32, 4);
+            let slot = builder.create_sized_stack_slot(data);
+            let address = builder.ins().stack_addr(I64, slot, 0);
+            for offset in (0..SLOT_BYTES).step_by(8) {
+                builder.ins().store(MemFlagsData::trusted(), params[4], address, offset);
+            }
+            slot
+        });
         let regions = [(0, "heap"), (1, "results")].map(|(user_id, name)| {
             with_regions
                 .then(|| builder.func.dfg.alias_regions.insert(AliasRegionData { user_id, description: name.into() }))
@@ -50,7 +54,7 @@ pub(super) struct Place {
 #[derive(Clone, Copy, PartialEq)]
 enum PlaceKind {
     Safe,
-    Slot,
+    Slot(StackSlot),
     Wild(usize),
     /// `memory + uextend(index) + offset`.
     Heap,
@@ -61,14 +65,15 @@ enum PlaceKind {
 impl Writer<'_, '_, '_> {
     pub(super) fn place(&mut self, may_trap: bool) -> Place {
         use PlaceKind::*;
-        let kinds = [Safe, Safe, Slot, Wild(0), Wild(0), Wild(1), Heap, Heap, WrappingHeap];
+        let kinds =
+            [Safe, Safe, self.pointers.slot.map_or(Safe, Slot), Wild(0), Wild(0), Wild(1), Heap, Heap, WrappingHeap];
         let kind = self.choices.pick(&kinds[..if may_trap { kinds.len() } else { 3 }]);
-        let far = if kind != Slot && self.choices.one_in(8) { 600 } else { 0 };
+        let far = if !matches!(kind, Slot(_)) && self.choices.one_in(8) { 600 } else { 0 };
         Place { kind, offset: far + self.choices.pick(&[0, 0, 8, 16, 1, 4, 7, 24]) }
     }
 
     /// The flags, the pointer and the offset of an access `distance` bytes into `place`.
-    fn locate(&mut self, place: Place, distance: usize) -> (MemFlagsData, Value, i32) {
+    pub(super) fn locate(&mut self, place: Place, distance: usize) -> (MemFlagsData, Value, i32) {
         let mut offset = place.offset + distance as i32;
         let mut flags = MemFlagsData::new().with_alias_region(self.pointers.regions[0]);
         let pointer = match place.kind {
@@ -76,7 +81,7 @@ impl Writer<'_, '_, '_> {
                 offset += REACH as i32;
                 self.pointers.memory
             }
-            PlaceKind::Slot => self.builder.ins().stack_addr(I64, self.pointers.slot, 0),
+            PlaceKind::Slot(slot) => self.builder.ins().stack_addr(I64, slot, 0),
             PlaceKind::Wild(which) => self.pointers.wild[which],
             PlaceKind::Heap | PlaceKind::WrappingHeap => {
                 let mut index = self.pointers.index;
@@ -89,10 +94,10 @@ impl Writer<'_, '_, '_> {
                 self.binary(Opcode::Iadd, self.pointers.memory, index)
             }
         };
-        if matches!(place.kind, PlaceKind::Safe | PlaceKind::Slot) {
+        if matches!(place.kind, PlaceKind::Safe | PlaceKind::Slot(_)) {
             flags.set_notrap();
-        } else if self.choices.one_in(24) {
-            flags = flags.with_trap_code(Some(TrapCode::unwrap_user(9)));
+        } else if self.choices.one_in(16) {
+            flags = flags.with_trap_code(Some(TrapCode::unwrap_user(self.choices.pick(&[9, 10]))));
         }
         if self.choices.one_in(2) {
             let offset = self.constant(I64, offset as u64);
@@ -182,7 +187,7 @@ impl Writer<'_, '_, '_> {
     }
 
     /// Stores the low `bytes` bytes of `value`.
-    fn store(&mut self, value: Value, bytes: usize, place: Place, distance: usize) {
+    pub(super) fn store(&mut self, value: Value, bytes: usize, place: Place, distance: usize) {
         let (flags, pointer, offset) = self.locate(place, distance);
         let ty = self.type_of(value);
         match bytes {
@@ -235,8 +240,9 @@ impl Writer<'_, '_, '_> {
     }
 
     pub(super) fn publish_slot(&mut self) {
+        let Some(slot) = self.pointers.slot else { return };
         for distance in (0..SLOT_BYTES as usize).step_by(16) {
-            let bytes = self.load(I8X16, Place { kind: PlaceKind::Slot, offset: 0 }, distance);
+            let bytes = self.load(I8X16, Place { kind: PlaceKind::Slot(slot), offset: 0 }, distance);
             self.publish(bytes);
         }
     }
@@ -254,15 +260,7 @@ impl Writer<'_, '_, '_> {
         let place = self.place(true);
         if self.choices.one_in(4) {
             let ty = self.choices.pick(&VECTORS);
-            let mut lanes: Vec<usize> = (0..ty.lane_count() as usize).collect();
-            self.choices.permute(&mut lanes);
-            let mut vector = self.value(ty);
-            for lane in lanes {
-                let distance = self.roughly(lane * ty.lane_type().bytes() as usize);
-                let scalar = self.load(ty.lane_type(), place, distance);
-                vector = self.builder.ins().insertlane(vector, scalar, lane as u8);
-            }
-            return vector;
+            return self.loaded_lanes(ty, place);
         }
         let ty = self.choices.pick(&SCALARS[1..]);
         let size = self.choices.pick(&[1, 1, 2, 4]).min(ty.bytes() as usize / 2);
@@ -282,6 +280,16 @@ impl Writer<'_, '_, '_> {
         }
         let whole = whole.expect("there are at least two pieces");
         if ty == I32 && self.choices.one_in(4) { self.byte_swap_as_clang_does(whole) } else { whole }
+    }
+
+    pub(super) fn loaded_lanes(&mut self, ty: Type, place: Place) -> Value {
+        let mut lanes: Vec<usize> = (0..ty.lane_count() as usize).collect();
+        self.choices.permute(&mut lanes);
+        lanes.into_iter().fold(self.value(ty), |vector, lane| {
+            let distance = self.roughly(lane * ty.lane_type().bytes() as usize);
+            let scalar = self.load(ty.lane_type(), place, distance);
+            self.builder.ins().insertlane(vector, scalar, lane as u8)
+        })
     }
 
     fn byte_swap_as_clang_does(&mut self, word: Value) -> Value {

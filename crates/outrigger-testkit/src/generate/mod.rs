@@ -1,11 +1,15 @@
 //! Generates valid functions that are rich in the patterns the passes look for, and in near misses of them.
 
+mod calls;
 mod chains;
 mod choices;
 mod control;
+mod graphs;
+mod hazards;
 mod loops;
 mod memory;
 mod pairs;
+mod real;
 mod shuffles;
 mod steps;
 mod vectors;
@@ -20,6 +24,7 @@ use arbitrary::Unstructured;
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::{Function, Type, types};
 use cranelift_codegen::isa::OwnedTargetIsa;
+use cranelift_codegen::settings::{self, Flags};
 use outrigger::Spec;
 use outrigger_exec::{ClifFile, MEMORY_SIZE, Machine};
 
@@ -117,14 +122,19 @@ impl Case {
     pub fn generate(bytes: &[u8], options: Options, machine: &Machine, memory: u64) -> Result<Self> {
         let mut choices = Choices(&mut Unstructured::new(bytes));
         let isa = isa(&mut choices, machine)?;
-        let spec = spec(&mut choices, options, machine).parse()?;
-        let seed = choices.bits();
-        Ok(Self::seeded(isa.clone(), spec, Writer::functions(choices, &*isa), seed, memory))
+        let (spec, seed) = (spec(&mut choices, options, machine), choices.bits());
+        let functions = Writer::functions(choices, &*isa, is_exact(&spec));
+        Ok(Self::seeded(isa.clone(), spec.parse()?, functions, seed, memory))
+    }
+
+    /// Whether floats round as they do with Cranelift alone.
+    pub(crate) fn is_exact(&self) -> bool {
+        is_exact(&self.spec.to_string())
     }
 
     fn seeded(isa: OwnedTargetIsa, spec: Spec, functions: Vec<Function>, seed: u64, memory: u64) -> Self {
         let lowest = if spec.to_string().contains("linear-memory") { 0 } else { -24 };
-        let inputs = (0..6).map(|index| input(memory, seed.wrapping_add(index), index >= 2, lowest)).collect();
+        let inputs = (0..4).map(|index| input(memory, seed.wrapping_add(index), index >= 1, lowest)).collect();
         Self { isa, spec, functions, inputs, seed }
     }
 
@@ -148,9 +158,12 @@ impl Case {
 /// A CLIF file that `outrigger opt` reads.
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let (level, canonical) = (self.isa.flags().opt_level(), self.isa.flags().enable_nan_canonicalization());
         writeln!(f, "; --passes {}\n; seed {}", self.spec, self.seed)?;
-        writeln!(f, "set opt_level={level} enable_nan_canonicalization={canonical} enable_llvm_abi_extensions=true")?;
+        let defaults = Flags::new(settings::builder());
+        let flags = self.isa.flags().iter().zip(defaults.iter());
+        let changed =
+            flags.filter(|(own, usual)| own.name == "opt_level" || own.value_string() != usual.value_string());
+        changed.into_iter().try_for_each(|(flag, _)| writeln!(f, "set {}={}", flag.name, flag.value_string()))?;
         write!(f, "target {}", self.isa.triple().architecture)?;
         let features = self.isa.isa_flags().into_iter().filter(|flag| flag.as_bool() == Some(true));
         features.into_iter().try_for_each(|flag| write!(f, " {}", flag.name))?;
@@ -159,16 +172,27 @@ impl fmt::Display for Case {
 }
 
 fn isa(choices: &mut Choices, machine: &Machine) -> Result<OwnedTargetIsa> {
-    let shared = [
-        choices.pick(&["opt_level=speed", "opt_level=none", "opt_level=speed"]),
-        if choices.one_in(8) { "enable_nan_canonicalization=true" } else { "enable_nan_canonicalization=false" },
+    let unusual = [
+        (6, "enable_nan_canonicalization=true"),
+        (2, "preserve_frame_pointers=true"),
+        (8, "enable_pinned_reg=true"),
+        (16, "enable_licm=false"),
+        (16, "enable_alias_analysis=false"),
+        (8, "enable_heap_access_spectre_mitigation=false"),
+        // `verify` runs the verifier on what each pass changes, so Cranelift's own runs of it seldom add anything.
+        (8, "enable_verifier=true"),
     ];
+    let level = choices.pick(&["opt_level=speed", "opt_level=none", "opt_level=speed", "opt_level=speed_and_size"]);
+    let mut shared = vec![level, "enable_verifier=false", "enable_multi_ret_implicit_sret=true"];
+    shared.extend(unusual.into_iter().filter(|&(odds, _)| choices.one_in(odds)).map(|(_, setting)| setting));
     let features: &[&str] = match machine.is_x64() {
         true => choices.pick(&[
             AVX2,
             AVX2,
             &["x86-64-v2"],
             &[],
+            &["has_sse3", "has_ssse3"],
+            &["has_sse3", "has_ssse3", "has_sse41", "has_sse42", "has_avx"],
             &["x86-64-v4", "has_avx"],
             &["icelake-client"],
             VNNI,
@@ -180,12 +204,17 @@ fn isa(choices: &mut Choices, machine: &Machine) -> Result<OwnedTargetIsa> {
     if machine.missing_feature(&*isa)?.is_some() { machine.isa(isa.flags().clone()) } else { Ok(isa) }
 }
 
+fn is_exact(spec: &str) -> bool {
+    !["fast-math", "contract"].iter().any(|word| spec.contains(word))
+}
+
 fn spec(choices: &mut Choices, options: Options, machine: &Machine) -> String {
     let cpus: &[&str] = match machine.is_x64() {
         true => &["generic", "skylake", "golden-cove", "zen3", "zen5"],
         false => &["generic", "neoverse-n1", "neoverse-n2", "neoverse-v2", "apple-m1"],
     };
-    let mut words = vec!["on+verify".into(), format!("cpu={}", choices.pick(cpus))];
+    let mut words =
+        vec![if choices.one_in(4) { "on" } else { "on+verify" }.into(), format!("cpu={}", choices.pick(cpus))];
     words.extend((options != Options::Backend).then(|| "no-backend".into()));
     words.extend(choices.one_in(2).then(|| "linear-memory+memory32".into()));
     if options != Options::Plain {

@@ -15,10 +15,10 @@ impl Writer<'_, '_, '_> {
                 if !this.choices.one_in(8) {
                     this.values.retain(|&value| value != sum);
                 }
-                [this.add_steps(sum), other]
+                [this.add_steps(sum, 6), other]
             })[0]
         } else {
-            self.add_steps(first[0])
+            self.add_steps(first[0], 6)
         };
         if self.choices.one_in(8) {
             self.publish(total);
@@ -26,10 +26,25 @@ impl Writer<'_, '_, '_> {
         self.join_lanes(total, Iadd)
     }
 
-    fn add_steps(&mut self, mut sum: Value) -> Value {
+    /// The full sum also takes bytes that are zero only as long as each step stays in its own lane.
+    pub(super) fn sum_with_known_zeros(&mut self) -> Value {
+        let (start, amount) = (self.value(I32X4), self.choices.pick(&[16, 24, 8]));
+        let start = self.shift(Ishl, start, amount);
+        let total = self.add_steps(start, 2);
+        let join = self.choices.pick(&[Bor, Bxor]);
+        let mixed = self.either_order(join, total, start);
+        let (bytes, byte) = (self.cast(I8X16, mixed), self.choices.pick(&[1, 1, 2, 0]));
+        (0..4).fold(self.constant(I32, 0), |sum, lane| {
+            let extra = self.builder.ins().extractlane(bytes, 4 * lane + byte);
+            let terms = [self.resize(I32, extra), self.builder.ins().extractlane(total, lane)];
+            terms.into_iter().fold(sum, |sum, term| self.binary(Iadd, sum, term))
+        })
+    }
+
+    fn add_steps(&mut self, mut sum: Value, most: usize) -> Value {
         let (places, kind) = ([self.place(true), self.place(true)], self.choices.below(3));
         let signed = [self.choices.one_in(2), self.choices.one_in(2)];
-        let mut distances: Vec<usize> = (0..1 + self.choices.below(6)).map(|step| self.roughly(4 * step)).collect();
+        let mut distances: Vec<usize> = (0..1 + self.choices.below(most)).map(|step| self.roughly(4 * step)).collect();
         self.choices.permute(&mut distances);
         for distance in distances {
             let quad = |this: &mut Self, side: usize| {

@@ -131,7 +131,7 @@ impl Writer<'_, '_, '_> {
         let [larger, smaller] = match self.choices.below(8) {
             0 | 1 if ty.lane_bits() <= 16 => {
                 let (up, down) = (self.binary(UsubSat, a, b), self.either_order(UsubSat, other, a));
-                return self.binary(Bor, up, down);
+                return self.join_in_any_lanes(Bor, up, down);
             }
             2 | 3 => [Smax, Smin],
             4 => self.choices.pick(&[[Umin, Umax], [Smax, Umin]]),
@@ -147,7 +147,16 @@ impl Writer<'_, '_, '_> {
         let (other, up, error) = (self.mostly(value), self.choices.below(width), usize::from(self.choices.one_in(8)));
         let (down, join) = (self.choices.pick(&[Ushr, Ushr, Ushr, Sshr]), self.choices.pick(&[Bor, Bxor, Iadd]));
         let (raised, lowered) = (self.shift(Ishl, value, up), self.shift(down, other, width - up + error));
-        self.either_order(join, raised, lowered)
+        self.join_in_any_lanes(join, raised, lowered)
+    }
+
+    /// Wasm does every bitwise operation on bytes.
+    fn join_in_any_lanes(&mut self, opcode: Opcode, a: Value, b: Value) -> Value {
+        let ty = self.type_of(a);
+        let lanes = self.choices.pick(&[ty, ty, I8X16, I64X2]);
+        let (a, b) = (self.cast(lanes, a), self.cast(lanes, b));
+        let joined = self.either_order(opcode, a, b);
+        self.cast(ty, joined)
     }
 
     fn logic(&mut self, ty: Type) -> Value {

@@ -3,14 +3,13 @@
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::*;
 use cranelift_codegen::ir::{
-    AbiParam, Endianness, ExtFuncData, ExternalName, FuncRef, Function, InstBuilder, MemFlagsData, Opcode, Signature,
-    Type, UserFuncName, Value,
+    AbiParam, Endianness, Function, InstBuilder, MemFlagsData, Opcode, Signature, StackSlot, Type, UserFuncName, Value,
 };
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 
-use super::Choices;
 use super::memory::Pointers;
+use super::{Choices, real};
 
 pub(super) const SCALARS: [Type; 4] = [I8, I16, I32, I64];
 pub(super) const VECTORS: [Type; 4] = [I8X16, I16X8, I32X4, I64X2];
@@ -21,55 +20,64 @@ pub(super) struct Writer<'a, 'data, 'func> {
     /// The values that dominate the current position.
     pub values: Vec<Value>,
     pub pointers: Pointers,
-    pub callee: FuncRef,
+    /// The functions that are called, by the name `%calleeN`.
+    pub callees: Vec<Function>,
+    /// A slot of variables that any statement may read or change.
+    pub locals: Option<(StackSlot, Type)>,
+    pub isa: &'a dyn TargetIsa,
     pub is_x64: bool,
+    /// Whether floats must give the same bits off and on, NaNs too.
+    pub has_exact_floats: bool,
     /// Statements that may still be written.
     pub budget: usize,
 }
 
-impl Writer<'_, '_, '_> {
-    /// `%generated`, and `%callee`, which changes the word that it is given the address of.
-    pub(super) fn functions(mut choices: Choices, isa: &dyn TargetIsa) -> Vec<Function> {
-        let callee = "function %callee(i64) system_v {
-            block0(v0: i64):
-                v1 = load.i64 notrap v0
-                v2 = bnot v1
-                store notrap v2, v0
-                return
-            }";
-        let callee = cranelift_reader::parse_functions(callee).expect("the text is valid").remove(0);
+impl<'a> Writer<'a, '_, '_> {
+    /// `%generated`, and then the functions that it calls.
+    pub(super) fn functions(mut choices: Choices<'a, '_>, isa: &'a dyn TargetIsa, is_exact: bool) -> Vec<Function> {
         let mut signature = Signature::new(isa.default_call_conv());
         signature.params = [I64, I64, I64, I32, I64, I64].map(AbiParam::new).into();
         signature.returns.push(AbiParam::new(I64));
         let mut func = Function::with_name_signature(UserFuncName::testcase("generated"), signature);
-        let signature = func.import_signature(callee.signature.clone());
-        let name = ExternalName::testcase("callee");
-        let callee_ref = func.import_function(ExtFuncData { name, signature, colocated: true, patchable: false });
-
         let mut context = FunctionBuilderContext::new();
         let mut builder = FunctionBuilder::new(&mut func, &mut context);
         let entry = builder.create_block();
         builder.append_block_params_for_function_params(entry);
         builder.switch_to_block(entry);
         let params = builder.block_params(entry).to_vec();
-        let pointers = Pointers::new(&mut builder, &params, choices.one_in(2));
-        let budget = 1 + choices.below(16);
-        let (values, is_x64) = (params[4..].to_vec(), isa.name() == "x64");
-        let mut writer = Writer { choices, builder, values, pointers, callee: callee_ref, is_x64, budget };
+        let pointers = Pointers::new(&mut builder, &params, &mut choices);
+        // Most faults show in a statement or two, and those are the cheapest to try.
+        let budget = choices.pick(&[1, 1, 1, 1, 2, 2, 2, 3, 3, 4, 6, 12]);
+        let mut writer = Writer {
+            choices,
+            builder,
+            values: params[4..].to_vec(),
+            pointers,
+            callees: Vec::new(),
+            locals: None,
+            isa,
+            is_x64: isa.name() == "x64",
+            has_exact_floats: is_exact && isa.flags().enable_nan_canonicalization(),
+            budget,
+        };
+        writer.declare_locals();
         while writer.budget > 0 {
             writer.statement();
         }
         writer.publish_slot();
+        writer.touch_locals();
         let result = writer.value(I64);
         writer.builder.ins().return_(&[result]);
         writer.builder.seal_all_blocks();
         writer.builder.finalize(isa.frontend_config());
-        vec![func, callee]
+        let callees = writer.callees;
+        real::inline_donors(func, callees)
     }
 
     pub(super) fn statement(&mut self) {
         self.budget = self.budget.saturating_sub(1);
-        let result = match self.choices.below(35) {
+        self.touch_locals();
+        let result = match self.choices.below(50) {
             0..=2 => self.integer_chain(),
             3 if self.choices.one_in(2) => self.computed_in_two_widths(),
             3 => self.float_chain(),
@@ -86,7 +94,16 @@ impl Writer<'_, '_, '_> {
             29 => self.indexing_loop(),
             30 => self.variables(),
             31 | 32 => self.sum_of_steps(),
-            _ => self.idiom(),
+            33 | 34 => self.idiom(),
+            35..=38 => self.graph(),
+            39 | 40 => return self.any_call(),
+            41 => self.crowded(),
+            42 => self.guarded_load(),
+            43 => self.overwritten_store(),
+            44 => self.float_comparison(),
+            45 => return self.read_modify_write(),
+            46 => self.sum_with_known_zeros(),
+            _ => return self.real_function(),
         };
         self.values.push(result);
         if self.budget > 0 && self.choices.one_in(6) {

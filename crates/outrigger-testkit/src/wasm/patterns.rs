@@ -16,6 +16,13 @@ const ROUTINE: &str = "(func $multiply (param $out i32) (param $a i64) (param $A
     (i64.add (i64.shr_u (local.get $middle) (i64.const SHIFT)) (i64.shr_u (local.get $upper) (i64.const 32)))))
   (i64.store (local.get $out) (i64.or (i64.shl (local.get $upper) (i64.const 32)) (i64.and (local.get $low) (i64.const 0xffffffff)))))";
 
+/// Throws its argument if that is odd, and otherwise returns it.
+const THROWER: &str = "(tag $thrown (param i64)) (func $throw (param i64) (result i64)
+  (if (i32.wrap_i64 (i64.and (local.get 0) (i64.const 1))) (then (throw $thrown (local.get 0)))) (local.get 0))";
+
+/// A module costs more than a small function, so several share one.
+pub(super) const FUNCTIONS: usize = 4;
+
 struct Writer<'a, 'data>(Choices<'a, 'data>);
 
 pub(super) fn module(choices: Choices) -> String {
@@ -23,15 +30,21 @@ pub(super) fn module(choices: Choices) -> String {
     let routine = ROUTINE
         .replace("MASK", &writer.roughly(0xffff_ffff).to_string())
         .replace("SHIFT", &writer.roughly(32).to_string());
-    let body = writer.statements(2);
-    let routine = if body.contains("$multiply") { &routine } else { "" };
-    format!(
-        "(module (memory (export \"memory\") 1 1)\n{routine}
-(func (export \"f\") (param $p i32) (param $x0 i64) (param $x1 i64) (param $q i32) (param $v0 v128) (result i64 i64 i64 v128 v128)
-  (local $x2 i64) (local $v1 v128) (local $sum v128) (local $turn1 i32) (local $turn2 i32)
+    let mut function = |index| {
+        let depth = writer.0.pick(&[0, 0, 1, 2]);
+        format!(
+            "(func (export \"f{index}\") (param $p i32) (param $x0 i64) (param $x1 i64) (param $q i32) (param $v0 v128)
+  (result i64 i64 i64 v128 v128) (local $x2 i64) (local $v1 v128) (local $sum v128) (local $turn1 i32) (local $turn2 i32)
   (local.set $q (i32.and (local.get $q) (i32.const 2047)))
-{body}  (local.get $x0) (local.get $x1) (local.get $x2) (local.get $v0) (local.get $v1)))\n"
-    )
+{}  (local.get $x0) (local.get $x1) (local.get $x2) (local.get $v0) (local.get $v1))\n",
+            writer.statements(depth)
+        )
+    };
+    let functions: String = (0..FUNCTIONS).map(&mut function).collect();
+    let helpers = [("$multiply", &*routine), ("$throw", THROWER)];
+    let helpers: String =
+        helpers.into_iter().filter(|(name, _)| functions.contains(name)).map(|(_, text)| text).collect();
+    format!("(module (memory (export \"memory\") 1 1) (memory $other (export \"other\") 1 1)\n{functions}{helpers})")
 }
 
 impl Writer<'_, '_> {
@@ -59,12 +72,12 @@ impl Writer<'_, '_> {
     }
 
     fn statements(&mut self, depth: usize) -> String {
-        (0..1 + self.0.below(5)).map(|_| format!("  {}\n", self.statement(depth))).collect()
+        (0..self.0.pick(&[1, 1, 2, 2, 3, 5])).map(|_| format!("  {}\n", self.statement(depth))).collect()
     }
 
     fn statement(&mut self, depth: usize) -> String {
         let (word, vector) = (self.0.below(3), self.0.below(2));
-        match self.0.below(if depth > 0 { 13 } else { 10 }) {
+        match self.0.below(if depth > 0 { 18 } else { 13 }) {
             0 => format!(
                 "(local.set $x{word} {})",
                 self.chain(&["i64.add", "i64.mul", "i64.xor", "i64.sub"], Self::word)
@@ -79,13 +92,51 @@ impl Writer<'_, '_> {
             6 => format!("(local.set $v{vector} {})", self.pair()),
             7 | 8 => self.wide_product(),
             9 => format!("(i64.store16 offset={} {} {})", self.0.below(24), self.pointer(), self.word()),
-            10 => format!("(if (i64.lt_s {} {}) (then\n{}))", self.word(), self.word(), self.statements(depth - 1)),
-            11 => {
+            10 | 11 => self.bulk_memory(),
+            12 => format!("(local.set $v{vector} {})", self.float_comparison()),
+            13 => format!(
+                "(local.set $x{word} (block (result i64) (try_table (result i64) (catch $thrown 0)\n{}  (call $throw {}))))",
+                self.statements(depth - 1),
+                self.word()
+            ),
+            14 => {
+                let ([first, second], index) = ([(); 2].map(|()| self.statements(depth - 1)), self.word());
+                format!(
+                    "(block (block (block (br_table 0 1 2 0 (i32.and (i32.wrap_i64 {index}) (i32.const 7))))\n{first})\n{second})"
+                )
+            }
+            15 => format!("(if (i64.lt_s {} {}) (then\n{}))", self.word(), self.word(), self.statements(depth - 1)),
+            16 => {
                 let body = self.statements(depth - 1);
                 self.repeat(depth, &body)
             }
             _ => self.reduction(depth, word),
         }
+    }
+
+    /// Wasmtime writes a small copy as loads and stores with flags of its own, and may forward them to later loads.
+    fn bulk_memory(&mut self) -> String {
+        let (to, length) = (self.pointer(), self.0.pick(&[16, 16, 16, 32, 7, 8, 200]));
+        let steps = (0..1 + self.0.below(6)).map(|_| match self.0.below(8) {
+            0..4 => {
+                let (memory, from) = (self.0.pick(&["$other", "$other", "0"]), self.pointer());
+                format!("(memory.copy 0 {memory} {to} {from} (i32.const {length}))")
+            }
+            4 | 5 => format!("(local.set $v1 (i8x16.sub (local.get $v0) (v128.load {to})))"),
+            6 => "(local.set $x2 (i64.xor (i64.mul_wide_u (local.get $x0) (local.get $x1))))".into(),
+            _ => format!("(memory.fill {to} (i32.wrap_i64 {}) (i32.const {length}))", self.word()),
+        });
+        let product = "(local.set $x0 (i64.add (i64.mul_wide_s (local.get $x0) (local.get $x1))))";
+        steps.collect::<String>() + if self.0.one_in(2) { product } else { "" }
+    }
+
+    fn float_comparison(&mut self) -> String {
+        let (pointer, start, comparison) = (self.pointer(), self.0.below(9), self.0.pick(&["eq", "lt", "gt"]));
+        format!(
+            "(f64x2.{comparison} {} (f64x2.replace_lane 1 (f64x2.splat (f64.load offset={start} {pointer})) (f64.load offset={} {pointer})))",
+            self.vector(),
+            self.roughly(start + 8)
+        )
     }
 
     fn repeat(&mut self, depth: usize, body: &str) -> String {

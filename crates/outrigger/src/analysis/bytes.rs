@@ -42,9 +42,10 @@ pub(crate) fn whole(value: Value, wanted: ByteSet) -> Bytes {
 
 /// The distinct values that `bytes` are taken from, in order of first appearance.
 pub(crate) fn sources(bytes: &Bytes) -> smallvec::SmallVec<[Value; 4]> {
-    let mut sources = smallvec::SmallVec::new();
+    let (mut sources, mut last) = (smallvec::SmallVec::new(), None);
     for source in bytes.iter().filter_map(|byte| byte.source()) {
-        if !sources.contains(&source) {
+        // Neighbouring bytes mostly share their source.
+        if last.replace(source) != Some(source) && !sources.contains(&source) {
             sources.push(source);
         }
     }

@@ -168,6 +168,16 @@ pub(crate) fn absorbed_operands<'a>(
     absorbed.then_some(args)
 }
 
+/// Whether `inst` is the operation of `*p = *p op x`, which x64 does in one instruction.
+pub(crate) fn is_read_modify_write(dfg: &DataFlowGraph, uses: &Uses, inst: Inst) -> bool {
+    let &[result] = dfg.inst_results(inst) else { return false };
+    let user = uses.sole_user(result).map(|user| dfg.insts[user]);
+    let Some(InstructionData::Store { args: [_, pointer], offset, .. }) = user else { return false };
+    let reads_it = |load| matches!(dfg.insts[load], InstructionData::Load { arg, offset: at, .. } if arg == pointer && at == offset);
+    let mut operands = dfg.inst_args(inst).iter().filter_map(|&operand| pattern::def(dfg, operand));
+    dfg.value_type(result).is_int() && operands.any(reads_it)
+}
+
 /// Lists the registers that one instruction reads.
 struct Reader<'a> {
     dfg: &'a DataFlowGraph,

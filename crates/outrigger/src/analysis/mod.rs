@@ -5,6 +5,7 @@ pub(crate) mod bytes;
 pub(crate) mod census;
 pub(crate) mod chain;
 pub(crate) mod cone;
+pub(crate) mod incoming;
 pub(crate) mod loops;
 pub(crate) mod lowering;
 pub(crate) mod pressure;

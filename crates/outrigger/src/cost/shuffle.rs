@@ -24,7 +24,7 @@ pub(crate) type Mask = [u8; 16];
 
 /// The mask whose `size`-byte lanes are those that `lane` picks.
 pub(crate) fn lanes(size: usize, lane: impl Fn(usize) -> usize) -> Mask {
-    std::array::from_fn(|byte| (lane(byte / size) * size + byte % size) as u8)
+    std::array::from_fn(|byte| (lane(byte >> size.trailing_zeros()) * size + (byte & (size - 1))) as u8)
 }
 
 /// The masks that are one instruction and that can be listed. x64's others have too many immediates for that.

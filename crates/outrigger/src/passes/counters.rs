@@ -140,6 +140,6 @@ fn apply(func: &mut Function, inst: Inst, param: Value, &Counter { next, step, l
     let value = if pattern::unsigned(&at.func.dfg, distance) == Some(0) { next } else { at.ins().iadd(next, distance) };
     match added {
         Some(_) => edit::alias(func, inst, value),
-        None => func.dfg.map_inst_values(inst, |used| if used == param { value } else { used }),
+        None => edit::replace_operand(func, inst, param, value),
     }
 }

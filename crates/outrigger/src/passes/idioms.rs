@@ -12,6 +12,7 @@
 //! Safe because: each pair gives the same bits, except that a fused multiply-add rounds once, and so needs `contract`.
 //! Pays when: the target has the shorter form.
 
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC};
 use cranelift_codegen::ir::{DataFlowGraph, Function, Inst, InstBuilder, InstructionData, Opcode, Value, types};
 
@@ -38,6 +39,7 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
     let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
     let plans: Vec<(Inst, Plan)> =
         insts.filter_map(|inst| Some((inst, plan(func, cx, uses.as_ref(), inst)?))).collect();
+    let carried = if uses.is_some() { carried_floats(func, cx) } else { EntitySet::new() };
     for (inst, plan) in plans {
         let (rewrite, saved) = match plan {
             Plan::Absolute(_) => (Rewrite::Absolute, 1.0),
@@ -45,12 +47,38 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
                 (Rewrite::FromSigned, if func.dfg.value_type(value).bits() > 32 { 7.0 } else { 1.0 })
             }
             Plan::Extreme(..) => (Rewrite::FloatExtreme, 2.0),
+            // The loop would wait for the whole multiply-add, where it waited only for the addition. Under `fast-math`
+            // its accumulator is split instead.
+            Plan::Fuse([a, b, addend], _)
+                if !cx.spec.fast_math
+                    && [a, b, addend].map(|value| carried.contains(value)) == [false, false, true] =>
+            {
+                (Rewrite::Contract, 1.0 - f64::from(cx.target.cpu.issue_width))
+            }
             Plan::Fuse(..) => (Rewrite::Contract, 1.0),
         };
         if cx.accept(func, inst, rewrite, saved * cx.target.cpu.issue_slot()) {
             apply(func, inst, plan);
         }
     }
+}
+
+/// The floats that depend on what a loop carries round, within that loop.
+fn carried_floats(func: &Function, cx: &Cx) -> EntitySet<Value> {
+    let (dfg, mut carried) = (&func.dfg, EntitySet::new());
+    for &block in cx.domtree.cfg_rpo() {
+        let Some(home) = cx.loops.innermost_loop(block) else { continue };
+        // Wasm carries a vector of floats as bytes.
+        carried.extend(dfg.block_params(block).iter().copied().filter(|&param| !dfg.value_type(param).is_int()));
+        for inst in func.layout.block_insts(block) {
+            let is_inside =
+                |value| pattern::home(func, value).is_some_and(|from| cx.loops.innermost_loop(from) == Some(home));
+            if dfg.inst_args(inst).iter().any(|&arg| carried.contains(arg) && is_inside(arg)) {
+                carried.extend(dfg.inst_results(inst).iter().copied());
+            }
+        }
+    }
+    carried
 }
 
 fn plan(func: &Function, cx: &Cx, uses: Option<&Uses>, inst: Inst) -> Option<Plan> {

@@ -19,11 +19,13 @@ pub(super) struct Skeleton {
     stretches: Vec<Stretch>,
     /// The end of each access's stretch.
     ends: SecondaryMap<Inst, Option<Inst>>,
+    /// The accesses, each block's from the last to the first.
+    accesses: Vec<Inst>,
 }
 
 impl Skeleton {
     pub(super) fn of(func: &Function) -> Self {
-        let mut this = Self { stretches: Vec::new(), ends: SecondaryMap::new() };
+        let mut this = Self { stretches: Vec::new(), ends: SecondaryMap::new(), accesses: Vec::new() };
         for block in func.layout.blocks() {
             for inst in func.layout.block_insts(block).rev() {
                 match (Effect::of(func, inst), this.stretches.last_mut()) {
@@ -46,6 +48,7 @@ impl Skeleton {
                         let code = access.trap.filter(is_new);
                         stretch.trap_codes.extend(code);
                         this.ends[inst] = Some(stretch.end);
+                        this.accesses.push(inst);
                     }
                     _ => {}
                 }
@@ -76,7 +79,30 @@ impl Skeleton {
             Some((inst, _)) => {
                 Err(format!("`{}` has passed a call, an atomic, a branch or a trap", func.dfg.display_inst(inst)))
             }
-            None => Ok(()),
+            None => self.check_trap_order(func, &after),
         }
+    }
+
+    /// An access that can trap keeps its side of every store, and stays ahead of every load that it may guard.
+    fn check_trap_order(&self, func: &Function, after: &Self) -> Result<(), String> {
+        // Larger for what came earlier.
+        let mut rank = SecondaryMap::<Inst, Option<usize>>::new();
+        self.accesses.iter().enumerate().for_each(|(index, &inst)| rank[inst] = Some(index));
+        for stretch in after.accesses.chunk_by(|&a, &b| after.ends[a] == after.ends[b]) {
+            // Of the accesses that now come later, the trapping one and the store that used to be first.
+            let (mut trapping, mut store) = (None, None);
+            for &inst in stretch.iter().filter(|&&inst| rank[inst].is_some()) {
+                let (data, own) = (func.dfg.insts[inst], rank[inst]);
+                let (flags, stores) =
+                    (data.memflags_data(&func.dfg).expect("an access has flags"), data.opcode().can_store());
+                let is_guarded = stores || (flags.notrap() && !flags.can_move());
+                if (is_guarded && trapping > own) || (!flags.notrap() && store > own) {
+                    return Err(format!("`{}` has changed places with a trap", func.dfg.display_inst(inst)));
+                }
+                trapping = trapping.max(own.filter(|_| !flags.notrap()));
+                store = store.max(own.filter(|_| stores));
+            }
+        }
+        Ok(())
     }
 }

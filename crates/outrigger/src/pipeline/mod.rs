@@ -1,5 +1,6 @@
 //! The passes in the order they run, and the one wrapper that runs them.
 
+mod alignment;
 mod checks;
 mod context;
 mod straighten;
@@ -140,14 +141,17 @@ impl Job<'_> {
         cx.report.iter_mut().for_each(|report| report.end_stage("cranelift", func));
         for pass in self.table.iter().filter(|pass| spec.runs(pass.name)) {
             (cx.pass, *running) = (pass.name, pass.name);
-            let before = spec.verifies().then(|| Skeleton::of(func));
+            let before = spec.verifies().then(|| func.clone());
             (pass.run)(func, &mut cx);
             cx.tidy(func);
-            if let Some(before) = before {
+            if let Some(before) = before.filter(|before| before != func) {
                 cranelift_codegen::verify_function(func, isa).map_err(|errors| errors.to_string())?;
-                before.check(func)?;
+                Skeleton::of(&before).check(func)?;
             }
             cx.report.iter_mut().for_each(|report| report.end_stage(pass.name, func));
+        }
+        if census.vectors {
+            alignment::protect(func, &target);
         }
         if let Some(report) = report {
             passes::backend::foretell(ctx, isa, &target, report);

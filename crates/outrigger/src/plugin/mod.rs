@@ -23,6 +23,7 @@ use crate::report::Refusal;
 use crate::stable_hash::StableHasher;
 use crate::target::Target;
 use crate::{Error, Report, Spec, tier};
+use outrigger_backend::warning::warn;
 
 /// A function with more instructions is compiled without the passes.
 const MAX_INSTS: usize = 1 << 20;
@@ -167,26 +168,40 @@ impl Outrigger {
     ) -> Result<Result<T, E>, Error> {
         let Some((twin, target)) = &self.active else { return Ok(lower(ctx, &*self.isa)) };
         let (isa, spec, source_insts) = (&*self.isa, &self.spec, ctx.func.dfg.num_insts());
-        let (pass, refusal) = match spec.steps_for(&ctx.func.name) {
-            None => ("pipeline", Refusal::Withheld),
-            Some(_) if source_insts > MAX_INSTS => ("pipeline", Refusal::TooLarge),
-            Some(steps) => {
+        let steps = match spec.steps_for(&ctx.func.name) {
+            None => Err(Refusal::Withheld),
+            Some(_) if source_insts > MAX_INSTS => Err(Refusal::TooLarge),
+            Some(steps) => Ok(steps),
+        };
+        let (pass, refusal, problem) = match steps {
+            Err(refusal) => ("pipeline", refusal, None),
+            Ok(steps) => {
                 let spare = (!spec.verifies()).then(|| ctx.func.clone());
                 ctx.optimize(isa, &mut ControlPlane::default())?;
                 let passed = Job { table, isa, target, spec, source_insts, steps }.run(ctx, report.as_deref_mut());
                 let Some(spare) = spare else { return passed.map(|()| lower(ctx, &**twin)) };
-                let culprit = match passed.map(|()| panic::catch_unwind(AssertUnwindSafe(|| lower(ctx, &**twin)))) {
-                    Ok(Ok(Ok(lowered))) => return Ok(Ok(lowered)),
-                    Err(Error::BrokenPass { pass, .. }) => pass,
-                    _ => "pipeline",
-                };
-                ctx.func = spare;
-                (culprit, Refusal::BrokenPass)
+                let (pass, problem) =
+                    match passed.map(|()| panic::catch_unwind(AssertUnwindSafe(|| lower(ctx, &**twin)))) {
+                        Ok(Ok(Ok(lowered))) => return Ok(Ok(lowered)),
+                        Err(Error::BrokenPass { pass, problem }) => (pass, problem),
+                        _ => ("pipeline", "Cranelift could not lower what it made".into()),
+                    };
+                // The analyses are those of the broken function, and Cranelift's verifier would read them.
+                let want_disasm = ctx.want_disasm;
+                *ctx = Context::for_function(spare);
+                ctx.set_disasm(want_disasm);
+                (pass, Refusal::BrokenPass, Some(problem))
             }
         };
         report.into_iter().for_each(|report| report.give_up(&ctx.func, pass, refusal));
         ctx.optimize(isa, &mut ControlPlane::default())?;
-        Ok(lower(ctx, &**twin))
+        let lowered = lower(ctx, &**twin);
+        // If Cranelift fails by itself too, the fault was not ours, and the embedder gets its error.
+        if let Some(problem) = problem.filter(|_| lowered.is_ok()) {
+            let error = Error::BrokenPass { pass, problem };
+            warn(format_args!("{} was compiled without Outrigger; please report this. {error}", ctx.func.name));
+        }
+        Ok(lowered)
     }
 
     fn lowering_isa(&self) -> &OwnedTargetIsa {

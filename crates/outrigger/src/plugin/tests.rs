@@ -11,6 +11,7 @@ const TEXT: &str = "function %f(i64) -> i64 {
         v1 = load.i64 v0
         fence
         v3 = load.i64 v0+8
+        v4 = load.i64 notrap v0+16
         v2 = iadd v1, v3
         return v2
     }";
@@ -60,6 +61,12 @@ fn changes_the_trap(func: &mut Function, _: &mut Cx) {
     func.replace(load).load(types::I64, other, arg, 0);
 }
 
+fn passes_its_null_check(func: &mut Function, _: &mut Cx) {
+    let loads: Vec<Inst> = func.layout.block_insts(func.layout.entry_block().unwrap()).skip(2).take(2).collect();
+    func.layout.remove_inst(loads[1]);
+    func.layout.insert_inst(loads[1], loads[0]);
+}
+
 fn compile(spec: &str, run: fn(&mut Function, &mut Cx)) -> Result<(Vec<u8>, Report), Error> {
     let (mut ctx, mut report) = (context(), Report::default());
     outrigger(spec).run_table(&[Pass { name: "order", run }], &mut ctx, Some(&mut report), lower)??;
@@ -84,6 +91,7 @@ fn verify_names_the_pass_and_what_it_broke() {
         (loses_a_definition, "v2"),
         (loses_the_fence, "was added or removed"),
         (passes_the_fence, "has passed a call"),
+        (passes_its_null_check, "changed places with a trap"),
         (changes_the_trap, "a new kind of trap"),
     ] {
         let message = compile("verify", run).unwrap_err().to_string();

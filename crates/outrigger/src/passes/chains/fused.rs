@@ -4,6 +4,7 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{DataFlowGraph, Function, Inst, InstructionData, Opcode, Value};
 use outrigger_backend::matcher::Matcher;
 
+use crate::analysis::lowering::is_read_modify_write;
 use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
 use crate::report::Rewrite;
@@ -52,7 +53,7 @@ pub(super) fn is_fused(
         Opcode::Imul => [left, right].iter().all(|&factor| pattern::opcode(dfg, factor).is_some_and(is_extension)),
         _ => false,
     };
-    fused_with_operands || (target.is_x64() && is_read_modify_write(dfg, uses, result, [left, right]))
+    fused_with_operands || (target.is_x64() && is_read_modify_write(dfg, uses, link))
 }
 
 /// The tree that `sdot`, `usdot` and `vpdpbusd` add to an accumulator, which must be the second operand.
@@ -83,15 +84,4 @@ fn is_lowest_bit_trick(dfg: &DataFlowGraph, x: Value, other: Value) -> bool {
 /// Factors that make a product a widening multiply.
 fn is_extension(opcode: Opcode) -> bool {
     pattern::is_widening(opcode) || matches!(opcode, Opcode::Uextend | Opcode::Sextend)
-}
-
-/// `*p = *p op x`, which x64 does in one instruction.
-fn is_read_modify_write(dfg: &DataFlowGraph, uses: &Uses, result: Value, operands: [Value; 2]) -> bool {
-    let Some(InstructionData::Store { args: [_, pointer], offset, .. }) =
-        uses.sole_user(result).map(|user| dfg.insts[user])
-    else {
-        return false;
-    };
-    let reads_it = |load| matches!(dfg.insts[load], InstructionData::Load { arg, offset: at, .. } if arg == pointer && at == offset);
-    dfg.value_type(result).is_int() && operands.iter().filter_map(|&operand| pattern::def(dfg, operand)).any(reads_it)
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use cranelift_codegen::cursor::FuncCursor;
-use cranelift_codegen::ir::{Function, Inst, Value};
+use cranelift_codegen::ir::{BlockArg, Function, Inst, Value};
 
 use crate::analysis::loops::{InnerLoop, passed};
 use crate::analysis::pattern;
@@ -76,7 +76,7 @@ impl<'a> Carried<'a> {
     /// Adds a parameter that begins as `start`. `pass_back` must follow.
     pub(crate) fn add_param(&self, func: &mut Function, start: Value) -> Value {
         edit::change_edges(func, self.inner.entry, |_, target, arguments| {
-            arguments.extend((target == self.inner.header).then_some(start))
+            arguments.extend((target == self.inner.header).then_some(BlockArg::from(start)))
         });
         let ty = func.dfg.value_type(start);
         func.dfg.append_block_param(self.inner.header, ty)
@@ -87,8 +87,8 @@ impl<'a> Carried<'a> {
         let index = func.dfg.value_def(self.param).num();
         edit::change_edges(func, self.inner.latches[0], |_, target, arguments| {
             if target == self.inner.header {
-                arguments[index] = own;
-                arguments.extend(added);
+                arguments[index] = own.into();
+                arguments.extend(added.iter().map(|&value| BlockArg::from(value)));
             }
         });
     }
@@ -99,7 +99,7 @@ impl<'a> Carried<'a> {
             for old in [self.param, self.next] {
                 if func.dfg.inst_values(reader).any(|value| value == old) {
                     let new = total(&mut edit::cursor(func, reader, reader), old);
-                    func.dfg.map_inst_values(reader, |value| if value == old { new } else { value });
+                    edit::replace_operand(func, reader, old, new);
                 }
             }
         }

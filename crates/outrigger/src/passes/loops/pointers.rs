@@ -66,7 +66,7 @@ fn widen(func: &mut Function, inner: &InnerLoop, index: usize) -> Value {
     for &branch in inner.latches.iter().chain([&inner.entry]) {
         edit::change_edges(func, branch, |at, target, arguments| {
             if target == inner.header {
-                arguments[index] = at.ins().uextend(types::I64, arguments[index]);
+                arguments[index] = arguments[index].map_value(|narrow| at.ins().uextend(types::I64, narrow));
             }
         });
     }

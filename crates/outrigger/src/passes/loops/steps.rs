@@ -18,6 +18,7 @@ use crate::report::Rewrite;
 
 /// Caps the counters of one loop, since the block is read once for each.
 const MAX_COUNTERS: usize = 8;
+const MAX_PARAMS: usize = 64;
 
 pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
     let loops = InnerLoop::all(func, cx);
@@ -30,7 +31,7 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
 
 fn delay(func: &mut Function, cx: &mut Cx, lowering: &Lowering, inner: &InnerLoop) {
     let &[latch] = &inner.latches[..] else { return };
-    let params = func.dfg.block_params(inner.header).iter().enumerate();
+    let params = func.dfg.block_params(inner.header).iter().enumerate().take(MAX_PARAMS);
     let steps = params.filter_map(|(index, &param)| {
         Some((param, step(func, param, passed(func, latch, inner.header, index).next()?)?.0))
     });

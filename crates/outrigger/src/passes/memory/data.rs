@@ -59,7 +59,9 @@ pub(super) fn find(
             Some(Err(refusal)) => best = best.or(Err(Some(refusal))),
             None => {}
         }
-        if !cone.advance(tracer, |_, _| true) {
+        // A vector that stays anyway leads to nothing that could die.
+        if !cone.advance(tracer, |cone, source| !tracer.dfg.value_type(source).is_vector() || cone.owns(tracer, source))
+        {
             break;
         }
     }

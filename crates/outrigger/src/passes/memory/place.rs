@@ -4,19 +4,12 @@ use cranelift_codegen::ir::{Endianness, Function, Inst, MemFlags, MemFlagsData, 
 
 use crate::analysis::address::peel;
 use crate::analysis::effects::Access;
+use crate::analysis::pattern;
 use crate::report::Refusal;
 
 /// An access's flags without `aligned`, which says nothing of a wider access.
 fn widened(flags: MemFlagsData) -> MemFlagsData {
-    let mut wide = MemFlagsData::new().with_trap_code(flags.trap_code()).with_alias_region(flags.alias_region());
-    wide.set_endianness(Endianness::Little);
-    if flags.readonly() {
-        wide.set_readonly();
-    }
-    if flags.can_move() {
-        wide.set_can_move();
-    }
-    wide
+    pattern::unaligned(flags).with_endianness(Endianness::Little)
 }
 
 /// Where a merged access goes, spelt with the pointer of the member whose place it takes.

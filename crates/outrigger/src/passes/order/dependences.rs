@@ -87,6 +87,8 @@ struct EffectOrder {
     loose: Vec<(NodeId, Effect, usize)>,
     /// The last loose load that can trap.
     trapping: Option<(NodeId, Effect)>,
+    /// The last load that can trap, loose or not. It may be the null check of any `notrap` load after it.
+    guard: Option<(NodeId, Effect)>,
 }
 
 impl EffectOrder {
@@ -103,12 +105,17 @@ impl EffectOrder {
                     nearest_first.find(|(passed, (_, fixed))| *passed == MAX_PASSED || fixed.hazard(&effect).is_some());
                 self.edges.extend(obstacle.map(|(_, &(fixed, _))| (fixed, id)));
                 self.loose.push((id, effect, self.fixed.len()));
+                let guard = self.guard.filter(|(_, guard)| guard.hazard(&effect).is_some());
+                self.edges.extend(guard.map(|(guard, _)| (guard, id)));
                 if access.trap.is_some() {
                     self.edges.extend(self.trapping.map(|(load, _)| (load, id)));
                     self.trapping = Some((id, effect));
                 }
             }
             _ => self.add_fixed(id, effect),
+        }
+        if matches!(effect, Effect::Load(access) if access.trap.is_some()) {
+            self.guard = Some((id, effect));
         }
     }
 

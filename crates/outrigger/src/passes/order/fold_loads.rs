@@ -12,6 +12,7 @@
 
 use cranelift_codegen::ir::{Block, Endianness, Function, Inst, InstructionData, Opcode, Value, types};
 
+use crate::analysis::lowering::is_read_modify_write;
 use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
 use crate::pipeline::Cx;
@@ -32,8 +33,10 @@ pub(super) fn prepare(func: &mut Function, cx: &mut Cx, blocks: &[Block]) {
     let (uses, gain) = (Uses::compute(func), cx.target.cpu.issue_slot());
     // A sum that other accesses share is worth its instruction, since an indexed operand costs some cores more.
     for (load, (sum, total)) in displaced.into_iter().filter(|(_, (sum, _))| uses.count(*sum) == 1) {
-        let is_operand =
-            uses.sole_user(func.dfg.first_result(load)).is_some_and(|user| !func.dfg.insts[user].opcode().can_store());
+        // A read-modify-write is one instruction only while its load and its store spell the address alike.
+        let is_operand = uses.sole_user(func.dfg.first_result(load)).is_some_and(|user| {
+            !func.dfg.insts[user].opcode().can_store() && !is_read_modify_write(&func.dfg, &uses, user)
+        });
         if is_operand
             && cx.accept(func, load, Rewrite::FoldLoad, gain)
             && let InstructionData::Load { arg, offset, .. } = &mut func.dfg.insts[load]

@@ -1,9 +1,11 @@
 //! Removes the block parameters that nothing needs, even those that a loop passes back to themselves.
 
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{Block, BlockArg, BlockCall, ExceptionTableItem, Function, Inst, Value, ValueDef};
+use cranelift_codegen::ir::{Block, BlockArg, ExceptionTableItem, Function, Inst, Value, ValueDef};
 
 use crate::analysis::effects::is_removable;
+use crate::analysis::pattern;
+use crate::edit;
 
 pub(super) fn remove(func: &mut Function) {
     let insts: Vec<Inst> = func.layout.blocks().flat_map(|block| func.layout.block_insts(block)).collect();
@@ -22,17 +24,12 @@ pub(super) fn remove(func: &mut Function) {
         }
     }
     for inst in insts {
-        for edge in dfg.insts[inst].branch_destination_mut(&mut dfg.jump_tables, &mut dfg.exception_tables) {
-            let block = edge.block(&dfg.value_lists);
-            // Two branches may share a table, whose edges are then already short.
-            if !kept[block].is_empty() && edge.len(&dfg.value_lists) == kept[block].len() {
-                let args: Vec<BlockArg> = edge
-                    .args(&dfg.value_lists)
-                    .zip(&kept[block])
-                    .filter_map(|(arg, &kept)| kept.then_some(arg))
-                    .collect();
-                *edge = BlockCall::new(block, args, &mut dfg.value_lists);
-            }
+        let dfg = &func.dfg;
+        if pattern::edges(dfg, inst).iter().any(|edge| !kept[edge.block(&dfg.value_lists)].is_empty()) {
+            edit::change_edges(func, inst, |_, target, arguments| {
+                let mut is_kept = kept[target].iter();
+                arguments.retain(|_| is_kept.next() != Some(&false));
+            });
         }
     }
 }

@@ -31,7 +31,7 @@ use crate::report::{Refusal, Rewrite};
 
 pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
     let (consumers, may_have_chains) = consumers::direct(func, cx);
-    let mut origins = Origins::default();
+    let mut origins = Origins::new(func);
     let mut freed_params = false;
     // All are planned before any is applied: a minimum is a consumer too, and folding it would hide its own pair.
     let plans: Vec<_> = consumers.into_iter().filter_map(|consumer| plan(func, cx, &mut origins, consumer)).collect();

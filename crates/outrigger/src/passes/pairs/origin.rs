@@ -7,6 +7,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::exchange::{NanLanes, Unit, exchanged};
 use crate::analysis::bytes::uncast;
+use crate::analysis::incoming::Incoming;
 use crate::analysis::pattern;
 use crate::pipeline::Cx;
 use crate::report::Refusal;
@@ -51,10 +52,16 @@ struct Step {
 }
 
 /// Remembers each pair of parameters, so that a block's edges are read once however many consumers it has.
-#[derive(Default)]
-pub(super) struct Origins(HashMap<Pair, Option<Step>>);
+pub(super) struct Origins {
+    steps: HashMap<Pair, Option<Step>>,
+    incoming: Incoming,
+}
 
 impl Origins {
+    pub(super) fn new(func: &Function) -> Self {
+        Self { steps: HashMap::new(), incoming: Incoming::compute(func) }
+    }
+
     /// `None` if the values are no pair.
     pub(super) fn find(&mut self, func: &Function, cx: &Cx, mut pair: Pair) -> Option<Result<Origin, Refusal>> {
         let dfg = &func.dfg;
@@ -72,12 +79,12 @@ impl Origins {
         if let Some(Err(refusal)) = exchanged(dfg, start) {
             return Some(Err(refusal));
         }
-        let (met, steps) = self.explore(func, cx, start);
+        let (met, steps) = self.explore(func, start);
         // The pair that is furthest back is tried first.
         let found = met.iter().skip(1).rev().find_map(|&candidate| leads_only_to(func, cx, &met, &steps, candidate));
         let Some((halves, mut unit, through_params)) = found else {
-            let is_mirrored_somewhere =
-                steps[0].as_ref().is_some_and(|step| step.block.is_some()) && is_partly_mirrored(func, cx, start);
+            let is_mirrored_somewhere = steps[0].as_ref().is_some_and(|step| step.block.is_some())
+                && is_partly_mirrored(func, &self.incoming, start);
             return is_mirrored_somewhere.then_some(Err(Refusal::UnevenEdges));
         };
         for &conversion in conversions.iter().rev() {
@@ -96,12 +103,7 @@ impl Origins {
     }
 
     /// The pairs that `start` leads back to, nearest first, and the step back from each.
-    fn explore(
-        &mut self,
-        func: &Function,
-        cx: &Cx,
-        start: Pair,
-    ) -> (SmallVec<[Pair; MAX_PAIRS]>, SmallVec<[Option<Step>; 4]>) {
+    fn explore(&mut self, func: &Function, start: Pair) -> (SmallVec<[Pair; MAX_PAIRS]>, SmallVec<[Option<Step>; 4]>) {
         let (mut met, mut steps): (SmallVec<[Pair; MAX_PAIRS]>, SmallVec<[Option<Step>; 4]>) =
             (smallvec![start], SmallVec::new());
         while let Some(&pair) = met.get(steps.len()) {
@@ -109,7 +111,7 @@ impl Origins {
                 Some(Ok((inner, unit))) => {
                     Some(Step { pairs: smallvec![ordered(&func.dfg, inner)], unit, block: None })
                 }
-                _ => self.0.entry(pair).or_insert_with(|| incoming(func, cx, pair)).clone(),
+                _ => self.steps.entry(pair).or_insert_with(|| step_over_edges(func, &self.incoming, pair)).clone(),
             };
             let unmet: SmallVec<[Pair; 2]> =
                 step.iter().flat_map(|step| &step.pairs).copied().filter(|pair| !met.contains(pair)).collect();
@@ -162,24 +164,19 @@ fn is_made_before(func: &Function, cx: &Cx, value: Value, block: Block) -> bool 
 /// What each edge into their block passes for two parameters. A `try_call` may pass what is not a value.
 fn passed<'a>(
     func: &'a Function,
-    cx: &'a Cx,
+    incoming: &'a Incoming,
     [x, y]: Pair,
 ) -> Option<(Block, impl Iterator<Item = Option<Pair>> + 'a)> {
     let dfg = &func.dfg;
-    let (ValueDef::Param(block, first), ValueDef::Param(other, second)) = (dfg.value_def(x), dfg.value_def(y)) else {
+    let (ValueDef::Param(block, _), ValueDef::Param(other, _)) = (dfg.value_def(x), dfg.value_def(y)) else {
         return None;
     };
-    let branches = cx.cfg.pred_iter(block).map(|predecessor| &dfg.insts[predecessor.inst]);
-    let edges = branches.flat_map(|branch| branch.branch_destination(&dfg.jump_tables, &dfg.exception_tables));
-    let pairs = edges.filter(move |edge| edge.block(&dfg.value_lists) == block).map(move |edge| {
-        let argument = |index| edge.args(&dfg.value_lists).nth(index)?.as_value();
-        Some([argument(first)?, argument(second)?])
-    });
+    let pairs = incoming.of(dfg, x).zip(incoming.of(dfg, y)).map(|((_, a), (_, b))| Some([a?, b?]));
     (block == other && Some(block) != func.layout.entry_block()).then_some((block, pairs))
 }
 
-fn incoming(func: &Function, cx: &Cx, pair: Pair) -> Option<Step> {
-    let (block, edges) = passed(func, cx, pair)?;
+fn step_over_edges(func: &Function, incoming: &Incoming, pair: Pair) -> Option<Step> {
+    let (block, edges) = passed(func, incoming, pair)?;
     let mut pairs = SmallVec::new();
     for edge in edges {
         let pair = ordered(&func.dfg, edge?);
@@ -191,8 +188,8 @@ fn incoming(func: &Function, cx: &Cx, pair: Pair) -> Option<Step> {
 }
 
 /// Whether two of the first few edges mirror each other, so that a reader might expect a fold.
-fn is_partly_mirrored(func: &Function, cx: &Cx, pair: Pair) -> bool {
+fn is_partly_mirrored(func: &Function, incoming: &Incoming, pair: Pair) -> bool {
     let edges: SmallVec<[Pair; MAX_PAIRS]> =
-        passed(func, cx, pair).into_iter().flat_map(|(_, edges)| edges.take(MAX_PAIRS).flatten()).collect();
+        passed(func, incoming, pair).into_iter().flat_map(|(_, edges)| edges.take(MAX_PAIRS).flatten()).collect();
     edges.iter().any(|&[a, b]| a != b && edges.contains(&[b, a]))
 }

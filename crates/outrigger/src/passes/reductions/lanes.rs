@@ -5,8 +5,8 @@ use outrigger_backend::matcher::Matcher;
 use smallvec::{SmallVec, smallvec};
 
 use crate::analysis::bytes::{self, Byte, ByteFacts, ByteSet};
+use crate::analysis::cone::Tracer;
 use crate::analysis::pattern;
-use crate::edit::Known;
 use crate::target::Target;
 
 /// Cap the instructions that are opened for one sum, and its terms.
@@ -47,11 +47,11 @@ pub(super) struct Sum<'a> {
 }
 
 impl<'a> Sum<'a> {
-    pub(super) fn new(func: &'a Function, known: &'a Known, target: &'a Target, root: Inst, opcode: Opcode) -> Self {
+    pub(super) fn new(tracer: Tracer<'a>, func: &'a Function, target: &'a Target, root: Inst, opcode: Opcode) -> Self {
         let value = func.dfg.first_result(root);
-        let (ty, matcher) = (func.dfg.value_type(value), Matcher { func, uses: &known.uses });
+        let (ty, matcher) = (func.dfg.value_type(value), Matcher { func, uses: tracer.uses });
         let lanes = smallvec![Lane { value, start: 0, bytes: ty.bytes() as usize, signed: false }];
-        Self { matcher, facts: &known.facts, target, root, opcode, ty, lanes, opened: smallvec![], opened_cost: 0.0 }
+        Self { matcher, facts: tracer.facts, target, root, opcode, ty, lanes, opened: smallvec![], opened_cost: 0.0 }
     }
 
     /// Opens the last instruction that can be, and that only opened ones use. False if there is none.

@@ -47,7 +47,7 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
     let (mut has_sunk, carried) = (false, Carried::all(func, cx, &loops, is_sum));
     for carried in carried {
         let root = func.dfg.value_def(carried.next).unwrap_inst();
-        let sum = joined_by(func, root).map(|opcode| Sum::new(func, &known, cx.target, root, opcode));
+        let sum = joined_by(func, root).map(|opcode| Sum::new(known.tracer(func), func, cx.target, root, opcode));
         if let Some(plan) = sum.and_then(|mut sum| plan(cx, &mut sum, Some(carried.param)))
             && cx.accept(func, root, Rewrite::SinkReduction, plan.gain * cx.target.cpu.issue_slot())
         {
@@ -65,7 +65,9 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
         if func.layout.inst_block(root).is_none() || known.uses.is_dead(&func.dfg, root) || searched.contains(root) {
             continue;
         }
-        let Some(mut sum) = joined_by(func, root).map(|opcode| Sum::new(func, &known, cx.target, root, opcode)) else {
+        let Some(mut sum) =
+            joined_by(func, root).map(|opcode| Sum::new(known.tracer(func), func, cx.target, root, opcode))
+        else {
             continue;
         };
         let found = plan(cx, &mut sum, None);

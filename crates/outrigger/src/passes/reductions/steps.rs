@@ -59,6 +59,10 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
     if !insts.any(|inst| func.dfg.insts[inst].opcode() == Opcode::ScalarToVector) {
         return;
     }
+    // This changes the lanes of partial sums, which a debugger could be showing.
+    if func.dfg.values_labels.is_some() {
+        return;
+    }
     let mut known = Known::compute(func, cx.domtree);
     let additions = summed::additions(func, cx, &known);
     let (mut sequence, mut seen) = (Sequence::default(), EntitySet::new());

@@ -6,6 +6,8 @@ use smallvec::{SmallVec, smallvec};
 
 use super::joined_by;
 use super::lanes::Sum;
+use crate::analysis::bytes::ByteFacts;
+use crate::analysis::cone::Tracer;
 use crate::analysis::pattern;
 use crate::edit::Known;
 use crate::pipeline::Cx;
@@ -16,9 +18,11 @@ pub(super) fn additions(func: &Function, cx: &Cx, known: &Known) -> EntitySet<In
     let mut summing: SecondaryMap<Value, u32> = SecondaryMap::new();
     let mut reached = Vec::new();
     let mut opened = EntitySet::new();
+    // No known zeros: the lanes are about to change, and a byte that is zero now may not stay so.
+    let tracer = Tracer { dfg: &func.dfg, facts: &ByteFacts::default(), uses: &known.uses };
     for root in func.layout.blocks().flat_map(|block| func.layout.block_insts(block).rev()) {
         if joined_by(func, root) == Some(Opcode::Iadd) && !opened.contains(root) {
-            let mut sum = Sum::new(func, known, cx.target, root, Opcode::Iadd);
+            let mut sum = Sum::new(tracer, func, cx.target, root, Opcode::Iadd);
             let vectors = std::iter::from_fn(|| sum.open_next().then(|| whole_vectors(&sum))).flatten().next();
             let Some(vectors) = vectors.filter(|_| sum.opened.iter().all(|&inst| !opened.contains(inst))) else {
                 continue;

@@ -36,13 +36,17 @@ use crate::report::{Refusal, Rewrite};
 /// Caps the sweeps. One more is made when a shuffle has moved below an operation, where its users may absorb it.
 const MAX_SWEEPS: usize = 3;
 
+/// Caps a function's thorough searches. One costs as much as compiling ten instructions, so the rest are quick.
+const MAX_THOROUGH: usize = 512;
+
 pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
     let mut insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
     if !insts.any(|inst| is_root(&func.dfg, inst)) {
         return;
     }
+    let mut searches = 0;
     for _ in 0..MAX_SWEEPS {
-        if !sweep(func, cx) {
+        if !sweep(func, cx, &mut searches) {
             break;
         }
         cx.tidy(func);
@@ -59,7 +63,7 @@ fn is_root(dfg: &DataFlowGraph, inst: Inst) -> bool {
 }
 
 /// Whether another sweep could find more.
-fn sweep(func: &mut Function, cx: &mut Cx) -> bool {
+fn sweep(func: &mut Function, cx: &mut Cx, searches: &mut usize) -> bool {
     let mut known = Known::compute(func, cx.domtree);
     let mut demand = Demand::new(func);
     let mut costs = ShuffleCosts::new(cx.target);
@@ -76,7 +80,10 @@ fn sweep(func: &mut Function, cx: &mut Cx) -> bool {
             }
             let is_due = is_root(&func.dfg, inst) && (edit::is_older(inst, first_new) || revisit == Some(inst));
             costs.shares_constants = is_due && sharing.covers(&func.dfg, inst);
-            let Some(plan) = is_due.then(|| decide(func, cx, &known, &costs, &demand, inst)).flatten() else {
+            *searches += usize::from(is_due && !demand::is_lanewise(func.dfg.insts[inst].opcode()));
+            let is_thorough = *searches <= MAX_THOROUGH;
+            let Some(plan) = is_due.then(|| decide(func, cx, &known, &costs, &demand, inst, is_thorough)).flatten()
+            else {
                 demand.pass_to_operands(&func.dfg, inst);
                 continue;
             };
@@ -98,9 +105,11 @@ fn decide(
     costs: &ShuffleCosts,
     demand: &Demand,
     root: Inst,
+    is_thorough: bool,
 ) -> Option<Plan> {
     let (value, block) = (func.dfg.first_result(root), func.layout.inst_block(root)?);
-    let plan = Search { tracer: known.tracer(func), costs, func, cx, block, root }.plan(demand.of(&func.dfg, value))?;
+    let plan = Search { tracer: known.tracer(func), costs, func, cx, block, root, is_thorough }
+        .plan(demand.of(&func.dfg, value))?;
     if demand.is_fused(value) {
         cx.refuse(func, root, Refusal::Fused);
         return None;

@@ -12,9 +12,11 @@ pub(super) fn vector_type(lane_bytes: usize) -> Type {
     [types::I8X16, types::I16X8, types::I32X4, types::I64X2][lane_bytes.ilog2() as usize]
 }
 
-/// Whether `mask` gives the wanted bytes. Of `mask`'s indices, only the bits in `significant` count.
-fn fits(wanted: &Wanted, mask: &Mask, significant: u8) -> bool {
-    wanted.iter().zip(mask).all(|(wanted, index)| wanted.is_none_or(|wanted| wanted == index & significant))
+/// A test of whether a mask gives the wanted bytes. Of its indices, only the bits in `significant` count.
+fn fitting(wanted: &Wanted, significant: u8) -> impl Fn(&Mask) -> bool {
+    let read = u128::from_le_bytes(wanted.map(|index| if index.is_some() { significant } else { 0 }));
+    let indices = u128::from_le_bytes(wanted.map(|index| index.unwrap_or(0)));
+    move |mask| u128::from_le_bytes(*mask) & read == indices
 }
 
 /// The lane that each of `N` lanes wants, if whole lanes will do.
@@ -32,21 +34,22 @@ pub(super) fn wanted_lanes<const N: usize>(wanted: &Wanted) -> Option<[Option<us
 /// A mask that is one instruction. With one operand, either of the shuffle's may supply a byte.
 fn cheap_mask(costs: &ShuffleCosts, wanted: &Wanted, operands: usize) -> Option<Mask> {
     // x64's masks with an immediate. An unwanted lane stays where it is, or follows its neighbour's operand.
-    let dwords = wanted_lanes::<4>(wanted).map(|picks| {
-        lanes(4, |lane| picks[lane].unwrap_or(picks[lane ^ 1].map_or(lane, |neighbour| neighbour / 4 * 4 + lane)))
-    });
-    let words = wanted_lanes::<8>(wanted).map(|picks| lanes(2, |lane| picks[lane].unwrap_or(lane)));
-    let mut with_immediate =
-        [dwords, words].into_iter().flatten().filter(|mask| costs.target.is_x64() && costs.is_one_instruction(mask));
-    let significant = if operands == 1 { 15 } else { 31 };
-    let listed = || costs.listed.iter().copied().find(|mask| fits(wanted, mask, significant));
+    let dwords = || {
+        let picks = wanted_lanes::<4>(wanted)?;
+        Some(lanes(4, |lane| picks[lane].unwrap_or(picks[lane ^ 1].map_or(lane, |neighbour| neighbour / 4 * 4 + lane))))
+    };
+    let words = || wanted_lanes::<8>(wanted).map(|picks| lanes(2, |lane| picks[lane].unwrap_or(lane)));
+    let is_cheap = |mask: &Mask| costs.is_one_instruction(mask);
+    let with_immediate =
+        || costs.target.is_x64().then(|| dwords().filter(is_cheap).or_else(|| words().filter(is_cheap)))?;
+    let listed = || costs.listed.iter().copied().find(fitting(wanted, if operands == 1 { 15 } else { 31 }));
     // `pshufd` needs no copy of its operand, while `shufps` may cost a cycle to cross to the float units.
-    if operands == 1 { with_immediate.next().or_else(listed) } else { listed().or_else(|| with_immediate.next()) }
+    if operands == 1 { with_immediate().or_else(listed) } else { listed().or_else(with_immediate) }
 }
 
 /// Always succeeds, with a table lookup if nothing is cheaper.
 pub(super) fn from_one(costs: &ShuffleCosts, wanted: &Wanted, source: Recipe) -> Recipe {
-    if fits(wanted, &lanes(1, |byte| byte), 15) {
+    if fitting(wanted, 15)(&lanes(1, |byte| byte)) {
         return source;
     }
     let mask: Mask = std::array::from_fn(|byte| wanted[byte].unwrap_or(byte as u8));
@@ -67,9 +70,10 @@ pub(super) fn from_one(costs: &ShuffleCosts, wanted: &Wanted, source: Recipe) ->
 /// The operations that bring in zeros: shifts, widenings and masks.
 fn with_zeros(costs: &ShuffleCosts, wanted: &Wanted, source: &Recipe) -> Option<Recipe> {
     let gives = |origin: &dyn Fn(usize) -> Option<usize>| {
-        (0..16).all(|byte| {
+        let is_right = |byte: usize| {
             wanted[byte].is_none_or(|wanted| wanted == origin(byte).map_or(ZERO_INDEX, |index| index as u8))
-        })
+        };
+        (0..16).all(is_right)
     };
     let operation = |opcode, size, other: Option<Recipe>| {
         let operands = [source.clone()].into_iter().chain(other).collect();
@@ -131,7 +135,7 @@ fn insert_first_lane(costs: &ShuffleCosts, wanted: &Wanted, into: &Recipe, from:
     let mut places = types.flat_map(|ty| (0..ty.lane_count() as usize).map(move |lane| (ty, lane)));
     let (ty, lane) = places.find(|&(ty, lane)| {
         let count = ty.lane_count() as usize;
-        fits(wanted, &lanes(16 / count, |other| if other == lane { count } else { other }), 31)
+        fitting(wanted, 31)(&lanes(16 / count, |other| if other == lane { count } else { other }))
     })?;
     let scalar = Recipe { depth: from.depth, ..Recipe::new(Step::Extract(ty, 0), 0, vec![from.clone()]) };
     Some(Recipe::new(Step::Insert(ty, lane as u8), costs.operation(Opcode::Insertlane, ty), vec![into.clone(), scalar]))

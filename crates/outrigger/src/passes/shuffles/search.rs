@@ -37,6 +37,8 @@ pub(super) struct Search<'a> {
     pub cx: &'a Cx<'a>,
     pub block: Block,
     pub root: Inst,
+    /// A quick search takes only the recipe that lets the most die, and only in its plainest form.
+    pub is_thorough: bool,
 }
 
 /// A way to get the wanted bytes.
@@ -78,7 +80,9 @@ impl Search<'_> {
         // A thorough search is dear, so it is made only where the most has died and few sources remain.
         let mut deepest = None;
         for step in 0.. {
-            self.consider(&cone, ty, Effort::Direct, &mut best);
+            if self.is_thorough {
+                self.consider(&cone, ty, Effort::Direct, &mut best);
+            }
             if cone.sources().len() <= MAX_SOURCES {
                 deepest = Some(cone.clone());
             }
@@ -90,13 +94,14 @@ impl Search<'_> {
             }
         }
         if let Some(deepest) = deepest {
-            self.consider(&deepest, ty, Effort::TwoLevels, &mut best);
+            self.consider(&deepest, ty, if self.is_thorough { Effort::TwoLevels } else { Effort::Direct }, &mut best);
         }
         if operations > 0 && ty.is_vector() {
             keep_better(&mut best, self.through_operation(&cone, operations - 1));
             keep_better(&mut best, self.high_products(&cone));
         }
-        for source in cone.sources().into_iter().filter(|&source| self.may_expand(source)).take(MAX_SOURCES) {
+        let shared = cone.sources().into_iter().filter(|&source| self.is_thorough && self.may_expand(source));
+        for source in shared.take(MAX_SOURCES) {
             let mut shared = cone.clone();
             let mut is_open = shared.expand(tracer, source);
             for _ in 0..MAX_SHARED_STEPS {

@@ -19,6 +19,7 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
     Block, Function, Inst, InstBuilder, InstructionData, Opcode, Type, Value, ValueDef, types,
 };
+use outrigger_backend::marks::Mark;
 
 use super::carry::{Carry, Flags, is_bit, peel_flag};
 use super::{Word, hoist};
@@ -284,6 +285,7 @@ fn join(at: &mut FuncCursor, low: Value, high: Option<Value>) -> Value {
 
 /// Replaces the second link, and gives the flag.
 fn emit_limb(func: &mut Function, second: &Carry, words: [Word; 2], bit: Value) -> Value {
+    Mark::Limbs.set(func);
     let bit = peel_flag(&func.dfg, bit);
     let mut at = edit::cursor(func, second.link, second.link);
     let ([a, b], bit) = (words.map(|operand| word(&mut at, operand)), edit::convert(&mut at, types::I8, bit));

@@ -34,6 +34,7 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
 
 fn multiply(func: &mut Function, cx: &mut Cx) {
     shifts::run(func, cx);
+    cx.tidy(func);
     products::run(func, cx);
     cx.tidy(func);
     let mut sequence = Sequence::default();

@@ -33,8 +33,9 @@ pub(super) fn run(func: &mut Function, cx: &mut Cx, sequence: &mut Sequence) {
             effect => effect,
         };
         let moved = proven(position);
-        // Were it to tear, the later store would leave its own bytes behind.
-        let may_tear = rules.may_tear && matches!(moved, Effect::Store(access) if access.trap.is_some());
+        // Were either to tear, a trap would leave other bytes behind.
+        let is_split = [position, later].iter().any(|&one| sequence.store(one).is_some_and(|one| one.is_split));
+        let may_tear = (rules.may_tear || is_split) && matches!(moved, Effect::Store(access) if access.trap.is_some());
         let inst = sequence.entries[position].inst;
         match (position + 1..later).find_map(|passed| moved.hazard(&proven(passed))) {
             Some(refusal) => cx.refuse(func, inst, refusal),

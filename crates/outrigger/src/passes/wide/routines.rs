@@ -6,9 +6,11 @@
 //! Safe because: a routine is one block with no call and no frame, so only its place in a backtrace is lost.
 
 use std::borrow::Cow;
+use std::collections::HashMap;
 
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::inline::{Inline, InlineCommand};
-use cranelift_codegen::ir::{FuncRef, Function, Inst, Opcode, SourceLoc, Value};
+use cranelift_codegen::ir::{FuncRef, Function, Inst, InstBuilder, InstructionData, Opcode, SourceLoc, Value};
 use cranelift_codegen::{CodegenResult, Context};
 
 use crate::analysis::effects::Effect;
@@ -16,6 +18,9 @@ use crate::edit;
 
 /// Caps the instructions that one call becomes. Bounds checks can double those of the arithmetic.
 const MAX_INSTRUCTIONS: usize = 48;
+
+/// Caps the calls that are inlined into one function. A 1,024-bit product, written out in full, makes 256.
+const MAX_CALLS: usize = 256;
 
 /// Whether an optimised function is worth inlining. Its halves must not have been joined: the e-graph cannot see
 /// through `isplit`.
@@ -31,23 +36,38 @@ pub(crate) fn is_routine(func: &Function) -> bool {
         && func.layout.block_insts(block).all(is_plain)
 }
 
-struct Routines<'a>(&'a [(FuncRef, &'a Function)]);
+/// Inlines the chosen calls.
+struct Inliner<'a>(HashMap<Inst, &'a Function>);
 
-impl Inline for Routines<'_> {
-    fn inline(&mut self, _: &Function, _: Inst, opcode: Opcode, callee: FuncRef, _: &[Value]) -> InlineCommand<'_> {
-        match self.0.binary_search_by_key(&callee, |routine| routine.0) {
-            Ok(index) if opcode == Opcode::Call => {
-                InlineCommand::Inline { callee: Cow::Borrowed(self.0[index].1), visit_callee: false }
-            }
-            _ => InlineCommand::KeepCall,
+impl Inline for Inliner<'_> {
+    fn inline(&mut self, _: &Function, call: Inst, _: Opcode, _: FuncRef, _: &[Value]) -> InlineCommand<'_> {
+        match self.0.get(&call) {
+            Some(routine) => InlineCommand::Inline { callee: Cow::Borrowed(routine), visit_callee: false },
+            None => InlineCommand::KeepCall,
         }
     }
 }
 
 /// `routines` must be sorted.
 pub(crate) fn inline(ctx: &mut Context, routines: &[(FuncRef, &Function)]) -> CodegenResult<()> {
-    let own = ctx.func.dfg.num_insts();
-    ctx.inline(Routines(routines))?;
+    let func = &mut ctx.func;
+    let calls = func.layout.blocks().flat_map(|block| func.layout.block_insts(block)).filter_map(|inst| {
+        let InstructionData::Call { opcode: Opcode::Call, func_ref, .. } = func.dfg.insts[inst] else { return None };
+        Some((inst, routines[routines.binary_search_by_key(&func_ref, |routine| routine.0).ok()?].1))
+    });
+    let calls: Vec<(Inst, &Function)> = calls.take(MAX_CALLS).collect();
+    // Cranelift moves all that follows a call to a new block. Splitting from the end first leaves it one jump to move.
+    for &(call, _) in calls.iter().rev() {
+        let (block, rest) = (func.layout.inst_block(call).expect("the call is in a block"), func.dfg.make_block());
+        let next = func.layout.next_inst(call).expect("a block ends in a terminator");
+        func.layout.split_block(rest, next);
+        if func.layout.is_cold(block) {
+            func.layout.set_cold(rest);
+        }
+        FuncCursor::new(func).at_bottom(block).ins().jump(rest, &[]);
+    }
+    let own = func.dfg.num_insts();
+    ctx.inline(Inliner(calls.into_iter().collect()))?;
     // A body follows the jump that its call became. A trap in it is reported at the call.
     let (func, mut call) = (&mut ctx.func, SourceLoc::default());
     for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)).collect::<Vec<_>>() {

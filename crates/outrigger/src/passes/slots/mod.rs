@@ -1,0 +1,90 @@
+//! Keeps in registers what a JIT keeps in stack slots, like LLVM's `mem2reg`.
+//!
+//! ```text
+//! block1:                          block1(v2: f64):
+//!     v1 = stack_addr ss0
+//!     v2 = load.f64 v1
+//!     v3 = fadd v2, v0                 v3 = fadd v2, v0
+//!     store v3, v1
+//!     brif v4, block1, block2          brif v4, block1(v3), block2
+//! ```
+//!
+//! Safe because: the slot's address goes only into plain loads and stores, each of a whole field, and no stack map or
+//! debugger knows of it. So nothing else can read or write it, unless a call returns twice, which `phis` rules out.
+//! Pays when: always, since the register allocator can do no worse than put the value back.
+
+mod fields;
+mod phis;
+
+use std::collections::{BTreeMap, HashMap};
+
+use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, Opcode, Type, Value};
+
+use self::phis::{Definition, Placer, Promotion};
+use crate::edit;
+use crate::pipeline::Cx;
+use crate::report::Rewrite;
+
+pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
+    if func.sized_stack_slots.is_empty() {
+        return;
+    }
+    let (mut placer, mut promotions) = (Placer::new(func, cx.cfg, cx.domtree), Vec::new());
+    for (first, fields) in fields::survey(func, cx.domtree) {
+        let planned = fields.and_then(|fields| fields.into_iter().map(|field| placer.place(field)).collect());
+        match planned as Result<Vec<Promotion>, _> {
+            Ok(planned) if cx.accept(func, first, Rewrite::PromoteSlot, 1.0) => promotions.extend(planned),
+            Ok(_) => {}
+            Err(refusal) => cx.refuse(func, first, refusal),
+        }
+    }
+    let order: Vec<Block> = cx.domtree.cfg_rpo().copied().collect();
+    apply(func, &order, &promotions);
+}
+
+/// All fields go together and in dominance order, so that no chain of aliases forms and each branch changes once.
+fn apply(func: &mut Function, order: &[Block], promotions: &[Promotion]) {
+    let mut values: HashMap<(usize, Definition), Value> = HashMap::new();
+    let mut accesses: HashMap<Inst, (usize, Definition)> = HashMap::new();
+    let mut phis: BTreeMap<Block, Vec<usize>> = BTreeMap::new();
+    for (field, promotion) in promotions.iter().enumerate() {
+        accesses.extend(promotion.accesses.iter().map(|&(inst, definition)| (inst, (field, definition))));
+        for &block in &promotion.phis {
+            values.insert((field, Definition::Phi(block)), func.dfg.append_block_param(block, promotion.ty));
+            phis.entry(block).or_default().push(field);
+        }
+        if promotion.may_be_unwritten {
+            values.insert((field, Definition::Unwritten), zero(func, promotion.ty));
+        }
+    }
+    for &block in order.iter().filter(|_| !promotions.is_empty()) {
+        for inst in func.layout.block_insts(block).collect::<Vec<_>>() {
+            let Some(&key) = accesses.get(&inst) else { continue };
+            if func.dfg.insts[inst].opcode() == Opcode::Store {
+                let data = func.dfg.resolve_aliases(func.dfg.inst_args(inst)[0]);
+                values.insert(key, edit::convert(&mut edit::cursor(func, inst, inst), promotions[key.0].ty, data));
+                func.layout.remove_inst(inst);
+            } else {
+                let loaded = func.dfg.ctrl_typevar(inst);
+                let value = edit::convert(&mut edit::cursor(func, inst, inst), loaded, values[&key]);
+                edit::alias(func, inst, value);
+            }
+        }
+        if func.block_successors(block).any(|target| phis.contains_key(&target)) {
+            let branch = func.layout.last_inst(block).expect("a block ends in a terminator");
+            edit::change_edges(func, branch, |_, target, arguments| {
+                let passed = |&field: &usize| BlockArg::from(values[&(field, promotions[field].leaving[&block])]);
+                arguments.extend(phis.get(&target).into_iter().flatten().map(passed));
+            });
+        }
+    }
+}
+
+/// Any value will do for a field that was never written.
+fn zero(func: &mut Function, ty: Type) -> Value {
+    let first = func.layout.entry_block().and_then(|entry| func.layout.first_inst(entry)).expect("there is code");
+    let mut at = edit::cursor(func, first, first);
+    let bits =
+        if ty.is_vector() { edit::vector_constant(&mut at, [0; 16]) } else { edit::constant(&mut at, ty.as_int(), 0) };
+    edit::convert(&mut at, ty, bits)
+}
