@@ -1,9 +1,9 @@
 #include "common.h"
 #include "lz4.h"
 
-int main(void) {
+int main(int argc, char **argv) {
   const int n = 1 << 18, bound = LZ4_compressBound(n);
-  char *plain = (char *)text(n), *packed = malloc(bound), *back = malloc(n);
+  char *plain = (char *)(SECOND_INPUT ? records : text)(n), *packed = malloc(bound), *back = malloc(n);
   START();
   for (int i = 0; i < N; i++) {
     int size = LZ4_compress_default(plain, packed, n, bound);

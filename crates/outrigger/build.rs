@@ -5,9 +5,6 @@ use std::hash::Hasher;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};
 
-#[path = "src/stable_hash.rs"]
-mod stable_hash;
-
 fn main() -> io::Result<()> {
     let mut files = vec![String::from("build.rs")];
     let mut folders = vec![String::from("src")];
@@ -23,7 +20,8 @@ fn main() -> io::Result<()> {
     }
     files.sort();
 
-    let mut hasher = stable_hash::StableHasher::default();
+    // The standard library's hashers may change between Rust releases, and fingerprints must not.
+    let mut hasher = fnv::FnvHasher::default();
     let mut list = String::from("&[\n");
     for file in &files {
         hasher.write(file.as_bytes());

@@ -213,7 +213,7 @@ macro_rules! folders {
     };
 }
 
-folders!(chains order halves counters shuffles pairs memory reductions backend wide idioms loops slots);
+folders!(chains order halves counters shuffles pairs memory reductions backend wide idioms loops slots layout);
 
 #[test]
 fn a_mistyped_directive_is_an_error() {
@@ -235,8 +235,8 @@ fn every_rewrite_and_every_refusal_has_an_example() {
         .iter()
         .flat_map(|text| text.lines())
         .filter_map(|line| line.strip_prefix("; fires:").or(line.strip_prefix("; refuses:")));
-    // These are tested with broken passes and a huge function, and by bisection.
-    let elsewhere = ["broken-pass", "too-large", "withheld"];
+    // These are tested with broken passes, a huge function and value labels, and by bisection.
+    let elsewhere = ["broken-pass", "too-large", "debugged", "withheld"];
     let tested: BTreeSet<&str> = expectations.flat_map(str::split_whitespace).chain(elsewhere).collect();
     assert_eq!(tested, outrigger_testkit::rules::all().collect());
 }

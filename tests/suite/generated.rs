@@ -48,8 +48,17 @@ const REWRITES: [&str; 34] = [
 const X64: [&str; 7] =
     ["fold-load", "overwrite-dying", "high-products", "absolute", "from-signed", "float-extreme", "carry-extended"];
 const AARCH64: [&str; 3] = ["pair-loads", "pair-stores", "share-anchor"];
-const BACKEND: [&str; 7] =
-    ["load-vector", "carry-limb", "accumulate", "absolute-difference", "widen", "sum-lanes", "rotate"];
+const BACKEND: [&str; 9] = [
+    "place-blocks",
+    "allocate-registers",
+    "load-vector",
+    "carry-limb",
+    "accumulate",
+    "absolute-difference",
+    "widen",
+    "sum-lanes",
+    "rotate",
+];
 
 fn check(target: Target, own_rewrites: &[&str]) -> Result<()> {
     let mut fuzzer = Fuzzer::default();

@@ -1,12 +1,15 @@
 //! The tests that need no Wasmtime. They are one program, so that Cranelift is linked once.
 
+mod back_half;
 mod backend_code;
 mod chain_code;
 mod embedding;
 mod file_tests;
+mod first_release;
 mod generated;
 mod kernels;
 mod large_functions;
+mod layers;
 mod proofs;
 mod shuffle_code;
 mod spec;

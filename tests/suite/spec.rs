@@ -18,13 +18,11 @@ fn passes_are_named_or_excluded_in_any_order() {
     assert_eq!(canonical(" off "), "off");
     assert_eq!(
         canonical("shuffles+pairs"),
-        "on+no-chains+no-order+no-halves+no-counters+no-memory+no-reductions+no-backend+no-wide+no-idioms+no-loops+no-slots"
+        "on+no-slots+no-order+no-wide+no-reductions+no-memory+no-idioms+no-halves+no-counters+no-loops+no-backend+no-chains+no-layout+no-regalloc"
     );
     assert_eq!(canonical("no-memory+on"), "on+no-memory");
-    assert_eq!(
-        canonical("chains+no-chains"),
-        "on+no-chains+no-order+no-halves+no-counters+no-shuffles+no-pairs+no-memory+no-reductions+no-backend+no-wide+no-idioms+no-loops+no-slots"
-    );
+    assert_eq!(canonical("chains+no-chains"), canonical("order+no-order"));
+    assert_eq!(canonical("regalloc"), canonical("regalloc+backend"));
 }
 
 #[test]

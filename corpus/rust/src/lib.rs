@@ -29,6 +29,11 @@ impl Run {
         bytes.iter().for_each(|&byte| self.mix(byte.into()));
     }
 
+    /// The ordinary programs take a second input if they are given any argument.
+    pub fn has_second_input(&self) -> bool {
+        system::arguments() > 1
+    }
+
     /// The timed part runs from here to the end.
     pub fn start(&mut self) {
         self.started = system::now();
@@ -64,7 +69,14 @@ mod system {
     #[link(wasm_import_module = "wasi_snapshot_preview1")]
     unsafe extern "C" {
         safe fn clock_time_get(clock: u32, precision: u64, time: &mut u64) -> u32;
+        safe fn args_sizes_get(count: &mut usize, bytes: &mut usize) -> u32;
         fn fd_write(file: u32, pieces: &[usize; 2], count: usize, written: &mut usize) -> u32;
+    }
+
+    pub fn arguments() -> usize {
+        let mut count = 0;
+        assert_eq!(args_sizes_get(&mut count, &mut 0), 0);
+        count
     }
 
     pub fn now() -> u64 {
@@ -83,6 +95,10 @@ mod system {
 #[cfg(not(target_family = "wasm"))]
 mod system {
     pub type Status = i32;
+
+    pub fn arguments() -> usize {
+        std::env::args().count()
+    }
 
     pub fn now() -> u64 {
         std::time::UNIX_EPOCH.elapsed().unwrap().as_nanos() as u64

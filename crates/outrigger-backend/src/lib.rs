@@ -12,8 +12,9 @@ extern crate std;
 pub mod aarch64;
 pub mod analysis;
 pub mod carry;
-pub mod marks;
+pub mod hints;
 pub mod matcher;
+pub mod placement;
 pub mod rules;
 pub mod warning;
 pub mod x64;
@@ -28,6 +29,6 @@ macro_rules! sources {
 pub static SOURCES: &[(&str, &str)] = sources!(
     "aarch64/encode.rs" "aarch64/mod.rs" "aarch64/pairing.rs" "aarch64/select.rs"
     "analysis/address.rs" "analysis/effects.rs" "analysis/mod.rs" "analysis/pattern.rs" "analysis/sequence.rs"
-    "analysis/traps.rs" "analysis/uses.rs" "carry.rs" "lib.rs" "marks.rs" "matcher.rs" "rules.rs" "warning.rs"
-    "x64.rs"
+    "analysis/traps.rs" "analysis/uses.rs" "carry.rs" "hints.rs" "lib.rs" "matcher.rs" "placement.rs" "rules.rs"
+    "warning.rs" "x64.rs"
 );

@@ -12,7 +12,7 @@ pub(crate) fn count(counts: &mut Counts, report: &Report) {
 }
 
 pub fn rewrites() -> impl Iterator<Item = &'static str> {
-    Rewrite::ALL.iter().map(|rewrite| rewrite.name())
+    outrigger::rewrite_names().chain(Rewrite::ALL.iter().map(|rewrite| rewrite.name()))
 }
 
 pub fn all() -> impl Iterator<Item = &'static str> {

@@ -1,23 +1,16 @@
 //! Function bodies as CLIF.
 
-use std::sync::OnceLock;
-
 use anyhow::{Context as _, Result, anyhow};
 use cranelift_codegen::Context;
-use cranelift_codegen::ir::{ExternalName, FuncRef, Function};
+use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::settings::{self, Configurable, Flags};
-use outrigger::Outrigger;
+use outrigger::{Outrigger, WasmModule};
 use wasmtime_environ::wasmparser::FuncToValidate;
 use wasmtime_environ::{Collector, Compiler, FuncKey, FunctionBodyData, IndexType, Tunables};
 
 use crate::binary::{Binary, FunctionName, Module};
 use crate::capture;
-
-/// The flag looks for routines in no longer body.
-const MAX_ROUTINE_BYTES: usize = 1024;
-
-const I64_MUL: u8 = 0x7e;
 
 /// Wasmtime's defaults, where they are not Cranelift's and its CLIF depends on them.
 const SETTINGS: [(&str, &str); 3] =
@@ -35,7 +28,7 @@ pub struct Translator<'data> {
     pub functions: Vec<FunctionName>,
     modules: Vec<Module<'data>>,
     compiler: Box<dyn Compiler>,
-    routines: Vec<OnceLock<Option<Function>>>,
+    known: Vec<WasmModule>,
 }
 
 impl<'data> Translator<'data> {
@@ -53,8 +46,11 @@ impl<'data> Translator<'data> {
             build().map_err(|error| anyhow!("Wasmtime cannot compile for {}: {error:#}", isa.triple()))?;
         let modules = binary.modules(&tunables)?;
         let functions: Vec<FunctionName> = modules.iter().flat_map(Module::function_names).collect();
-        let routines = functions.iter().map(|_| OnceLock::new()).collect();
-        Ok(Self { functions, modules, compiler, routines })
+        let has_memory32 = |module: &Module| {
+            module.translation.module.memories.values().all(|memory| memory.idx_type == IndexType::I32)
+        };
+        let known = modules.iter().map(|module| WasmModule::default().with_memory32(has_memory32(module))).collect();
+        Ok(Self { functions, modules, compiler, known })
     }
 
     fn input(&self, index: usize) -> (&Module<'data>, &FunctionBodyData<'data>) {
@@ -75,29 +71,11 @@ impl<'data> Translator<'data> {
 
     /// Does to a translated function what the flag does before the passes. Every call must give the same `outrigger`.
     pub fn prepare(&self, index: usize, outrigger: &Outrigger, ctx: &mut Context) -> Result<()> {
-        if !outrigger.inlines_routines() {
-            return Ok(());
-        }
-        if self.input(index).0.translation.module.memories.values().all(|memory| memory.idx_type == IndexType::I32) {
-            outrigger.promise_memory32(&mut ctx.func);
-        }
-        let callees = ctx.func.dfg.ext_funcs.iter().filter_map(|(callee, data)| {
-            let ExternalName::User(name) = data.name else { return None };
-            let name = &ctx.func.params.user_named_funcs()[name];
+        let known = &self.known[self.functions[index].key.unwrap_defined_wasm_function().0.as_u32() as usize];
+        Ok(outrigger.prepare(ctx, known, |name| {
             let key = FuncKey::from_raw_parts(name.namespace, name.index);
-            let index = self.functions.binary_search_by_key(&key, |function| function.key).ok()?;
-            Some((callee, self.routines[index].get_or_init(|| self.routine(index, outrigger)).as_ref()?))
-        });
-        let routines: Vec<(FuncRef, &Function)> = callees.collect();
-        if !routines.is_empty() {
-            outrigger.inline_routines(ctx, &routines)?;
-        }
-        Ok(())
-    }
-
-    fn routine(&self, index: usize, outrigger: &Outrigger) -> Option<Function> {
-        let bytes = self.input(index).1.body.as_bytes();
-        let may_be = bytes.len() <= MAX_ROUTINE_BYTES && bytes.iter().filter(|&&byte| byte == I64_MUL).count() >= 2;
-        outrigger.routine(may_be.then(|| self.translate(index).ok())??)
+            let callee = self.functions.binary_search_by_key(&key, |function| function.key).ok()?;
+            WasmModule::may_inline(self.input(callee).1.body.as_bytes()).then(|| self.translate(callee).ok())?
+        })?)
     }
 }

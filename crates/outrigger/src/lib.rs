@@ -24,27 +24,22 @@
 #![warn(missing_docs)]
 
 mod analysis;
-mod cost;
+mod driver;
 mod edit;
-mod error;
+mod model;
 mod passes;
-mod pipeline;
-mod plugin;
-mod report;
-mod spec;
-mod stable_hash;
-mod target;
-mod tier;
 
 pub use cranelift_codegen;
 
-pub use crate::error::Error;
-pub use crate::plugin::Outrigger;
+pub use crate::driver::error::Error;
 #[doc(hidden)]
-pub use crate::report::Stage;
-pub use crate::report::{Remark, Report};
-pub use crate::spec::{Spec, SpecError};
-pub use crate::tier::tiers;
+pub use crate::driver::pipeline::rewrite_names;
+pub use crate::driver::plugin::{Outrigger, WasmModule};
+pub use crate::driver::spec::{Spec, SpecError};
+#[doc(hidden)]
+pub use crate::model::report::Stage;
+pub use crate::model::report::{Remark, Report};
+pub use crate::model::tier::tiers;
 
 /// This crate's source files, as `(path, text)`, for the patcher to write into a build of Wasmtime.
 #[cfg(feature = "sources")]

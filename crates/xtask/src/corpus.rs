@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::commands::{root, run, target_dir};
+use crate::commands::{cargo_in, root, run, target_dir};
 use crate::packages;
 
 pub(crate) fn build(out: &Path, names: &[String], option: Option<&str>) -> Result<()> {
@@ -19,4 +19,13 @@ pub(crate) fn table(wasmtime: &Path, options: &[OsString]) -> Result<()> {
     packages::ensure(packages::FOR_PEERS)?;
     build(&corpus, &[], Some("--native"))?;
     run(Command::new("python3").arg(root().join("corpus/table.py")).arg(wasmtime).arg(corpus).args(options))
+}
+
+pub(crate) fn counts(wasmtime: &Path, arguments: &[OsString]) -> Result<()> {
+    let corpus = target_dir().join("corpus");
+    packages::ensure(packages::FOR_TESTS)?;
+    build(&corpus, &["lz4".into()], Some("--runner"))?;
+    run(cargo_in(&root().join("corpus/runner"), "build").arg("--target-dir").arg(corpus.join("obj/runner")))?;
+    std::fs::copy(corpus.join("obj/runner/debug/runner"), corpus.join("x86_64-runner"))?;
+    run(Command::new("python3").arg(root().join("corpus/counts.py")).arg(wasmtime).arg(corpus).args(arguments))
 }

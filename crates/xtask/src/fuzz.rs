@@ -14,8 +14,18 @@ use anyhow::{Context, Result, ensure};
 use crate::commands::{root, run};
 use crate::{backend, packages, wasmtime};
 
-const TARGETS: [&str; 9] =
-    ["clif", "options", "aarch64", "backend", "wasm_smith", "wasm_patterns", "wasm_mutants", "spec", "run_lines"];
+const TARGETS: [&str; 10] = [
+    "clif",
+    "options",
+    "aarch64",
+    "backend",
+    "wasm_smith",
+    "wasm_patterns",
+    "wasm_mutants",
+    "regalloc",
+    "spec",
+    "run_lines",
+];
 
 /// The parsers are small, so they get this share of the time.
 const PARSER_SHARE: f64 = 0.05;

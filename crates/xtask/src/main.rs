@@ -43,7 +43,7 @@ enum Task {
     Kernels,
     /// Build the benchmark corpus from registry packages
     Corpus {
-        /// The programs to build [default: all]
+        /// The programs to build, or `ordinary` for those twelve [default: all that are quick to build]
         names: Vec<String>,
         /// Gets wasm/NAME.wasm [default: target/corpus]
         #[arg(long, value_name = "DIR")]
@@ -67,6 +67,14 @@ enum Task {
         /// For corpus/table.py, such as `--seconds 2`
         #[arg(last = true)]
         options: Vec<OsString>,
+    },
+    /// Count the instructions, copies, spills, reloads, saves and taken jumps that modules execute, on both targets
+    Counts {
+        /// A Wasmtime with the flag
+        wasmtime: PathBuf,
+        /// Modules, and options for corpus/counts.py such as `--hottest 5`
+        #[arg(required = true, allow_hyphen_values = true)]
+        arguments: Vec<OsString>,
     },
     /// Time the compilation of functions of up to a million instructions, off and on
     Scaling {
@@ -129,6 +137,7 @@ fn execute(task: Task) -> Result<()> {
         Task::ReleaseCheck(corpora) => release::check(tempfile::tempdir()?.path(), &corpora.also),
         Task::Fuzz(fuzz) => fuzz.execute(),
         Task::Table { wasmtime, options } => corpus::table(&wasmtime, &options),
+        Task::Counts { wasmtime, arguments } => corpus::counts(&wasmtime, &arguments),
         Task::Scaling { filter } => run(commands::cargo_in(commands::root(), "run")
             .args(["--release", "--package=outrigger-cli", "--example=scaling"])
             .args(filter)),

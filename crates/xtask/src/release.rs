@@ -10,8 +10,9 @@ use crate::commands::{cargo_in, root, run, target_dir};
 use crate::wasmtime;
 
 /// The crates that the command is made of, the command last.
-const CRATES: [&str; 7] = [
+const CRATES: [&str; 8] = [
     "outrigger-backend",
+    "outrigger-regalloc",
     "outrigger",
     "outrigger-exec",
     "outrigger-patch",

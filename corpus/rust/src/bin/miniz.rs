@@ -6,8 +6,9 @@ use miniz_oxide::deflate::compress_to_vec;
 use miniz_oxide::inflate::decompress_to_vec;
 
 corpus::main!(|run| {
+    let letters = if run.has_second_input() { 4 } else { 26 };
     let words: Vec<Vec<u8>> =
-        (0..512).map(|index| run.noise(3 + index % 7).iter().map(|byte| b'a' + byte % 26).collect()).collect();
+        (0..512).map(|index| run.noise(3 + index % 7).iter().map(|byte| b'a' + byte % letters).collect()).collect();
     let text: Vec<u8> =
         (0..40_000).flat_map(|_| &words[(run.random() % 512) as usize >> (run.random() % 4)]).copied().collect();
     run.start();

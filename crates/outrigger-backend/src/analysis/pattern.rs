@@ -1,10 +1,12 @@
 //! Small matchers on a value's definition. They see through aliases, which passes leave behind as they go.
 
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{
     Block, BlockCall, DataFlowGraph, Endianness, Function, Inst, InstructionData, MemFlagsData, Opcode, Type, Value,
     ValueDef,
 };
 
+#[inline]
 pub fn def(dfg: &DataFlowGraph, value: Value) -> Option<Inst> {
     dfg.value_def(value).inst()
 }
@@ -17,6 +19,7 @@ pub fn home(func: &Function, value: Value) -> Option<Block> {
     }
 }
 
+#[inline]
 pub fn opcode(dfg: &DataFlowGraph, value: Value) -> Option<Opcode> {
     def(dfg, value).map(|inst| dfg.insts[inst].opcode())
 }
@@ -29,6 +32,7 @@ pub fn operands<const N: usize>(dfg: &DataFlowGraph, value: Value, opcode: Opcod
 }
 
 /// The edges of a branch. Any other instruction has none.
+#[inline]
 pub fn edges(dfg: &DataFlowGraph, inst: Inst) -> &[BlockCall] {
     dfg.insts[inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables)
 }
@@ -45,11 +49,13 @@ pub fn for_each_operand(dfg: &DataFlowGraph, inst: Inst, visit: impl FnMut(Value
 }
 
 /// The bits of an `iconst`, zero-extended.
+#[inline]
 pub fn unsigned(dfg: &DataFlowGraph, value: Value) -> Option<u64> {
     signed(dfg, value).map(|bits| bits as u64 & u64::MAX >> (64 - dfg.value_type(value).bits()))
 }
 
 /// The bits of an `iconst`, sign-extended.
+#[inline]
 pub fn signed(dfg: &DataFlowGraph, value: Value) -> Option<i64> {
     match dfg.insts[def(dfg, value)?] {
         InstructionData::UnaryImm { opcode: Opcode::Iconst, imm } => {
@@ -70,6 +76,13 @@ pub fn displaced(dfg: &DataFlowGraph, [a, b]: [Value; 2]) -> Option<(Value, i32)
 pub fn shift(dfg: &DataFlowGraph, value: Value, opcode: Opcode) -> Option<(Value, u32)> {
     let [operand, amount] = operands(dfg, value, opcode)?;
     Some((operand, (unsigned(dfg, amount)? % u64::from(dfg.value_type(value).lane_bits())) as u32))
+}
+
+/// The integer comparison that a branch on `condition` tests.
+pub fn comparison(dfg: &DataFlowGraph, condition: Value) -> Option<(IntCC, [Value; 2])> {
+    let flag = operands(dfg, condition, Opcode::Uextend).map_or(condition, |[narrow]| narrow);
+    let InstructionData::IntCompare { cond, args, .. } = dfg.insts[def(dfg, flag)?] else { return None };
+    Some((cond, args.map(|arg| dfg.resolve_aliases(arg))))
 }
 
 pub fn is_widening(opcode: Opcode) -> bool {

@@ -9,17 +9,26 @@ use super::effects::is_removable;
 use super::pattern;
 
 /// Counts every operand, branch arguments included.
+#[derive(Clone, Default)]
 pub struct Uses(SecondaryMap<Value, (u32, PackedOption<Inst>)>);
 
 impl Uses {
+    /// Counts nothing yet.
+    pub fn empty(dfg: &DataFlowGraph) -> Self {
+        let mut counts = SecondaryMap::new();
+        counts.resize(dfg.num_values());
+        Self(counts)
+    }
+
     pub fn compute(func: &Function) -> Self {
-        let mut uses = Self(SecondaryMap::with_capacity(func.dfg.num_values()));
+        let mut uses = Self::empty(&func.dfg);
         for inst in func.layout.blocks().flat_map(|block| func.layout.block_insts(block)) {
             uses.add(&func.dfg, inst);
         }
         uses
     }
 
+    #[inline]
     pub fn count(&self, value: Value) -> u32 {
         self.0[value].0
     }
@@ -38,7 +47,8 @@ impl Uses {
         pattern::for_each_operand(dfg, inst, |value| self.count_use(dfg.resolve_aliases(value), inst));
     }
 
-    fn count_use(&mut self, value: Value, user: Inst) {
+    #[inline]
+    pub fn count_use(&mut self, value: Value, user: Inst) {
         let entry = &mut self.0[value];
         *entry = (entry.0 + 1, user.into());
     }

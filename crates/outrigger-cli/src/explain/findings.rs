@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use cranelift_codegen::ir::entities::AnyEntity;
 use outrigger::Remark;
 
 use crate::Codegen;
@@ -63,6 +64,8 @@ impl<'a> Findings<'a> {
         let mut rules: Vec<Total> = rules.into_values().collect();
         rules.sort_by(|a, b| rank(b.gain).total_cmp(&rank(a.gain)).then(b.count.cmp(&a.count)));
         for function in &mut functions {
+            // What is done to every function as a whole says nothing of this one, and stays in the totals alone.
+            function.remarks.retain(|remark| remark.gain().is_none() || remark.subject() != AnyEntity::Function);
             function.remarks.sort_by(|a, b| rank(b.gain()).total_cmp(&rank(a.gain())));
         }
         functions.sort_by_cached_key(|function| (-(function.gain() * 1e3) as i64, function.remarks.is_empty()));
@@ -70,9 +73,8 @@ impl<'a> Findings<'a> {
     }
 
     pub(super) fn headline(&self) -> String {
-        let count = |are_rewrites| -> usize {
-            self.rules.iter().filter(|total| total.gain.is_some() == are_rewrites).map(|total| total.count).sum()
-        };
+        let remarks = || self.functions.iter().flat_map(|function| &function.remarks);
+        let count = |are_rewrites| remarks().filter(|remark| remark.gain().is_some() == are_rewrites).count();
         let changed = self.functions.iter().filter(|function| function.rewrites() > 0).count();
         format!(
             "{} rewritten and {} refused, which changes {changed} of {} functions",
@@ -88,4 +90,4 @@ impl<'a> Findings<'a> {
 }
 
 pub(super) const ABOUT_GAINS: &str =
-    "A gain is the estimated cycles saved each time that code runs. How often it runs is not known.";
+    "A gain is the estimated cycles saved each time that code runs. Cold code is left alone.";

@@ -12,7 +12,7 @@ pub(super) fn of(findings: &Findings) -> Value {
         let remarks = function.remarks.iter().map(|remark| {
             let srcloc = (!remark.srcloc().is_default()).then(|| remark.srcloc().bits());
             let subject = remark.subject().to_string();
-            json!({ "pass": remark.pass(), "rule": remark.rule(), "gain": remark.gain(), "srcloc": srcloc, "subject": subject })
+            json!({ "pass": remark.pass(), "rule": remark.rule(), "gain": remark.gain(), "frequency": remark.frequency(), "srcloc": srcloc, "subject": subject })
         });
         json!({
             "name": function.name.shown,

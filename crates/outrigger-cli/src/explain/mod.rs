@@ -4,6 +4,7 @@ mod findings;
 mod html;
 mod json;
 mod text;
+mod timings;
 mod tree;
 
 use std::io::Write;
@@ -43,6 +44,10 @@ pub(crate) struct Explain {
     #[arg(long, conflicts_with = "html")]
     json: bool,
 
+    /// Print how long each row of the pipeline takes, and Cranelift before and after them, in place of the remarks
+    #[arg(long, conflicts_with_all = ["json", "html", "pass"])]
+    timings: bool,
+
     /// Write a page with the CLIF after each pass, the machine code off and on, and pictures of the chains
     #[arg(long, value_name = "OUT.html")]
     html: Option<PathBuf>,
@@ -62,6 +67,10 @@ impl Explain {
             "{file}: no function's name contains `{}`",
             self.function.join("` or `")
         );
+
+        if self.timings {
+            return timings::print(&functions, &wanted).map(|()| ExitCode::SUCCESS);
+        }
 
         let progress = terminal::progress("Compiling", wanted.len());
         let explained = wanted.into_par_iter().map(|index| {

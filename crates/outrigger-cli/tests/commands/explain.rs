@@ -127,3 +127,14 @@ fn a_name_cannot_steer_the_terminal() {
     let text = Folder::with(MODULE.replace("product", r"a\1b[2J\0ab")).succeeds("explain FILE");
     assert!(text.contains(r"a\u{1b}[2J\nb, at offset"), "{text}");
 }
+
+#[test]
+fn timings_name_only_the_rows_that_had_candidates() {
+    let text = Folder::with(MODULE).succeeds("explain FILE --timings");
+    let has = |row| text.lines().any(|line| line.split(' ').next() == Some(row));
+    assert!(
+        ["cranelift-optimise", "join-blocks", "schedule", "cranelift-lower"].into_iter().all(has)
+            && !has("fold-shuffles"),
+        "{text}"
+    );
+}

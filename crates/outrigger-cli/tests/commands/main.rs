@@ -2,6 +2,7 @@
 
 mod clif;
 mod explain;
+mod first_release;
 mod linked;
 mod page;
 mod trust;

@@ -24,7 +24,7 @@ use crate::outrigger::aarch64::pairing::{self, Lowered, Plan};
 use crate::outrigger::aarch64::select::{Features, Selected, select};
 use crate::outrigger::analysis::traps::StoreRules;
 use crate::outrigger::carry::Limb;
-use crate::outrigger::marks::Mark;
+use crate::outrigger::hints::Hints;
 use crate::outrigger::rules::{Refusal, Rewrite};
 use crate::settings::Configurable;
 
@@ -201,9 +201,9 @@ impl Lowered for Lower<'_, MInst> {
 
 fn pair_accesses(ctx: &mut Lower<MInst>) {
     let func = ctx.f;
-    let Some(state) = ctx.outrigger.as_ref().filter(|_| Mark::Pairs.is_set(func)) else { return };
+    let Some(state) = ctx.outrigger.as_ref().filter(|state| state.hints.pairs) else { return };
     let remarks = state.remarks;
-    let [linear_memory, relaxed_traps] = [Mark::LinearMemory, Mark::RelaxedTraps].map(|mark| mark.is_set(func));
+    let Hints { linear_memory, relaxed_traps, .. } = state.hints;
     for (first, plan) in pairing::plan(func, ctx, StoreRules { linear_memory, relaxed_traps, may_tear: true }) {
         let outcome = plan.map(|Plan { pair, base, members, place }| {
             let data = members.map(|member| moved(ctx, member).expect("a member has a width").1);
@@ -234,4 +234,18 @@ pub fn remarks(func: &Function, domtree: &DominatorTree, isa: &dyn TargetIsa) ->
     lower.outrigger.as_mut()?.remarks = Some(&remarks);
     lower.lower(&backend, &mut Default::default()).ok()?;
     Some(remarks.into_inner())
+}
+
+/// Whether `inst` makes a constant from nothing, and so can run again anywhere.
+pub fn is_constant(inst: &MInst) -> bool {
+    use crate::isa::aarch64::inst::AMode::Const;
+    matches!(
+        inst,
+        MInst::MovWide { .. }
+            | MInst::VecDupImm { .. }
+            | MInst::FpuMoveFPImm { .. }
+            | MInst::ULoad64 { mem: Const { .. }, .. }
+            | MInst::FpuLoad64 { mem: Const { .. }, .. }
+            | MInst::FpuLoad128 { mem: Const { .. }, .. }
+    )
 }

@@ -11,7 +11,7 @@ use crate::ir::{Function, Inst, Value};
 use crate::machinst::{InstOutput, Reg, VCodeInst};
 use crate::outrigger::analysis::uses::Uses;
 use crate::outrigger::carry::{Limb, MAX_DISTANCE};
-use crate::outrigger::marks::Mark;
+use crate::outrigger::hints::Hints;
 use crate::outrigger::matcher::Matcher;
 
 /// The name of a rewrite or of a refusal.
@@ -19,8 +19,7 @@ pub type Remark = (Inst, Result<&'static str, &'static str>);
 
 pub struct State<'func> {
     uses: Uses,
-    /// False if the function asks only for its limbs.
-    selects: bool,
+    pub hints: Hints,
     /// Where the last machine instruction of each lowered instruction is. VCode is built backwards, so it comes first.
     last_machine_inst: SecondaryMap<Inst, Option<u32>>,
     /// The limbs that were lowered.
@@ -31,21 +30,20 @@ pub struct State<'func> {
 impl State<'_> {
     /// `None` for a function that has not asked for the tier.
     pub fn new(func: &Function) -> Option<Self> {
-        let selects = Mark::Backend.is_set(func);
-        let state = || Self {
-            selects,
+        let hints = Hints::switches_of(func);
+        (hints.selects || hints.limbs).then(|| Self {
+            hints,
             uses: Uses::compute(func),
             last_machine_inst: SecondaryMap::new(),
             limbs: Vec::new(),
             remarks: None,
-        };
-        (selects || Mark::Limbs.is_set(func)).then(state)
+        })
     }
 }
 
 impl<I: VCodeInst> Lower<'_, I> {
     pub fn outrigger_matcher(&self) -> Option<Matcher<'_>> {
-        Some(Matcher { func: self.f, uses: &self.outrigger.as_ref().filter(|state| state.selects)?.uses })
+        Some(Matcher { func: self.f, uses: &self.outrigger.as_ref().filter(|state| state.hints.selects)?.uses })
     }
 
     /// Notes that `inst` is about to be lowered.
@@ -86,7 +84,7 @@ impl<I: VCodeInst> Lower<'_, I> {
         is_save: fn(&I) -> bool,
         keeps_flags: fn(&I) -> bool,
     ) {
-        let Some(state) = self.outrigger.as_ref().filter(|state| state.selects) else { return };
+        let Some(state) = self.outrigger.as_ref().filter(|state| state.hints.selects) else { return };
         let (matcher, insts) = (Matcher { func: self.f, uses: &state.uses }, &mut self.vcode.vcode.insts);
         for &inst in &state.limbs {
             let source = Limb::at(&self.f.dfg, inst).and_then(|limb| limb.source(matcher, inst));

@@ -1,13 +1,19 @@
 //! Makes lowering fail once, to check that the fallback works whatever the passes had done and whatever the settings.
 
 use anyhow::{Result, anyhow, ensure};
-use cranelift_codegen::Context;
+use cranelift_codegen::settings::{self, Configurable};
+use cranelift_codegen::{Context, isa};
 use outrigger::{Outrigger, Report};
 
 use crate::generate::Case;
 
 pub(super) fn check(case: &Case) -> Result<()> {
-    let outrigger = Outrigger::new(case.isa.clone(), case.spec.to_string().replace("+verify", "").parse()?)?;
+    // The verifier is what reads the analyses that a broken pass leaves behind.
+    let mut flags = settings::builder();
+    case.isa.flags().iter().try_for_each(|flag| flags.set(flag.name, &flag.value_string()))?;
+    flags.enable("enable_verifier")?;
+    let isa = isa::Builder::from_target_isa(&*case.isa).finish(settings::Flags::new(flags))?;
+    let outrigger = Outrigger::new(isa, case.spec.to_string().replace("+verify", "").parse()?)?;
     let (mut ctx, mut report) = (Context::for_function(case.functions[0].clone()), Report::default());
     let mut has_failed = false;
     outrigger.compile_by(&mut ctx, Some(&mut report), |ctx, isa| {

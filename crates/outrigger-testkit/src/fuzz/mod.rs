@@ -1,5 +1,6 @@
 //! The bodies of the fuzz targets, and what a campaign needs round them.
 
+pub mod allocation;
 mod fallback;
 mod parsers;
 mod reduce;
@@ -24,7 +25,7 @@ const MAX_BYTES: usize = 2048;
 
 /// The costlier checks each take one case in this many, by its seed.
 const TRACED: u64 = 8;
-const FALLING_BACK: u64 = 61;
+const FALLING_BACK: u64 = 31;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Target {
@@ -40,11 +41,13 @@ pub enum Target {
     WasmPatterns,
     /// Functions of the corpus, mutated.
     WasmMutants,
+    /// Arbitrary graphs and operands for the register allocator, put to both checkers.
+    Regalloc,
     Spec,
     RunLines,
 }
 
-const NAMES: [(&str, Target); 9] = [
+const NAMES: [(&str, Target); 10] = [
     ("clif", Target::Clif),
     ("options", Target::Options),
     ("aarch64", Target::Aarch64),
@@ -52,6 +55,7 @@ const NAMES: [(&str, Target); 9] = [
     ("wasm_smith", Target::WasmSmith),
     ("wasm_patterns", Target::WasmPatterns),
     ("wasm_mutants", Target::WasmMutants),
+    ("regalloc", Target::Regalloc),
     ("spec", Target::Spec),
     ("run_lines", Target::RunLines),
 ];
@@ -100,6 +104,7 @@ pub struct Fuzzer {
 impl Fuzzer {
     pub fn check(&mut self, target: Target, bytes: &[u8]) -> Result<()> {
         match target {
+            Target::Regalloc => allocation::check(bytes).map(|()| self.functions += 1),
             Target::Spec => parsers::check_spec(bytes),
             Target::RunLines => parsers::check_run_line(bytes),
             _ => self.trials(target, bytes)?.iter().try_for_each(|trial| self.run(trial).with_context(|| trial.text())),
@@ -151,7 +156,7 @@ impl Fuzzer {
             Target::WasmSmith => return Ok(Vec::from_iter(WasmCase::from_smith(bytes).map(Trial::Wasm))),
             Target::WasmPatterns => return Ok(vec![Trial::Wasm(WasmCase::of_patterns(bytes)?)]),
             Target::WasmMutants => return Ok(vec![Trial::Wasm(WasmCase::of_mutants(bytes)?)]),
-            Target::Spec | Target::RunLines => return Ok(Vec::new()),
+            Target::Regalloc | Target::Spec | Target::RunLines => return Ok(Vec::new()),
         };
         let cases =
             machines.iter().map(|machine| Case::generate(bytes, options, machine, self.oracle(machine)?.memory()));

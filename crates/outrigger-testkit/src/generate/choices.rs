@@ -2,7 +2,9 @@
 
 use arbitrary::Unstructured;
 
-const PASSES: [&str; 12] = [
+const PASSES: [&str; 14] = [
+    "layout",
+    "regalloc",
     "chains",
     "order",
     "halves",

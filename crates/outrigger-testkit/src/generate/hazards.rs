@@ -16,9 +16,9 @@ impl Writer<'_, '_, '_> {
         let check = self.builder.ins().load(I64, flags, pointer, offset);
         let mut total = self.value(I64);
         for _ in 0..1 + self.choices.below(3) {
-            match self.choices.below(3) {
-                0 => self.publish(total),
-                1 => self.obstacle(),
+            match self.choices.below(4) {
+                0 | 1 => self.publish(total),
+                2 => self.obstacle(),
                 _ => {}
             }
             // No optimiser can tell that this is the same address.
@@ -27,6 +27,9 @@ impl Writer<'_, '_, '_> {
             let same = parts.into_iter().fold(moved, |sum, part| self.binary(Iadd, sum, part));
             let guarded = self.builder.ins().load(I64, flags.with_notrap(), same, offset);
             total = self.either_order(Isub, total, guarded);
+            // Loads that would fold if they came later give the scheduler a reason to move the others.
+            let others: Vec<Value> = (0..self.choices.below(3)).map(|index| self.published_word(index + 1)).collect();
+            total = others.into_iter().fold(total, |total, other| self.binary(Isub, total, other));
         }
         if self.choices.one_in(2) { self.binary(Bxor, total, check) } else { total }
     }

@@ -239,6 +239,13 @@ impl Writer<'_, '_, '_> {
         self.builder.ins().store(flags, value, self.pointers.memory, offset as i32);
     }
 
+    /// Reads the results' memory, this many words past what has been published.
+    pub(super) fn published_word(&mut self, index: usize) -> Value {
+        let flags = MemFlagsData::new().with_notrap().with_alias_region(self.pointers.regions[1]);
+        let offset = RESULTS.start + (self.pointers.published + 8 * index) % RESULTS.len();
+        self.builder.ins().load(I64, flags, self.pointers.memory, offset as i32)
+    }
+
     pub(super) fn publish_slot(&mut self) {
         let Some(slot) = self.pointers.slot else { return };
         for distance in (0..SLOT_BYTES as usize).step_by(16) {

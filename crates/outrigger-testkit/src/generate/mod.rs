@@ -1,5 +1,6 @@
 //! Generates valid functions that are rich in the patterns the passes look for, and in near misses of them.
 
+pub mod abstract_code;
 mod calls;
 mod chains;
 mod choices;

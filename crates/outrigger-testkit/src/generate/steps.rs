@@ -35,9 +35,9 @@ impl Writer<'_, '_, '_> {
         let mixed = self.either_order(join, total, start);
         let (bytes, byte) = (self.cast(I8X16, mixed), self.choices.pick(&[1, 1, 2, 0]));
         (0..4).fold(self.constant(I32, 0), |sum, lane| {
-            let extra = self.builder.ins().extractlane(bytes, 4 * lane + byte);
-            let terms = [self.resize(I32, extra), self.builder.ins().extractlane(total, lane)];
-            terms.into_iter().fold(sum, |sum, term| self.binary(Iadd, sum, term))
+            let extra = self.choices.one_in(2).then(|| self.builder.ins().extractlane(bytes, 4 * lane + byte));
+            let terms = [extra.map(|extra| self.resize(I32, extra)), Some(self.builder.ins().extractlane(total, lane))];
+            terms.into_iter().flatten().fold(sum, |sum, term| self.binary(Iadd, sum, term))
         })
     }
 

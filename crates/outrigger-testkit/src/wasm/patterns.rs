@@ -117,7 +117,12 @@ impl Writer<'_, '_> {
     /// Wasmtime writes a small copy as loads and stores with flags of its own, and may forward them to later loads.
     fn bulk_memory(&mut self) -> String {
         let (to, length) = (self.pointer(), self.0.pick(&[16, 16, 16, 32, 7, 8, 200]));
-        let steps = (0..1 + self.0.below(6)).map(|_| match self.0.below(8) {
+        // Half the time, a copy that is read and then overwritten, so that its store is dead and its load has one user.
+        let kinds = match self.0.one_in(2) {
+            true => vec![0, 0, 4, 0],
+            false => (0..1 + self.0.below(6)).map(|_| self.0.below(8)).collect(),
+        };
+        let steps = kinds.into_iter().map(|kind| match kind {
             0..4 => {
                 let (memory, from) = (self.0.pick(&["$other", "$other", "0"]), self.pointer());
                 format!("(memory.copy 0 {memory} {to} {from} (i32.const {length}))")

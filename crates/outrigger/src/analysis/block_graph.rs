@@ -5,10 +5,11 @@ use std::ops::Range;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
 
+use super::flow::Flow;
 use super::lowering::Lowering;
 use super::pattern::is_commutative;
-use crate::cost::{Cycles, RegClass, register_count};
-use crate::pipeline::Cx;
+use crate::model::target::Target;
+use crate::model::{Cycles, RegClass, register_count};
 
 /// An instruction's position in the block's present order.
 pub(crate) type NodeId = u32;
@@ -53,14 +54,14 @@ pub(crate) struct BlockGraph {
 }
 
 impl BlockGraph {
-    pub(crate) fn build(&mut self, func: &Function, cx: &Cx, lowering: &Lowering, block: Block) {
+    pub(crate) fn build(&mut self, func: &Function, flow: &Flow, target: &Target, lowering: &Lowering, block: Block) {
         self.nodes.clear();
         self.regs.clear();
         self.read_list.clear();
         let dfg = &func.dfg;
         let new_reg = |value, def| {
             let ty = dfg.value_type(value);
-            let live_out = lowering.outlives(func, cx.loops, value, block);
+            let live_out = lowering.outlives(func, &flow.loops, value, block);
             Reg {
                 value,
                 class: RegClass::of(ty),
@@ -87,7 +88,7 @@ impl BlockGraph {
             }
             let opcode = dfg.insts[inst].opcode();
             let foldable = memory_operands(func, inst).map(|operand| {
-                let load = operand.filter(|&operand| lowering.is_foldable_load(dfg, cx.target, operand))?;
+                let load = operand.filter(|&operand| lowering.is_foldable_load(dfg, target, operand))?;
                 self.node_id(dfg.value_def(load).inst()?)
             });
             self.node_ids[inst] = id;
@@ -97,7 +98,7 @@ impl BlockGraph {
                 is_call: opcode.is_call(),
                 has_effect: opcode.can_load() || opcode.can_store() || opcode.can_trap() || opcode.is_call(),
                 foldable,
-                latency: cx.target.cpu.latency(dfg, inst),
+                latency: target.cpu.latency(dfg, inst),
                 defs: first_def..self.regs.len() as RegId,
                 reads: first_read..self.read_list.len() as u32,
             });

@@ -3,6 +3,7 @@
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, Opcode, Type, Value};
 
+use super::index::Kinds;
 use super::pattern;
 use super::uses::Uses;
 
@@ -56,6 +57,11 @@ pub(crate) fn inverse(opcode: Opcode) -> Option<Opcode> {
     }
 }
 
+pub(crate) const LINKS: Kinds = {
+    use Opcode::*;
+    Kinds::any(&[Iadd, Isub, Fadd, Fsub, Fma, Imul, Band, Bor, Bxor, Smin, Smax, Umin, Umax, Fmul, Fmin, Fmax])
+};
+
 /// The associative operation that `inst` is a step of. Saturating and trapping additions are not associative.
 pub(crate) fn family(dfg: &DataFlowGraph, inst: Inst) -> Option<Opcode> {
     use Opcode::*;
@@ -90,12 +96,16 @@ pub(crate) struct Links {
 
 impl Links {
     /// `may_join(user, link)` decides whether a chain runs on from `link` to its only user.
-    pub(crate) fn find(func: &Function, uses: &Uses, mut may_join: impl FnMut(Inst, Inst) -> bool) -> Self {
+    pub(crate) fn find(
+        func: &Function,
+        uses: &Uses,
+        users: &[Inst],
+        mut may_join: impl FnMut(Inst, Inst) -> bool,
+    ) -> Self {
         let dfg = &func.dfg;
         let mut links = Self::default();
-        for block in func.layout.blocks() {
-            for user in func.layout.block_insts(block) {
-                let Some(opcode) = family(dfg, user) else { continue };
+        for &user in users {
+            if let Some((opcode, block)) = family(dfg, user).zip(func.layout.inst_block(user)) {
                 for &operand in summands(dfg, user).iter().filter(|&&operand| uses.count(operand) == 1) {
                     let continues = |&link: &Inst| {
                         family(dfg, link) == Some(opcode)
@@ -128,7 +138,7 @@ impl Links {
         if !self.outer.contains(root) || self.inner.contains(root) {
             return None;
         }
-        enum Step {
+        enum Task {
             Open { leaf: Leaf, depth: u32 },
             Close(Inst),
         }
@@ -136,10 +146,10 @@ impl Links {
         let (opcode, ty) = (family(dfg, root)?, dfg.ctrl_typevar(root));
         let mut chain = Chain { root, opcode, ty, terms: Vec::new(), links: Vec::new(), depth: 0 };
         let whole = Leaf { operand: Operand::Value(dfg.first_result(root)), negated: false, link: root, index: 0 };
-        let (mut steps, mut items) = (vec![Step::Open { leaf: whole, depth: 1 }], Vec::new());
+        let (mut steps, mut items) = (vec![Task::Open { leaf: whole, depth: 1 }], Vec::new());
         while let Some(step) = steps.pop() {
             match step {
-                Step::Open { leaf, depth } => {
+                Task::Open { leaf, depth } => {
                     let link = match leaf.operand {
                         Operand::Value(value) => pattern::def(dfg, value),
                         Operand::Product(..) => None,
@@ -155,13 +165,13 @@ impl Links {
                         ref args => ((Operand::Value(args[0]), 0), (Operand::Value(args[1]), 1)),
                     };
                     let subtracts = Some(dfg.insts[link].opcode()) == inverse(opcode);
-                    let open = |(operand, index), negated| Step::Open {
+                    let open = |(operand, index), negated| Task::Open {
                         leaf: Leaf { operand, negated, link, index },
                         depth: depth + 1,
                     };
-                    steps.extend([Step::Close(link), open(right, leaf.negated ^ subtracts), open(left, leaf.negated)]);
+                    steps.extend([Task::Close(link), open(right, leaf.negated ^ subtracts), open(left, leaf.negated)]);
                 }
-                Step::Close(inst) => {
+                Task::Close(inst) => {
                     let (right, left) = (items.pop()?, items.pop()?);
                     items.push(Item::Partial(chain.links.len() as u32));
                     chain.links.push(Link { inst, operands: [left, right] });

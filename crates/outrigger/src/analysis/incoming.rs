@@ -66,4 +66,14 @@ impl Incoming {
             (branch, argument.map(|argument| dfg.resolve_aliases(argument)))
         })
     }
+
+    /// What `branch` passes for `param`, on each of its edges there.
+    pub(crate) fn passed_by<'a>(
+        &'a self,
+        dfg: &'a DataFlowGraph,
+        branch: Inst,
+        param: Value,
+    ) -> impl Iterator<Item = Value> + 'a {
+        self.of(dfg, param).filter(move |&(from, _)| from == branch).filter_map(|(_, argument)| argument)
+    }
 }

@@ -3,6 +3,8 @@
 //! Lowering folds constants, addresses, comparisons and more into their users. What is folded holds no register, and
 //! keeps its own operands alive instead. The forecast only steers costs, so an error in it is never a miscompile.
 
+use std::rc::Rc;
+
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, InstructionData, Opcode, Type, Value, types};
@@ -12,11 +14,13 @@ use outrigger_backend::matcher::Matcher;
 use super::effects::is_removable;
 use super::pattern;
 use super::uses::Uses;
-use crate::target::Target;
+use crate::model::target::Target;
+use crate::model::timing::renamed_operand;
 
 /// Caps the casts followed to find a value's register.
 const MAX_RENAMES: usize = 8;
 
+#[derive(Clone)]
 pub(crate) struct Lowering {
     emitted: EntitySet<Inst>,
     /// The register values that each emitted instruction reads, as a range of `read_list`.
@@ -28,11 +32,11 @@ pub(crate) struct Lowering {
     rank: SecondaryMap<Block, u32>,
     last_reading_rank: SecondaryMap<Value, u32>,
     /// Counted only for the backend tier, whose choices depend on them.
-    uses: Option<Uses>,
+    uses: Option<Rc<Uses>>,
 }
 
 impl Lowering {
-    pub(crate) fn compute(func: &Function, domtree: &DominatorTree, target: &Target) -> Self {
+    pub(crate) fn compute(func: &Function, domtree: &DominatorTree, target: &Target, uses: &Rc<Uses>) -> Self {
         let dfg = &func.dfg;
         let mut this = Self {
             emitted: EntitySet::with_capacity(dfg.num_insts()),
@@ -41,7 +45,7 @@ impl Lowering {
             shared: EntitySet::with_capacity(dfg.num_values()),
             rank: SecondaryMap::with_capacity(dfg.num_blocks()),
             last_reading_rank: SecondaryMap::with_capacity(dfg.num_values()),
-            uses: target.backend.map(|_| Uses::compute(func)),
+            uses: target.backend.map(|_| uses.clone()),
         };
         let mut used = EntitySet::with_capacity(dfg.num_values());
         let postorder = domtree.cfg_postorder();
@@ -110,25 +114,10 @@ impl Lowering {
     /// Whether `value` is a load that x64 can make a memory operand, if no other effect comes before its user.
     pub(crate) fn is_foldable_load(&self, dfg: &DataFlowGraph, target: &Target, value: Value) -> bool {
         let ty = dfg.value_type(value);
-        target.is_x64()
+        target.machine.has_memory_operands
             && pattern::opcode(dfg, value) == Some(Opcode::Load)
             && !self.shared.contains(value)
             && (ty.bits() == 32 || ty.bits() == 64 || (ty.is_vector() && target.avx))
-    }
-}
-
-/// The operand whose register `inst`'s result shares, for the casts that need no instruction.
-pub(crate) fn renamed_operand(dfg: &DataFlowGraph, inst: Inst) -> Option<Value> {
-    match dfg.insts[inst] {
-        InstructionData::Unary { opcode: Opcode::Ireduce, arg } => Some(arg),
-        InstructionData::LoadNoOffset { opcode: Opcode::Bitcast, arg, .. } => {
-            (dfg.value_type(arg).is_int() == dfg.value_type(dfg.first_result(inst)).is_int()).then_some(arg)
-        }
-        // Without the backend tier this takes an instruction, but still no second register.
-        InstructionData::Unary { opcode: Opcode::ScalarToVector, arg } => {
-            (dfg.value_type(arg).is_float() && pattern::opcode(dfg, arg) == Some(Opcode::Load)).then_some(arg)
-        }
-        _ => None,
     }
 }
 
@@ -155,14 +144,14 @@ pub(crate) fn absorbed_operands<'a>(
     let inst = pattern::def(dfg, term)?;
     let args = dfg.inst_args(inst);
     let scalar = ty.is_int() && ty != types::I128;
-    let arm = !target.is_x64();
+    let modifies = target.machine.has_modified_operands;
     let absorbed = match (opcode, dfg.insts[inst].opcode()) {
-        (Iadd | Isub | Band | Bor | Bxor, Ishl) => arm && scalar && pattern::signed(dfg, args[1]).is_some(),
+        (Iadd | Isub | Band | Bor | Bxor, Ishl) => modifies && scalar && pattern::signed(dfg, args[1]).is_some(),
         (Imul, Uextend | Sextend) | (Iadd | Isub, Iconcat | Uextend) if ty == types::I128 => true,
-        (Iadd | Isub, Imul | Uextend | Sextend) => arm && scalar,
-        (Band, Bnot) => arm || ty.is_vector() || target.bmi1,
-        (Bor | Bxor, Bnot) => arm && scalar,
-        (Imul | IaddPairwise, widening) => pattern::is_widening(widening) && (arm || ty.lane_bits() > 16),
+        (Iadd | Isub, Imul | Uextend | Sextend) => modifies && scalar,
+        (Band, Bnot) => modifies || ty.is_vector() || target.bmi1,
+        (Bor | Bxor, Bnot) => modifies && scalar,
+        (Imul | IaddPairwise, widening) => pattern::is_widening(widening) && (modifies || ty.lane_bits() > 16),
         _ => false,
     };
     absorbed.then_some(args)
@@ -192,7 +181,7 @@ impl Reader<'_> {
         match dfg.insts[inst] {
             InstructionData::Load { arg, .. } => self.address(arg),
             InstructionData::Store { args: [data, pointer], .. } => {
-                if self.target.is_x64() {
+                if self.target.machine.has_memory_operands {
                     self.operand(data)
                 } else {
                     self.register(data)
@@ -201,7 +190,7 @@ impl Reader<'_> {
             }
             InstructionData::Binary { opcode, args: [left, right] } => {
                 let ty = dfg.value_type(dfg.first_result(inst));
-                if opcode == Iadd && self.target.is_x64() && (ty == types::I32 || ty == types::I64) {
+                if opcode == Iadd && self.target.machine.adds_by_address && (ty == types::I32 || ty == types::I64) {
                     return self.sum(left, right);
                 }
                 let both = matches!(opcode, Imul | IaddPairwise) || ty == types::I128;
@@ -228,12 +217,7 @@ impl Reader<'_> {
 
     /// A register, unless the value fits an immediate.
     fn operand(&mut self, value: Value) {
-        let immediate = match pattern::signed(self.dfg, value) {
-            Some(bits) if self.target.is_x64() => i32::try_from(bits).is_ok(),
-            Some(bits) => bits.unsigned_abs() < 1 << 12,
-            None => false,
-        };
-        if !immediate {
+        if pattern::signed(self.dfg, value).is_none_or(|bits| !self.target.machine.immediates.contains(&bits)) {
             self.register(value);
         }
     }
@@ -265,7 +249,7 @@ impl Reader<'_> {
                 Some(addends) => addends,
                 None => return self.register(rest),
             },
-            None if !self.target.is_x64() => [left, right],
+            None if !self.target.machine.adds_by_address => [left, right],
             None => match (addends(left).and_then(displaced), addends(right).and_then(displaced)) {
                 (_, Some(right)) => [left, right],
                 (Some(left), None) => [left, right],
@@ -275,7 +259,7 @@ impl Reader<'_> {
         let unscaled = |value| {
             let scaled = pattern::shift(dfg, value, Opcode::Ishl).filter(|(_, amount)| *amount <= 3).map(|(x, _)| x);
             let extended = pattern::operands(dfg, value, Opcode::Uextend).map(|[narrow]| narrow);
-            scaled.or(extended.filter(|_| !self.target.is_x64()))
+            scaled.or(extended.filter(|_| self.target.machine.has_modified_operands))
         };
         let registers = match (unscaled(base), unscaled(index)) {
             (_, Some(index)) => [base, index],

@@ -1,15 +1,21 @@
-//! Read-only facts about a function, shared by the passes.
+//! Read-only facts about a function. The editor computes each when a pass first asks, and drops it when it is spoilt.
 
+pub(crate) mod bits;
 pub(crate) mod block_graph;
+pub(crate) mod block_order;
 pub(crate) mod bytes;
-pub(crate) mod census;
 pub(crate) mod chain;
-pub(crate) mod cone;
+pub(crate) mod flow;
+pub(crate) mod frequency;
+pub(crate) mod hot_blocks;
 pub(crate) mod incoming;
+pub(crate) mod index;
+pub(crate) mod induction;
 pub(crate) mod loops;
 pub(crate) mod lowering;
 pub(crate) mod pressure;
-pub(crate) mod selection;
+pub(crate) mod sums;
+pub(crate) mod trace;
 
 // The backend tier needs these too, inside Cranelift.
 pub(crate) use outrigger_backend::analysis::{address, effects, pattern, sequence, traps, uses};

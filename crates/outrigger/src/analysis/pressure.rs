@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::block_graph::{BlockGraph, NodeId};
-use crate::cost::RegClass;
+use crate::model::RegClass;
 
 /// Registers of `class` that are live after each node, in the block's present order.
 pub(crate) fn live_counts(graph: &BlockGraph, class: RegClass) -> Vec<i32> {

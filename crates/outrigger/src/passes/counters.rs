@@ -15,18 +15,16 @@
 //! Safe because: wherever the next value's definition dominates, the counter is that value less the step.
 //! Pays when: the loop goes round at least once, since at most one instruction is added, after it.
 
-use std::cell::LazyCell;
-
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, InstructionData, Opcode, Value};
 use cranelift_codegen::loop_analysis::Loop;
 
+use crate::analysis::index::Kinds;
+use crate::analysis::induction::{Induction, constant_added};
 use crate::analysis::pattern;
-use crate::analysis::uses::Uses;
-use crate::edit;
-use crate::pipeline::Cx;
-use crate::report::Rewrite;
+use crate::edit::{self, Editor, Pass, Scope};
+use crate::model::rules::rewrites;
 
 #[derive(Clone, Copy)]
 struct Counter {
@@ -37,14 +35,27 @@ struct Counter {
     home: Loop,
 }
 
-pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
+rewrites! {
+    USE_NEXT_COUNT: Values = "use-next-count", "read a loop counter's next value, so that the counter need not outlive it";
+}
+
+pub(crate) const PASS: Pass = Pass {
+    name: "counters",
+    word: "counters",
+    scope: Scope::HotBlocks,
+    needs: Kinds::any(&[Opcode::Iadd, Opcode::Isub]),
+    run,
+    rewrites: REWRITES,
+};
+
+fn run(cx: &mut Editor) {
+    let (func, uses) = (cx.func(), cx.uses());
     let mut counters: SecondaryMap<Value, Option<Counter>> = SecondaryMap::new();
-    let found: Vec<(Value, Counter)> = cx.loops.loops().flat_map(|home| find(func, cx, home)).collect();
+    let found: Vec<(Value, Counter)> = cx.flow.loops.loops().flat_map(|home| find(cx, home)).collect();
     if found.is_empty() {
         return;
     }
     found.into_iter().for_each(|(param, counter)| counters[param] = Some(counter));
-    let uses = LazyCell::new(|| Uses::compute(func));
     let mut late_uses = Vec::new();
     for block in func.layout.blocks() {
         for inst in func.layout.block_insts(block) {
@@ -60,46 +71,21 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
     }
     late_uses.dedup_by_key(|(inst, param, _)| (*inst, *param));
     for (inst, param, counter) in late_uses {
-        if cx.accept(func, inst, Rewrite::UseNextCount, 2.0 * cx.target.cpu.issue_slot()) {
-            apply(func, inst, param, &counter);
-        }
+        cx.rewrite(inst, USE_NEXT_COUNT, 2.0 * cx.target.cpu.issue_slot(), |func| apply(func, inst, param, &counter));
     }
 }
 
-/// The parameters of a loop's header that it steps by a constant.
-fn find(func: &Function, cx: &Cx, home: Loop) -> Vec<(Value, Counter)> {
-    let (dfg, header) = (&func.dfg, cx.loops.loop_header(home));
-    let mut latches =
-        cx.cfg.pred_iter(header).filter(|predecessor| cx.domtree.block_dominates(header, predecessor.block));
-    let (Some(latch), None) = (latches.next(), latches.next()) else { return Vec::new() };
-    let edges = dfg.insts[latch.inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables);
-    let arguments = edges
-        .iter()
-        .find(|edge| edge.block(&dfg.value_lists) == header)
-        .into_iter()
-        .flat_map(|edge| edge.args(&dfg.value_lists));
+/// The induction variables that a loop's latch steps by a constant.
+fn find(cx: &Editor, home: Loop) -> Vec<(Value, Counter)> {
+    let func = cx.func();
+    let Some((branch, inductions)) = Induction::all(func, &cx.flow, &cx.incoming(), home) else { return Vec::new() };
     // A second edge back may pass something else. That is harmless: `next` is the counter plus the step regardless.
-    let counters = dfg.block_params(header).iter().zip(arguments).filter_map(|(&param, argument)| {
-        let next = argument.as_value()?;
-        let step = step_from(
-            func,
-            pattern::def(dfg, next).filter(|&inst| func.layout.inst_block(inst) == Some(latch.block))?,
-            param,
-        )?;
-        Some((param, Counter { next, step, latch: latch.block, home }))
+    let counters = inductions.into_iter().filter_map(|induction| {
+        let latch =
+            func.layout.inst_block(induction.update).filter(|&block| Some(block) == func.layout.inst_block(branch))?;
+        Some((induction.param, Counter { next: induction.next, step: induction.step(&func.dfg)?, latch, home }))
     });
     counters.collect()
-}
-
-/// The constant that `inst` adds to `param`.
-fn step_from(func: &Function, inst: Inst, param: Value) -> Option<u64> {
-    match func.dfg.insts[inst] {
-        InstructionData::Binary { opcode: Opcode::Iadd, args: [a, b] } if a == param => pattern::unsigned(&func.dfg, b),
-        InstructionData::Binary { opcode: Opcode::Isub, args: [a, b] } if a == param => {
-            pattern::unsigned(&func.dfg, b).map(u64::wrapping_neg)
-        }
-        _ => None,
-    }
 }
 
 /// A comparison for equality with a constant, which holds just as well with a step added to both sides.
@@ -113,13 +99,14 @@ fn equality(func: &Function, inst: Inst) -> Option<(IntCC, u64)> {
 }
 
 /// Whether `block` comes after the loop, by way of its latch.
-fn is_after(cx: &Cx, block: Block, counter: &Counter) -> bool {
+fn is_after(cx: &Editor, block: Block, counter: &Counter) -> bool {
     // The loop right after this one would pay for the subtraction in every iteration.
     let is_outside = cx
+        .flow
         .loops
         .innermost_loop(block)
-        .is_none_or(|other| other != counter.home && cx.loops.is_child_loop(counter.home, other));
-    is_outside && cx.domtree.block_dominates(counter.latch, block)
+        .is_none_or(|other| other != counter.home && cx.flow.loops.is_child_loop(counter.home, other));
+    is_outside && cx.flow.domtree.block_dominates(counter.latch, block)
 }
 
 fn apply(func: &mut Function, inst: Inst, param: Value, &Counter { next, step, latch, .. }: &Counter) {
@@ -134,7 +121,7 @@ fn apply(func: &mut Function, inst: Inst, param: Value, &Counter { next, step, l
         func.replace(inst).icmp(cond, next, limit);
         return;
     }
-    let added = step_from(func, inst, param);
+    let added = constant_added(&func.dfg, inst, param);
     let mut at = edit::cursor(func, inst, inst);
     let distance = edit::constant(&mut at, ty, added.unwrap_or(0).wrapping_sub(step));
     let value = if pattern::unsigned(&at.func.dfg, distance) == Some(0) { next } else { at.ins().iadd(next, distance) };

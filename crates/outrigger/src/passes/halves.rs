@@ -16,12 +16,12 @@ use std::collections::HashMap;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, InstBuilder, Opcode, Value, types};
 use cranelift_codegen::packed_option::PackedOption;
-use smallvec::{SmallVec, smallvec};
 
-use crate::analysis::effects::Effect;
+use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
-use crate::pipeline::Cx;
-use crate::report::{Refusal, Rewrite};
+use crate::edit::available::Missing;
+use crate::edit::{Editor, Pass, Scope};
+use crate::model::rules::{Refusal, rewrites};
 
 /// Caps the instructions moved up to make one wide result available.
 const MAX_HOISTED: usize = 8;
@@ -40,20 +40,38 @@ struct Copies {
     wide: Option<Inst>,
 }
 
-pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
+rewrites! {
+    REUSE_WIDE: Values = "reuse-wide", "took the low half of a 64-bit result in place of computing it again";
+}
+
+const NARROWABLE: &[Opcode] =
+    &[Opcode::Iadd, Opcode::Isub, Opcode::Imul, Opcode::Band, Opcode::Bor, Opcode::Bxor, Opcode::Ishl];
+
+pub(crate) const PASS: Pass = Pass {
+    name: "halves",
+    word: "halves",
+    scope: Scope::HotBlocks,
+    needs: Kinds::words(NARROWABLE),
+    run,
+    rewrites: REWRITES,
+};
+
+fn run(cx: &mut Editor) {
     // The first value that was seen to have each value's low half.
     let mut leaders: SecondaryMap<Value, PackedOption<Value>> = SecondaryMap::new();
-    let mut next = func.layout.entry_block();
-    while let Some(block) = next {
-        next = func.layout.next_block(block);
-        for (narrow, wide) in duplicates(func, block, &mut leaders) {
-            match plan(func, narrow, wide) {
-                Ok(hoisted) if cx.accept(func, narrow, Rewrite::ReuseWide, cx.target.cpu.issue_slot()) => {
-                    apply(func, narrow, wide, &hoisted)
-                }
-                Ok(_) => {}
-                Err(refusal) => cx.refuse(func, narrow, refusal),
-            }
+    let has_both =
+        |&block: &Block| cx.offers(block, &PASS.needs) && cx.offers(block, &const { Kinds::narrow(NARROWABLE) });
+    for block in cx.func().layout.blocks().filter(has_both).collect::<Vec<_>>() {
+        for (narrow, wide) in duplicates(cx.func(), block, &mut leaders) {
+            let wide = cx.func().dfg.first_result(wide);
+            let Some(missing) = Missing::movable(cx.func(), wide, narrow, MAX_HOISTED) else {
+                cx.refuse(narrow, Refusal::TooFar);
+                continue;
+            };
+            cx.rewrite(narrow, REUSE_WIDE, cx.target.cpu.issue_slot(), |func| {
+                missing.move_before(func, narrow);
+                func.replace(narrow).ireduce(types::I32, wide);
+            });
         }
     }
 }
@@ -115,34 +133,4 @@ fn low(dfg: &DataFlowGraph, leaders: &SecondaryMap<Value, PackedOption<Value>>, 
     let value = std::iter::successors(Some(value), resized).take(3).last().unwrap_or(value);
     pattern::unsigned(dfg, value)
         .map_or(Low::Of(leaders[value].expand().unwrap_or(value)), |bits| Low::Const(bits as u32))
-}
-
-/// The instructions that must move up for `wide` to come before `narrow`, in their present order.
-fn plan(func: &Function, narrow: Inst, wide: Inst) -> Result<SmallVec<[Inst; MAX_HOISTED]>, Refusal> {
-    let layout = &func.layout;
-    let is_late =
-        |inst: Inst| layout.inst_block(inst) == layout.inst_block(narrow) && layout.pp_cmp(inst, narrow).is_ge();
-    let (mut hoisted, mut pending): (SmallVec<[Inst; MAX_HOISTED]>, SmallVec<[Inst; MAX_HOISTED]>) =
-        (SmallVec::new(), smallvec![wide]);
-    while let Some(inst) = pending.pop() {
-        if !is_late(inst) || hoisted.contains(&inst) {
-            continue;
-        }
-        if inst == narrow || hoisted.len() == MAX_HOISTED || !matches!(Effect::of(func, inst), Effect::Pure) {
-            return Err(Refusal::TooFar);
-        }
-        hoisted.push(inst);
-        pending.extend(func.dfg.inst_args(inst).iter().filter_map(|&arg| pattern::def(&func.dfg, arg)));
-    }
-    hoisted.sort_by(|&a, &b| layout.pp_cmp(a, b));
-    Ok(hoisted)
-}
-
-fn apply(func: &mut Function, narrow: Inst, wide: Inst, hoisted: &[Inst]) {
-    for &inst in hoisted {
-        func.layout.remove_inst(inst);
-        func.layout.insert_inst(inst, narrow);
-    }
-    let wide = func.dfg.first_result(wide);
-    func.replace(narrow).ireduce(types::I32, wide);
 }

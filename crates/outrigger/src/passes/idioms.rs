@@ -16,14 +16,12 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC};
 use cranelift_codegen::ir::{DataFlowGraph, Function, Inst, InstBuilder, InstructionData, Opcode, Value, types};
 
+use crate::analysis::bits;
+use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
-use crate::edit;
-use crate::pipeline::Cx;
-use crate::report::Rewrite;
-
-/// Caps the instructions that are looked through to find a value's top bit.
-const MAX_STEPS: usize = 8;
+use crate::edit::{self, Editor, Pass, Scope};
+use crate::model::rules::rewrites;
 
 enum Plan {
     Absolute(Value),
@@ -34,45 +32,65 @@ enum Plan {
     Fuse([Value; 3], [bool; 2]),
 }
 
-pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
-    let uses = (cx.spec.contract && cx.target.fma).then(|| Uses::compute(func));
-    let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
+rewrites! {
+    ABSOLUTE: Values = "absolute", "a value joined twice with its sign is its absolute value";
+    FROM_SIGNED: Values = "from-signed", "converted from unsigned as from signed, since the top bit is zero";
+    FLOAT_EXTREME: Values = "float-extreme", "turned a comparison round, so that it and its `select` are one instruction";
+    CONTRACT: Values = "contract", "fused a float multiplication and an addition";
+}
+
+const FLOAT_SUMS: Kinds = Kinds::any(&[Opcode::Fadd, Opcode::Fsub]);
+
+/// Every other idiom has one of these, and ends in one of those.
+const SIGNS: Kinds = Kinds::any(&[Opcode::Sshr, Opcode::FcvtFromUint, Opcode::Fcmp]);
+const ROOTS: Kinds = Kinds::any(&[Opcode::Isub, Opcode::Bxor, Opcode::FcvtFromUint, Opcode::Select]);
+
+pub(crate) const PASS: Pass = Pass {
+    name: "idioms",
+    word: "idioms",
+    scope: Scope::HotBlocks,
+    needs: SIGNS.or(FLOAT_SUMS),
+    run,
+    rewrites: REWRITES,
+};
+
+fn run(cx: &mut Editor) {
+    let (func, uses) = (cx.func(), (cx.options.contract && cx.target.fma).then(|| cx.uses()));
+    let insts = cx.candidates(&if uses.is_some() { ROOTS.or(FLOAT_SUMS) } else { ROOTS }).into_iter();
     let plans: Vec<(Inst, Plan)> =
-        insts.filter_map(|inst| Some((inst, plan(func, cx, uses.as_ref(), inst)?))).collect();
+        insts.filter_map(|inst| Some((inst, plan(func, cx, uses.as_deref(), inst)?))).collect();
     let carried = if uses.is_some() { carried_floats(func, cx) } else { EntitySet::new() };
     for (inst, plan) in plans {
         let (rewrite, saved) = match plan {
-            Plan::Absolute(_) => (Rewrite::Absolute, 1.0),
+            Plan::Absolute(_) => (ABSOLUTE, 1.0),
             Plan::FromSigned(value) => {
-                (Rewrite::FromSigned, if func.dfg.value_type(value).bits() > 32 { 7.0 } else { 1.0 })
+                (FROM_SIGNED, if cx.func().dfg.value_type(value).bits() > 32 { 7.0 } else { 1.0 })
             }
-            Plan::Extreme(..) => (Rewrite::FloatExtreme, 2.0),
+            Plan::Extreme(..) => (FLOAT_EXTREME, 2.0),
             // The loop would wait for the whole multiply-add, where it waited only for the addition. Under `fast-math`
             // its accumulator is split instead.
             Plan::Fuse([a, b, addend], _)
-                if !cx.spec.fast_math
+                if !cx.options.fast_math
                     && [a, b, addend].map(|value| carried.contains(value)) == [false, false, true] =>
             {
-                (Rewrite::Contract, 1.0 - f64::from(cx.target.cpu.issue_width))
+                (CONTRACT, 1.0 - f64::from(cx.target.cpu.issue_width))
             }
-            Plan::Fuse(..) => (Rewrite::Contract, 1.0),
+            Plan::Fuse(..) => (CONTRACT, 1.0),
         };
-        if cx.accept(func, inst, rewrite, saved * cx.target.cpu.issue_slot()) {
-            apply(func, inst, plan);
-        }
+        cx.rewrite(inst, rewrite, saved * cx.target.cpu.issue_slot(), |func| apply(func, inst, plan));
     }
 }
 
 /// The floats that depend on what a loop carries round, within that loop.
-fn carried_floats(func: &Function, cx: &Cx) -> EntitySet<Value> {
+fn carried_floats(func: &Function, cx: &Editor) -> EntitySet<Value> {
     let (dfg, mut carried) = (&func.dfg, EntitySet::new());
-    for &block in cx.domtree.cfg_rpo() {
-        let Some(home) = cx.loops.innermost_loop(block) else { continue };
+    for &block in cx.flow.domtree.cfg_rpo() {
+        let Some(home) = cx.flow.loops.innermost_loop(block) else { continue };
         // Wasm carries a vector of floats as bytes.
         carried.extend(dfg.block_params(block).iter().copied().filter(|&param| !dfg.value_type(param).is_int()));
         for inst in func.layout.block_insts(block) {
             let is_inside =
-                |value| pattern::home(func, value).is_some_and(|from| cx.loops.innermost_loop(from) == Some(home));
+                |value| pattern::home(func, value).is_some_and(|from| cx.flow.loops.innermost_loop(from) == Some(home));
             if dfg.inst_args(inst).iter().any(|&arg| carried.contains(arg) && is_inside(arg)) {
                 carried.extend(dfg.inst_results(inst).iter().copied());
             }
@@ -81,18 +99,21 @@ fn carried_floats(func: &Function, cx: &Cx) -> EntitySet<Value> {
     carried
 }
 
-fn plan(func: &Function, cx: &Cx, uses: Option<&Uses>, inst: Inst) -> Option<Plan> {
+fn plan(func: &Function, cx: &Editor, uses: Option<&Uses>, inst: Inst) -> Option<Plan> {
     use Opcode::*;
-    let (dfg, x64) = (&func.dfg, cx.target.is_x64());
+    let (dfg, is_particular) = (&func.dfg, cx.target.machine.is_particular_about_idioms);
     match (dfg.insts[inst].opcode(), dfg.inst_args(inst)) {
-        (Isub, &[left, right]) if x64 => absolute(dfg, left, right, Bxor),
-        (Bxor, &[left, right]) if x64 => absolute(dfg, left, right, Iadd).or(absolute(dfg, right, left, Iadd)),
-        (FcvtFromUint, &[value]) if x64 => {
+        (Isub, &[left, right]) if is_particular => absolute(dfg, left, right, Bxor),
+        (Bxor, &[left, right]) if is_particular => {
+            absolute(dfg, left, right, Iadd).or(absolute(dfg, right, left, Iadd))
+        }
+        (FcvtFromUint, &[value]) if is_particular => {
             let is_lowered = matches!(dfg.value_type(value), types::I32 | types::I64 | types::I32X4);
-            (is_lowered && is_natural(dfg, value)).then_some(Plan::FromSigned(value))
+            (is_lowered && bits::width(dfg, value) < dfg.value_type(value).lane_bits())
+                .then_some(Plan::FromSigned(value))
         }
         // Cranelift makes `minss` and `maxss` only of `lt`.
-        (Select, &[condition, a, b]) if x64 => match dfg.insts[pattern::def(dfg, condition)?] {
+        (Select, &[condition, a, b]) if is_particular => match dfg.insts[pattern::def(dfg, condition)?] {
             InstructionData::FloatCompare { cond: cond @ FloatCC::GreaterThan, args: [x, y], .. }
                 if [x, y] == [a, b] || [x, y] == [b, a] =>
             {
@@ -120,39 +141,6 @@ fn absolute(dfg: &DataFlowGraph, mixed: Value, sign: Value, opcode: Opcode) -> O
     let (value, _) = pattern::shift(dfg, sign, Opcode::Sshr).filter(|&(_, amount)| amount == ty.bits() - 1)?;
     let operands = pattern::operands(dfg, mixed, opcode)?;
     (operands == [value, sign] || operands == [sign, value]).then_some(Plan::Absolute(value))
-}
-
-/// Whether the top bit of each lane is known to be zero.
-fn is_natural(dfg: &DataFlowGraph, value: Value) -> bool {
-    use Opcode::*;
-    let lane_bytes = dfg.value_type(value).lane_type().bytes() as usize;
-    // It is enough that one of these is.
-    let mut pending = vec![value];
-    for _ in 0..MAX_STEPS {
-        let Some(value) = pending.pop() else { break };
-        if let Some(bytes) = pattern::vector_constant(dfg, value) {
-            if bytes.chunks(lane_bytes).all(|lane| lane[lane_bytes - 1] < 0x80) {
-                return true;
-            }
-            continue;
-        }
-        let source = pattern::uncast(dfg, value);
-        let Some(inst) =
-            pattern::def(dfg, source).filter(|_| dfg.value_type(source).lane_type().bytes() as usize == lane_bytes)
-        else {
-            continue;
-        };
-        match dfg.insts[inst].opcode() {
-            Uextend | UwidenLow | UwidenHigh | Uload8 | Uload16 | Uload32 | Uload16x4 | Popcnt | Clz | Ctz => {
-                return true;
-            }
-            Iconst if pattern::signed(dfg, source) >= Some(0) => return true,
-            Ushr if pattern::shift(dfg, source, Ushr).is_some_and(|(_, amount)| amount > 0) => return true,
-            Band | Umin | Smax | Splat => pending.extend(dfg.inst_args(inst)),
-            _ => {}
-        }
-    }
-    false
 }
 
 fn apply(func: &mut Function, inst: Inst, plan: Plan) {

@@ -1,15 +1,19 @@
-//! The passes. Each rewrite is planned without touching the function, priced, and only then applied.
+//! The passes. Each declares its rewrites and its rows of the pipeline, and imports no other.
 
+pub(crate) mod alignment;
 pub(crate) mod backend;
 pub(crate) mod chains;
 pub(crate) mod counters;
 pub(crate) mod halves;
 pub(crate) mod idioms;
+pub(crate) mod layout;
 pub(crate) mod loops;
 pub(crate) mod memory;
 pub(crate) mod order;
 pub(crate) mod pairs;
 pub(crate) mod reductions;
+pub(crate) mod routines;
 pub(crate) mod shuffles;
 pub(crate) mod slots;
+pub(crate) mod straighten;
 pub(crate) mod wide;

@@ -8,6 +8,7 @@ use crate::analysis::block_graph::BlockGraph;
 use crate::analysis::chain::{Chain, Item, Operand, inverse};
 use crate::analysis::pattern;
 use crate::edit;
+use crate::edit::available::Missing;
 
 #[derive(Clone, Copy)]
 struct Signed {
@@ -69,31 +70,7 @@ fn value(at: &mut FuncCursor, operand: Operand) -> Value {
 /// missing of it is copied to the cursor.
 fn available(at: &mut FuncCursor, value: Value) -> Value {
     let here = at.current_inst().expect("the cursor is at a slot");
-    let later = |func: &Function, value| {
-        let def = pattern::def(&func.dfg, value)?;
-        (func.layout.inst_block(def) == func.layout.inst_block(here) && func.layout.pp_cmp(def, here).is_ge())
-            .then_some(def)
-    };
-    let mut missing = Vec::from_iter(later(at.func, value));
-    let mut opened = 0;
-    while let Some(&inst) = missing.get(opened) {
-        for def in at.func.dfg.inst_args(inst).iter().filter_map(|&operand| later(at.func, operand)) {
-            missing.extend((!missing.contains(&def)).then_some(def));
-        }
-        opened += 1;
-    }
-    missing.sort_by(|&a, &b| at.func.layout.pp_cmp(a, b));
-    let mut copies: Vec<(Value, Value)> = Vec::new();
-    for def in missing {
-        let copy = at.func.dfg.clone_inst(def);
-        at.func
-            .dfg
-            .map_inst_values(copy, |used| copies.iter().find(|(old, _)| *old == used).map_or(used, |(_, new)| *new));
-        at.insert_inst(copy);
-        at.func.srclocs[copy] = at.func.srclocs[def];
-        copies.push((at.func.dfg.first_result(def), at.func.dfg.first_result(copy)));
-    }
-    copies.last().map_or(value, |(_, copy)| *copy)
+    Missing::find(at.func, value, here).copy_before(at.func, here).unwrap_or(value)
 }
 
 fn fold(at: &FuncCursor, opcode: Opcode, left: Value, right: Value) -> Option<u64> {

@@ -7,8 +7,8 @@ use outrigger_backend::matcher::Matcher;
 use crate::analysis::lowering::is_read_modify_write;
 use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
-use crate::report::Rewrite;
-use crate::target::Target;
+use crate::model::target::Target;
+use outrigger_backend::rules::Rewrite;
 
 /// The values that become addressing modes: pointers, and the sums that they add a constant to.
 pub(super) fn addresses(func: &Function) -> EntitySet<Value> {
@@ -53,7 +53,7 @@ pub(super) fn is_fused(
         Opcode::Imul => [left, right].iter().all(|&factor| pattern::opcode(dfg, factor).is_some_and(is_extension)),
         _ => false,
     };
-    fused_with_operands || (target.is_x64() && is_read_modify_write(dfg, uses, link))
+    fused_with_operands || (target.machine.has_memory_operands && is_read_modify_write(dfg, uses, link))
 }
 
 /// The tree that `sdot`, `usdot` and `vpdpbusd` add to an accumulator, which must be the second operand.

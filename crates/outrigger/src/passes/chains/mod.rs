@@ -19,17 +19,14 @@ mod registers;
 mod shape;
 mod timeline;
 
-use cranelift_codegen::ir::Function;
-
 use self::registers::Registers;
 use self::shape::{Pricing, Shape};
 use self::timeline::Timeline;
 use crate::analysis::block_graph::BlockGraph;
 use crate::analysis::chain::{self, Links};
-use crate::analysis::uses::Uses;
-use crate::cost::Cycles;
-use crate::pipeline::Cx;
-use crate::report::{Refusal, Rewrite};
+use crate::edit::{Editor, Pass, Scope};
+use crate::model::Cycles;
+use crate::model::rules::{Refusal, rewrites};
 
 /// Smaller gains are within the model's error, and any change disturbs register allocation.
 const MIN_GAIN: Cycles = 0.4;
@@ -39,24 +36,32 @@ struct Plan {
     gain: Cycles,
 }
 
-pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
-    let links = find_links(func, cx);
+rewrites! {
+    SPLIT_CHAIN: Block = "split-chain", "split a chain into parallel accumulators";
+    REORDER_CHAIN: Block = "reorder-chain", "took a chain's terms in a better order";
+}
+
+pub(crate) const PASS: Pass =
+    Pass { name: "chains", word: "chains", scope: Scope::HotBlocks, needs: chain::LINKS, run, rewrites: REWRITES };
+
+fn run(cx: &mut Editor) {
+    let links = find_links(cx);
     if !links.has_chains() {
         return;
     }
-    let mut lowering = cx.take_lowering(func);
-    let mut changed = Vec::new();
-    let mut timeline = Timeline::new(func);
-    let mut graph = BlockGraph::default();
-    for &block in cx.domtree.cfg_rpo() {
+    let (flow, lowering) = (cx.flow.clone(), cx.lowering());
+    let (mut timeline, mut graph) = (Timeline::new(cx.func()), BlockGraph::default());
+    for &block in flow.domtree.cfg_rpo() {
+        let func = cx.func();
         timeline.enter(func, cx, block);
         if !links.has_chains_in(block) {
             func.layout.block_insts(block).for_each(|inst| timeline.advance(func, cx, &lowering, inst));
             continue;
         }
-        graph.build(func, cx, &lowering, block);
+        graph.build(func, &flow, cx.target, &lowering, block);
         let mut registers = Registers::new(&graph, cx.target);
         for node in &graph.nodes {
+            let func = cx.func();
             timeline.advance(func, cx, &lowering, node.inst);
             let Some(chain) = links.chain_at(func, node.inst) else { continue };
             let terms = shape::terms(func, cx, &chain, &graph, &lowering, &timeline);
@@ -64,60 +69,51 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
             let present = pricing.present();
             match plan(cx, &pricing, &present, &registers) {
                 Ok(Plan { shape, gain }) => {
-                    let rewrite = if shape.lanes > 1 { Rewrite::SplitChain } else { Rewrite::ReorderChain };
-                    if cx.accept(func, chain.root, rewrite, gain) {
+                    cx.rewrite(chain.root, if shape.lanes > 1 { SPLIT_CHAIN } else { REORDER_CHAIN }, gain, |func| {
                         registers.update(&chain, &terms, &present, &shape);
                         timeline.set_ready(func.dfg.first_result(chain.root), shape.ready);
                         emit::emit(func, &graph, &chain, &shape);
-                        changed.push(block);
-                    }
+                    });
                 }
-                Err(refusal) => cx.refuse(func, chain.root, refusal),
+                Err(refusal) => cx.refuse(chain.root, refusal),
             }
         }
     }
-    changed.dedup();
-    cx.tidy(func);
-    for block in changed {
-        lowering.refresh(func, cx.target, block);
-        cx.ordered.remove(block);
-    }
-    cx.lowering = Some(lowering);
 }
 
-fn find_links(func: &Function, cx: &mut Cx) -> Links {
-    let (dfg, uses) = (&func.dfg, Uses::compute(func));
+fn find_links(cx: &Editor) -> Links {
+    let (func, dfg, uses) = (cx.func(), &cx.func().dfg, cx.uses());
     let mut addresses = None;
-    Links::find(func, &uses, |user, link| {
-        if chain::is_float(dfg, user) && !cx.spec.fast_math {
+    Links::find(func, &uses, &cx.candidates(&chain::LINKS), |user, link| {
+        if chain::is_float(dfg, user) && !cx.options.fast_math {
             // One remark for the chain, at its root.
             let next = uses.sole_user(dfg.first_result(user));
             if next.is_none_or(|next| chain::family(dfg, next) != chain::family(dfg, user)) {
-                cx.refuse(func, user, Refusal::StrictFloat);
+                cx.refuse(user, Refusal::StrictFloat);
             }
             return false;
         }
         let addresses = addresses.get_or_insert_with(|| fused::addresses(func));
         let is_fused = [user, link].iter().any(|&inst| fused::is_fused(func, cx.target, &uses, addresses, inst));
         if is_fused {
-            cx.refuse(func, user, Refusal::Fused);
+            cx.refuse(user, Refusal::Fused);
         }
         !is_fused
     })
 }
 
-fn plan(cx: &Cx, pricing: &Pricing, present: &Shape, registers: &Registers) -> Result<Plan, Refusal> {
+fn plan(cx: &Editor, pricing: &Pricing, present: &Shape, registers: &Registers) -> Result<Plan, Refusal> {
     let Pricing { chain, terms, .. } = *pricing;
-    if chain.depth < cx.spec.min_depth {
+    if chain.depth < cx.options.min_depth {
         return Err(Refusal::ShortChain);
     }
     let is_crowded = registers.is_crowded(chain, terms, present);
     let mut best: Option<Plan> = None;
     let mut refusal = Refusal::NoGain;
-    for shape in pricing.candidates(cx.spec.max_width) {
+    for shape in pricing.candidates(cx.options.max_width) {
         let to_beat = best.as_ref().map_or(0.0, |best| best.gain) + MIN_GAIN;
         let speed_gain = present.cost - shape.cost;
-        if cx.spec.stress {
+        if cx.options.stress {
             // The chain's length picks among the shapes, so that tests meet them all.
             if best.is_none() || shape.lanes as usize <= chain.terms.len() % 9 {
                 best = Some(Plan { shape, gain: speed_gain });

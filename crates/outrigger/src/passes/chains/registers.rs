@@ -6,8 +6,8 @@ use super::shape::{Shape, Term};
 use crate::analysis::block_graph::{BlockGraph, NodeId};
 use crate::analysis::chain::{Chain, Item};
 use crate::analysis::pressure::{Pressure, live_counts};
-use crate::cost::{Cycles, RegClass, register_count};
-use crate::target::Target;
+use crate::model::target::Target;
+use crate::model::{Cycles, RegClass, register_count};
 
 /// A store and a reload.
 const SPILLED_VALUE_COST: Cycles = 1.0;

@@ -7,8 +7,8 @@ use crate::analysis::block_graph::{BlockGraph, NodeId, RegId};
 use crate::analysis::chain::{Chain, Item, Leaf, Operand};
 use crate::analysis::lowering::{Lowering, absorbed_operands, register_of};
 use crate::analysis::pattern;
-use crate::cost::{Cpu, Cycles};
-use crate::pipeline::Cx;
+use crate::edit::Editor;
+use crate::model::{Cpu, Cycles};
 
 /// The numbers of accumulators that are tried.
 const WIDTHS: [u32; 8] = [1, 2, 3, 4, 6, 8, 12, 16];
@@ -34,7 +34,7 @@ pub(super) struct Term {
 
 pub(super) fn terms(
     func: &Function,
-    cx: &Cx,
+    cx: &Editor,
     chain: &Chain,
     graph: &BlockGraph,
     lowering: &Lowering,
@@ -141,7 +141,7 @@ pub(super) struct Pricing<'a> {
 
 impl<'a> Pricing<'a> {
     pub(super) fn new(
-        cx: &Cx,
+        cx: &Editor,
         chain: &'a Chain,
         terms: &'a [Term],
         graph: &'a BlockGraph,

@@ -5,11 +5,11 @@ use cranelift_codegen::ir::{Block, Function, Inst, Value};
 use cranelift_codegen::loop_analysis::Loop;
 use cranelift_codegen::packed_option::PackedOption;
 
-use crate::analysis::loops::step;
+use crate::analysis::induction::Induction;
 use crate::analysis::lowering::Lowering;
 use crate::analysis::pattern;
-use crate::cost::Cycles;
-use crate::pipeline::Cx;
+use crate::edit::Editor;
+use crate::model::Cycles;
 
 /// Caps the work of telling a loop's counters from its accumulators, for headers with very many edges.
 const MAX_HEADER_EDGES: usize = 8;
@@ -67,30 +67,27 @@ impl Timeline {
     }
 
     /// Blocks must be entered in reverse postorder.
-    pub(super) fn enter(&mut self, func: &Function, cx: &Cx, block: Block) {
-        self.current_loop = cx.loops.innermost_loop(block).into();
+    pub(super) fn enter(&mut self, func: &Function, cx: &Editor, block: Block) {
+        self.current_loop = cx.flow.loops.innermost_loop(block).into();
         self.issued.clear();
         let params = func.dfg.block_params(block);
         params.iter().for_each(|&param| self.set_ready(param, Ready::at(self.clock)));
-        let is_header = cx.loops.is_loop_header(block).is_some();
-        for predecessor in cx.cfg.pred_iter(block).take(MAX_HEADER_EDGES).filter(|_| !params.is_empty()) {
-            let dfg = &func.dfg;
-            let edges = dfg.insts[predecessor.inst].branch_destination(&dfg.jump_tables, &dfg.exception_tables);
-            let goes_back = is_header && cx.domtree.block_dominates(block, predecessor.block);
-            for edge in edges.iter().take(MAX_HEADER_EDGES).filter(|edge| edge.block(&dfg.value_lists) == block) {
-                for (&param, arg) in params.iter().zip(edge.args(&dfg.value_lists)) {
-                    let Some(arg) = arg.as_value() else { continue };
-                    if !is_header {
-                        self.set_ready(param, self.ready(param).and(self.ready(arg)));
-                    } else if goes_back && !is_counter(func, param, arg) {
-                        self.set_ready(param, Ready { carried: 0.0, clock: self.clock });
-                    }
+        let is_header = cx.flow.loops.is_loop_header(block).is_some();
+        for &param in params {
+            for (branch, argument) in cx.incoming().of(&func.dfg, param).take(MAX_HEADER_EDGES) {
+                let Some(argument) = argument else { continue };
+                let goes_back =
+                    || func.layout.inst_block(branch).is_some_and(|from| cx.flow.domtree.block_dominates(block, from));
+                if !is_header {
+                    self.set_ready(param, self.ready(param).and(self.ready(argument)));
+                } else if goes_back() && !is_counter(func, param, argument) {
+                    self.set_ready(param, Ready { carried: 0.0, clock: self.clock });
                 }
             }
         }
     }
 
-    pub(super) fn advance(&mut self, func: &Function, cx: &Cx, lowering: &Lowering, inst: Inst) {
+    pub(super) fn advance(&mut self, func: &Function, cx: &Editor, lowering: &Lowering, inst: Inst) {
         self.issued.push(self.clock);
         let issued = if lowering.is_emitted(inst) { self.clock } else { 0.0 };
         let start = func.dfg.inst_args(inst).iter().fold(Ready::at(issued), |start, &arg| start.and(self.ready(arg)));
@@ -123,5 +120,5 @@ fn is_counter(func: &Function, param: Value, next: Value) -> bool {
             pattern::def(&func.dfg, amount).is_some() && pattern::home(func, amount) == pattern::home(func, next);
         pattern::signed(&func.dfg, amount).is_some() || !is_computed
     };
-    next == param || step(func, param, next).is_some_and(|(_, amount)| is_fixed(amount))
+    next == param || Induction::of(&func.dfg, param, next).is_some_and(|induction| is_fixed(induction.amount))
 }

@@ -18,14 +18,12 @@
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::{Function, InstBuilder, Opcode, Type, Value, types};
 
-use super::carried::Carried;
 use crate::analysis::loops::InnerLoop;
-use crate::analysis::lowering::Lowering;
 use crate::analysis::{chain, pattern};
-use crate::cost::Cycles;
-use crate::edit;
-use crate::pipeline::Cx;
-use crate::report::{Refusal, Rewrite};
+use crate::edit::accumulators::Accumulator;
+use crate::edit::{self, Editor, Pass, Scope};
+use crate::model::Cycles;
+use crate::model::rules::{Refusal, rewrites};
 
 /// With more, the moves cost what the latency did.
 const MAX_WAYS: u32 = 4;
@@ -36,38 +34,51 @@ const ITERATIONS: f64 = 16.0;
 /// Smaller gains are within the model's error.
 const MIN_GAIN: Cycles = 0.6;
 
-pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
-    let (loops, cpu) = (InnerLoop::all(func, cx), cx.target.cpu);
+rewrites! {
+    SPLIT_ACCUMULATOR: Values = "split-accumulator", "a loop takes turns among several accumulators, which are joined after it";
+}
+
+pub(crate) const PASS: Pass = Pass {
+    name: "split-accumulators",
+    word: "loops",
+    scope: Scope::HotBlocks,
+    needs: chain::LINKS,
+    run,
+    rewrites: REWRITES,
+};
+
+fn run(cx: &mut Editor) {
+    let (func, loops, cpu) = (cx.func(), InnerLoop::all(cx.func(), &cx.flow), cx.target.cpu);
     let latency = |func: &Function, next| cpu.latency(&func.dfg, func.dfg.value_def(next).unwrap_inst());
     let is_slow = |next| {
         let ty = func.dfg.value_type(next);
         let is_plain = pattern::is_vector(ty) || matches!(ty, types::I32 | types::I64 | types::F32 | types::F64);
         is_plain && family(func, next).is_some() && latency(func, next) > 1.0
     };
-    let mut found = Carried::all(func, cx, &loops, is_slow);
+    let mut found = Accumulator::all(cx, &loops, is_slow);
     found.retain(|carried| accumulates(func, carried) && !carried.inner.calls(func));
     if found.is_empty() {
         return;
     }
-    let lowering = Lowering::compute(func, cx.domtree, cx.target);
+    let lowering = cx.lowering();
     // A loop goes no faster until all its slow accumulators are split.
     for group in found.chunk_by(|a, b| a.inner.header == b.inner.header) {
+        let func = cx.func();
         let emitted = group[0].inner.insts(func).filter(|&inst| lowering.is_emitted(inst)).count() as f64;
         let slowest = group.iter().map(|carried| latency(func, carried.next)).fold(0.0, f64::max);
         let time = |ways: u32| {
             let (ways, issue) = (f64::from(ways), (emitted + f64::from(ways) * group.len() as f64) * cpu.issue_slot());
             issue.max(slowest / ways) + (ways - 1.0) * slowest / ITERATIONS
         };
-        let Some(ways) = (2..=MAX_WAYS.min(cx.spec.max_width)).min_by(|&a, &b| time(a).total_cmp(&time(b))) else {
+        let Some(ways) = (2..=MAX_WAYS.min(cx.options.max_width)).min_by(|&a, &b| time(a).total_cmp(&time(b))) else {
             continue;
         };
         for carried in group {
-            let link = func.dfg.value_def(carried.next).unwrap_inst();
-            if chain::is_float(&func.dfg, link) && !cx.spec.fast_math {
-                cx.refuse(func, link, Refusal::StrictFloat);
-            } else if cx.accept(func, link, Rewrite::SplitAccumulator, slowest - time(ways) - MIN_GAIN) {
-                apply(func, carried, ways);
-                cx.lowering = None;
+            let link = cx.func().dfg.value_def(carried.next).unwrap_inst();
+            if chain::is_float(&cx.func().dfg, link) && !cx.options.fast_math {
+                cx.refuse(link, Refusal::StrictFloat);
+            } else {
+                cx.rewrite(link, SPLIT_ACCUMULATOR, slowest - time(ways) - MIN_GAIN, |func| apply(func, carried, ways));
             }
         }
     }
@@ -78,7 +89,7 @@ fn family(func: &Function, next: Value) -> Option<Opcode> {
 }
 
 /// Whether the next value is the parameter with one term added or subtracted.
-fn accumulates(func: &Function, carried: &Carried) -> bool {
+fn accumulates(func: &Function, carried: &Accumulator) -> bool {
     let link = func.dfg.value_def(carried.next).unwrap_inst();
     match (func.dfg.insts[link].opcode(), func.dfg.inst_args(link)) {
         (Opcode::Fma, args) => args[2] == carried.param,
@@ -87,7 +98,7 @@ fn accumulates(func: &Function, carried: &Carried) -> bool {
     }
 }
 
-fn apply(func: &mut Function, carried: &Carried, ways: u32) {
+fn apply(func: &mut Function, carried: &Accumulator, ways: u32) {
     let (opcode, ty) = (family(func, carried.next).expect("it is a link"), func.dfg.value_type(carried.param));
     let entry = carried.inner.entry;
     let start = carried.start(func);

@@ -1,6 +1,5 @@
 //! Rewrites of what innermost loops carry round.
 
 pub(crate) mod accumulators;
-pub(crate) mod carried;
 pub(crate) mod pointers;
 pub(crate) mod steps;

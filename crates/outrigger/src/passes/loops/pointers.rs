@@ -13,39 +13,52 @@
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, Opcode, Value, ValueDef, types};
 
-use crate::analysis::loops::{InnerLoop, passed};
+use crate::analysis::index::Kinds;
+use crate::analysis::loops::InnerLoop;
 use crate::analysis::pattern;
-use crate::edit;
-use crate::pipeline::Cx;
-use crate::report::Rewrite;
+use crate::edit::{self, Editor, Pass, Scope};
+use crate::model::rules::rewrites;
 
 /// Caps the parameters of a header that is looked at, since each change rewrites its edges.
 const MAX_PARAMS: usize = 32;
 
-pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
-    if !cx.target.is_x64() {
-        return;
-    }
-    for inner in InnerLoop::all(func, cx)
-        .into_iter()
-        .filter(|inner| func.dfg.num_block_params(inner.header) <= MAX_PARAMS)
-        .collect::<Vec<_>>()
-    {
+rewrites! {
+    CARRY_EXTENDED: Values = "carry-extended", "carried an index round a loop already extended";
+}
+
+pub(crate) const PASS: Pass = Pass {
+    name: "extend-indexes",
+    word: "loops",
+    scope: Scope::HotBlocks,
+    needs: Kinds::words(&[Opcode::Uextend]),
+    run,
+    rewrites: REWRITES,
+};
+
+fn run(cx: &mut Editor) {
+    let mut loops =
+        if cx.target.machine.has_modified_operands { Vec::new() } else { InnerLoop::all(cx.func(), &cx.flow) };
+    loops.retain(|inner| cx.func().dfg.num_block_params(inner.header) <= MAX_PARAMS);
+    // All are planned first, since widening a parameter changes its edges.
+    let mut plans: Vec<(&InnerLoop, usize, Vec<Inst>)> = Vec::new();
+    for inner in &loops {
+        let (func, incoming) = (cx.func(), cx.incoming());
         let mut extensions: Vec<(usize, Inst)> =
-            inner.insts(func).filter_map(|inst| Some((extended(func, &inner, inst)?, inst))).collect();
+            inner.insts(func).filter_map(|inst| Some((extended(func, inner, inst)?, inst))).collect();
         extensions.sort_unstable();
         for group in extensions.chunk_by(|a, b| a.0 == b.0) {
-            let (index, first) = group[0];
-            let is_free = inner
-                .latches
-                .iter()
-                .flat_map(|&latch| passed(func, latch, inner.header, index))
-                .all(|next| clears_upper_half(func, next));
-            if is_free && cx.accept(func, first, Rewrite::CarryExtended, cx.target.cpu.issue_slot()) {
-                let wide = widen(func, &inner, index);
-                group.iter().for_each(|&(_, extension)| edit::alias(func, extension, wide));
+            let param = func.dfg.block_params(inner.header)[group[0].0];
+            let mut nexts = inner.latches.iter().flat_map(|&latch| incoming.passed_by(&func.dfg, latch, param));
+            if nexts.all(|next| clears_upper_half(func, next)) {
+                plans.push((inner, group[0].0, group.iter().map(|&(_, extension)| extension).collect()));
             }
         }
+    }
+    for (inner, index, extensions) in plans {
+        cx.rewrite(extensions[0], CARRY_EXTENDED, cx.target.cpu.issue_slot(), |func| {
+            let wide = widen(func, inner, index);
+            extensions.iter().for_each(|&extension| edit::alias(func, extension, wide));
+        });
     }
 }
 

@@ -10,14 +10,13 @@
 
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, Opcode, Value, types};
 
+use super::SHARE_ANCHOR;
 use crate::analysis::address::peel;
 use crate::analysis::effects::Effect;
 use crate::analysis::pattern;
 use crate::analysis::sequence::Sequence;
-use crate::cost::memory::{self as cost, Encoding, Pointer};
-use crate::edit;
-use crate::pipeline::Cx;
-use crate::report::Rewrite;
+use crate::edit::{self, Editor};
+use crate::model::memory::{self as cost, Encoding, Pointer};
 
 /// An access that needs instructions of its own for its offset.
 struct Misfit {
@@ -29,9 +28,10 @@ struct Misfit {
     cost: f64,
 }
 
-pub(super) fn anchor(func: &mut Function, cx: &mut Cx, sequence: &Sequence) {
+pub(super) fn anchor(cx: &mut Editor, sequence: &Sequence) {
     for window in sequence.windows() {
-        let mut misfits: Vec<Misfit> = window.filter_map(|position| misfit(func, cx, sequence, position)).collect();
+        let mut misfits: Vec<Misfit> =
+            window.filter_map(|position| misfit(cx.func(), cx, sequence, position)).collect();
         misfits.sort_by_key(|misfit| (misfit.pointer, misfit.offset));
         while let Some(&Misfit { pointer, offset, .. }) = misfits.first() {
             let fits = |other: &Misfit| {
@@ -40,12 +40,14 @@ pub(super) fn anchor(func: &mut Function, cx: &mut Cx, sequence: &Sequence) {
             };
             let sharing: Vec<Misfit> = misfits.extract_if(.., |other| fits(other)).collect();
             // A sum that each access would have folded must now be computed.
-            let making = cost::addition(cx.target, offset) + f64::from(kind(func, pointer) == Pointer::Sum);
+            let making = cost::addition(cx.target, offset) + f64::from(kind(cx.func(), pointer) == Pointer::Sum);
             let saved = sharing.iter().map(|misfit| misfit.cost).sum::<f64>() - making;
             let first =
                 sharing.iter().min_by_key(|misfit| misfit.position).expect("an access fits its own anchor").inst;
-            if sharing.len() > 1 && cx.accept(func, first, Rewrite::ShareAnchor, saved * cx.target.cpu.issue_slot()) {
-                apply(func, first, &sharing);
+            if sharing.len() > 1 {
+                cx.rewrite(first, SHARE_ANCHOR, saved * cx.target.cpu.issue_slot(), |func| {
+                    apply(func, first, &sharing)
+                });
             }
         }
     }
@@ -55,7 +57,7 @@ fn kind(func: &Function, pointer: Value) -> Pointer {
     if pattern::opcode(&func.dfg, pointer) == Some(Opcode::Iadd) { Pointer::Sum } else { Pointer::Register }
 }
 
-fn misfit(func: &Function, cx: &Cx, sequence: &Sequence, position: usize) -> Option<Misfit> {
+fn misfit(func: &Function, cx: &Editor, sequence: &Sequence, position: usize) -> Option<Misfit> {
     let (inst, dfg) = (sequence.entries[position].inst, &func.dfg);
     let (Effect::Load(access) | Effect::Store(access)) = sequence.entries[position].effect else { return None };
     let value = dfg.inst_results(inst).first().unwrap_or(&dfg.inst_args(inst)[0]);

@@ -4,16 +4,16 @@ use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Type, Value, types};
 use smallvec::SmallVec;
 
-use super::LoadGroup;
 use crate::analysis::bytes::{self, Byte};
-use crate::analysis::cone::{Cone, Tracer};
 use crate::analysis::pattern;
 use crate::analysis::sequence::Sequence;
+use crate::analysis::trace::{Cone, Tracer};
 use crate::analysis::uses::Uses;
-use crate::cost::memory::{self as cost, LOAD};
 use crate::edit;
-use crate::report::Refusal;
-use crate::target::Target;
+use crate::edit::load_group::LoadGroup;
+use crate::model::memory::{self as cost, LOAD};
+use crate::model::rules::Refusal;
+use crate::model::target::Target;
 
 /// Caps the instructions traced through for one merge: enough for sixteen pieces, each loaded, shifted and joined.
 const MAX_STEPS: usize = 64;

@@ -3,18 +3,18 @@
 use cranelift_codegen::ir::{Function, InstBuilder, Opcode, types};
 use smallvec::smallvec;
 
-use super::LoadGroup;
+use super::PAIR_LOADS;
 use crate::analysis::sequence::Sequence;
-use crate::cost::memory::{self as cost, Encoding, Pointer};
-use crate::edit;
-use crate::pipeline::Cx;
-use crate::report::Rewrite;
+use crate::edit::load_group::LoadGroup;
+use crate::edit::{self, Editor};
+use crate::model::memory::{self as cost, Encoding, Pointer};
 
 /// Caps how many effects a load moves up, and so how much longer it holds a register.
 const REACH: usize = 6;
 
-pub(super) fn pair(func: &mut Function, cx: &mut Cx, sequence: &mut Sequence) {
+pub(super) fn pair(cx: &mut Editor, sequence: &mut Sequence) {
     for first in 0..sequence.entries.len() {
+        let func = cx.func();
         let word = |position: usize| {
             let inst = sequence.entries[position].inst;
             let load = sequence.load(position).filter(|_| func.dfg.insts[inst].opcode() == Opcode::Load)?;
@@ -33,16 +33,12 @@ pub(super) fn pair(func: &mut Function, cx: &mut Cx, sequence: &mut Sequence) {
                 let cost = |encoding, offset: i32| cost::offset(cx.target, Pointer::Register, encoding, offset.into());
                 let (offset, single) = (group.place.offset, Encoding::Single { bytes: 8 });
                 let saved = 1.0 + cost(single, offset) + cost(single, offset + 8) - cost(Encoding::Pair, offset);
-                if cx.accept(func, inst, Rewrite::PairLoads, saved * cx.target.cpu.issue_slot()) {
-                    apply(
-                        func,
-                        sequence,
-                        &group,
-                        if start == address.offset { [first, second] } else { [second, first] },
-                    );
-                }
+                let members = if start == address.offset { [first, second] } else { [second, first] };
+                cx.rewrite(inst, PAIR_LOADS, saved * cx.target.cpu.issue_slot(), |func| {
+                    apply(func, sequence, &group, members)
+                });
             }
-            Some(Err(refusal)) => cx.refuse(func, inst, refusal),
+            Some(Err(refusal)) => cx.refuse(inst, refusal),
             None => {}
         }
     }

@@ -3,12 +3,13 @@
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, Opcode, types};
 
 use super::data::{self, Found, Source};
+use super::{BYTE_SWAP, MERGE_LANE_LOADS, MERGE_LOADS};
 use crate::analysis::bytes::{self, Byte};
-use crate::analysis::cone::Cone;
+use crate::analysis::index::Kinds;
 use crate::analysis::sequence::Sequence;
-use crate::edit::{self, Known};
-use crate::pipeline::Cx;
-use crate::report::{Refusal, Rewrite};
+use crate::analysis::trace::Cone;
+use crate::edit::{self, Editor, Known};
+use crate::model::rules::Refusal;
 
 struct Plan {
     found: Found,
@@ -16,39 +17,38 @@ struct Plan {
     shift: usize,
 }
 
-/// Users go first, so that the widest value is tried before its parts.
-pub(super) fn combine(func: &mut Function, cx: &mut Cx, known: &mut Known, sequence: &mut Sequence, block: Block) {
-    let joins = |inst: &Inst| {
-        matches!(
-            func.dfg.insts[*inst].opcode(),
-            Opcode::Bor | Opcode::Bxor | Opcode::Iadd | Opcode::Rotl | Opcode::Rotr | Opcode::Insertlane
-        )
-    };
-    let is_traced = |inst: &Inst| known.facts.depth(func.dfg.first_result(*inst)) > 0;
-    let roots: Vec<Inst> = func.layout.block_insts(block).rev().filter(joins).filter(is_traced).collect();
+/// The instructions that can put a value together.
+pub(super) const JOINS: Kinds =
+    Kinds::any(&[Opcode::Bor, Opcode::Bxor, Opcode::Iadd, Opcode::Rotl, Opcode::Rotr, Opcode::Insertlane]);
+
+/// Those that only move bytes. Users go first, so that the widest value is tried before its parts.
+pub(super) fn roots(func: &Function, known: &Known, block: Block) -> Vec<Inst> {
+    let is_traced = |&inst: &Inst| JOINS.has(&func.dfg, inst) && known.facts.depth(func.dfg.first_result(inst)) > 0;
+    func.layout.block_insts(block).rev().filter(is_traced).collect()
+}
+
+pub(super) fn combine(cx: &mut Editor, known: &mut Known, sequence: &mut Sequence, roots: Vec<Inst>) {
     for root in roots {
-        if known.uses.is_dead(&func.dfg, root) {
+        if known.uses.is_dead(&cx.func().dfg, root) {
             continue;
         }
-        match plan(func, cx, known, sequence, root) {
+        match plan(cx.func(), cx, known, sequence, root) {
             Ok(plan) => {
                 let rewrite = match plan.found.data.source {
-                    Source::Loads(_) if plan.found.data.bytes == 16 => Rewrite::MergeLaneLoads,
-                    Source::Loads(_) => Rewrite::MergeLoads,
-                    _ => Rewrite::ByteSwap,
+                    Source::Loads(_) if plan.found.data.bytes == 16 => MERGE_LANE_LOADS,
+                    Source::Loads(_) => MERGE_LOADS,
+                    _ => BYTE_SWAP,
                 };
                 let gain = (plan.found.gain - f64::from(plan.shift > 0)) * cx.target.cpu.issue_slot();
-                if cx.accept(func, root, rewrite, gain) {
-                    apply(func, known, sequence, root, plan);
-                }
+                cx.rewrite(root, rewrite, gain, |func| apply(func, known, sequence, root, plan));
             }
-            Err(Some(refusal)) => cx.refuse(func, root, refusal),
+            Err(Some(refusal)) => cx.refuse(root, refusal),
             Err(None) => {}
         }
     }
 }
 
-fn plan(func: &Function, cx: &Cx, known: &Known, sequence: &Sequence, root: Inst) -> Result<Plan, Option<Refusal>> {
+fn plan(func: &Function, cx: &Editor, known: &Known, sequence: &Sequence, root: Inst) -> Result<Plan, Option<Refusal>> {
     let (tracer, value) = (known.tracer(func), func.dfg.first_result(root));
     let ty = func.dfg.value_type(value);
     let cone = Cone::of(tracer, value, bytes::all_of(ty)).ok_or(None)?;

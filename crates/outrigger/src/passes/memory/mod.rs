@@ -15,41 +15,82 @@
 
 mod anchors;
 mod data;
-mod load_group;
 mod load_pairs;
 mod loads;
-mod place;
 mod stores;
 
-use cranelift_codegen::ir::{Block, Function};
+use cranelift_codegen::ir::{Block, Opcode};
 
-pub(crate) use self::load_group::LoadGroup;
+use crate::analysis::index::Kinds;
 use crate::analysis::sequence::Sequence;
-use crate::edit::Known;
-use crate::pipeline::Cx;
+use crate::edit::{Editor, Pass, Scope};
+use crate::model::rules::rewrites;
 
-pub(crate) fn merge(func: &mut Function, cx: &mut Cx) {
-    let mut known = Known::compute(func, cx.domtree);
-    let mut sequence = Sequence::default();
-    for &block in cx.domtree.cfg_postorder() {
-        sequence.build(func, block);
-        loads::combine(func, cx, &mut known, &mut sequence, block);
-        stores::merge(func, cx, &mut known, &mut sequence);
+rewrites! {
+    MERGE_LOADS: Values = "merge-loads", "loaded a value whole in place of piece by piece";
+    MERGE_LANE_LOADS: Values = "merge-lane-loads", "loaded a vector whole in place of lane by lane";
+    BYTE_SWAP: Values = "byte-swap", "shifts, masks and rotates that reverse a value's bytes are one instruction";
+    MERGE_CONSTANTS: Values = "merge-constants", "stored neighbouring constants together";
+    MERGE_PIECES: Values = "merge-pieces", "stored a value whole in place of piece by piece";
+    MERGE_COPY: Values = "merge-copy", "copied neighbouring bytes with one load and one store";
+    PAIR_LOADS: Values = "pair-loads", "made two loads one `ldp`";
+    PAIR_STORES: Values = "pair-stores", "made two stores one `stp`";
+    SHARE_ANCHOR: Values = "share-anchor", "gave accesses with large offsets one address to share";
+}
+
+const ACCESSES: Kinds = {
+    use Opcode::*;
+    Kinds::any(&[Load, Uload8, Sload8, Uload16, Sload16, Uload32, Sload32, Store, Istore8, Istore16, Istore32])
+        .or(Kinds::vectors(&[Uload8x8, Sload8x8, Uload16x4, Sload16x4, Uload32x2, Sload32x2]))
+};
+
+pub(crate) const MERGE: Pass = Pass {
+    name: "merge-accesses",
+    word: "memory",
+    scope: Scope::HotBlocks,
+    needs: ACCESSES.or(loads::JOINS),
+    run: merge,
+    rewrites: REWRITES,
+};
+
+/// The rewrites for aarch64's addressing. They come last, since they only pay where accesses finally stand.
+pub(crate) const PAIR_AND_ANCHOR: Pass = Pass {
+    name: "pair-and-anchor",
+    word: "memory",
+    scope: Scope::HotBlocks,
+    needs: ACCESSES,
+    run: pair_and_anchor,
+    rewrites: REWRITES,
+};
+
+fn merge(cx: &mut Editor) {
+    let has_stores = |cx: &Editor, block: Block| cx.index.blocks[block].stores > 1 && cx.offers(block, &ACCESSES);
+    let may_join_loads = |block| cx.offers(block, &loads::JOINS) && cx.offers(block, &ACCESSES);
+    if !cx.flow.domtree.cfg_postorder().iter().any(|&block| may_join_loads(block) || has_stores(cx, block)) {
+        return;
+    }
+    let (flow, mut known, mut sequence) = (cx.flow.clone(), cx.known(), Sequence::default());
+    for &block in flow.domtree.cfg_postorder() {
+        let roots = if cx.offers(block, &loads::JOINS) { loads::roots(cx.func(), &known, block) } else { Vec::new() };
+        if !roots.is_empty() || has_stores(cx, block) {
+            sequence.build(cx.func(), block);
+            loads::combine(cx, &mut known, &mut sequence, roots);
+            stores::merge(cx, &mut known, &mut sequence);
+        }
     }
 }
 
-/// The rewrites for aarch64's addressing. They come last, since they only pay where accesses finally stand.
-pub(crate) fn pair_and_anchor(func: &mut Function, cx: &mut Cx) {
-    if cx.target.is_x64() {
+fn pair_and_anchor(cx: &mut Editor) {
+    if !cx.target.machine.has_access_pairs {
         return;
     }
     let mut sequence = Sequence::default();
-    for block in func.layout.blocks().collect::<Vec<Block>>() {
-        sequence.build(func, block);
+    for block in cx.func().layout.blocks().filter(|&block| cx.offers(block, &ACCESSES)).collect::<Vec<Block>>() {
+        sequence.build(cx.func(), block);
         // The backend tier pairs every kind of register, once it knows what lowering has made of them.
         if cx.target.backend.is_none() {
-            load_pairs::pair(func, cx, &mut sequence);
+            load_pairs::pair(cx, &mut sequence);
         }
-        anchors::anchor(func, cx, &sequence);
+        anchors::anchor(cx, &sequence);
     }
 }

@@ -6,17 +6,17 @@ use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Value, types};
 use smallvec::{SmallVec, smallvec};
 
 use super::data::{self, Data, Source};
-use super::place::Place;
+use super::{MERGE_CONSTANTS, MERGE_COPY, MERGE_PIECES, PAIR_STORES};
 use crate::analysis::bytes::Byte;
-use crate::analysis::cone::Cone;
 use crate::analysis::effects::Access;
 use crate::analysis::pattern;
 use crate::analysis::sequence::Sequence;
+use crate::analysis::trace::Cone;
 use crate::analysis::traps::Traps;
-use crate::cost::memory::{self as cost, Encoding, Pointer, STORE};
-use crate::edit::{self, Known};
-use crate::pipeline::Cx;
-use crate::report::{Refusal, Rewrite};
+use crate::edit::place::Place;
+use crate::edit::{self, Editor, Known};
+use crate::model::memory::{self as cost, Encoding, Pointer, STORE};
+use crate::model::rules::{Refusal, Rewrite};
 
 /// Positions in the sequence, by address.
 type Run = SmallVec<[usize; 8]>;
@@ -36,7 +36,7 @@ enum Stored {
     Pair([Value; 2]),
 }
 
-pub(super) fn merge(func: &mut Function, cx: &mut Cx, known: &mut Known, sequence: &mut Sequence) {
+pub(super) fn merge(cx: &mut Editor, known: &mut Known, sequence: &mut Sequence) {
     for window in sequence.windows() {
         let mut stores: SmallVec<[usize; 16]> = window.filter(|&position| sequence.store(position).is_some()).collect();
         stores
@@ -46,17 +46,18 @@ pub(super) fn merge(func: &mut Function, cx: &mut Cx, known: &mut Known, sequenc
         for start in 0..stores.len() {
             let mut refusal = None;
             let mut runs = [2, 4, 8, 16].into_iter().filter_map(|width| run_from(sequence, &stores[start..], width));
-            let Some(shortest) = runs.next().map(|run| (plan(func, cx, known, sequence, &run), run)) else { continue };
+            let Some(shortest) = runs.next().map(|run| (plan(cx.func(), cx, known, sequence, &run), run)) else {
+                continue;
+            };
             // If its values have nothing in common, nor have those of a longer run.
             let longer: SmallVec<[Run; 3]> = if matches!(shortest.0, Err(None)) { smallvec![] } else { runs.collect() };
             let longer = longer.into_iter().rev().map(|run| (None, run));
             for (planned, run) in longer.chain([(Some(shortest.0), shortest.1)]) {
-                match planned.unwrap_or_else(|| plan(func, cx, known, sequence, &run)) {
-                    Ok(plan) if plan.gain > 0.0 || cx.spec.stress => {
+                match planned.unwrap_or_else(|| plan(cx.func(), cx, known, sequence, &run)) {
+                    Ok(plan) if plan.gain > 0.0 || cx.options.stress => {
                         let at = sequence.entries[run[0]].inst;
-                        if cx.accept(func, at, plan.rewrite(), plan.gain * cx.target.cpu.issue_slot()) {
-                            apply(func, known, sequence, plan, &mut constant);
-                        }
+                        let (rewrite, gain) = (plan.rewrite(), plan.gain * cx.target.cpu.issue_slot());
+                        cx.rewrite(at, rewrite, gain, |func| apply(func, known, sequence, plan, &mut constant));
                         refusal = None;
                         break;
                     }
@@ -64,7 +65,7 @@ pub(super) fn merge(func: &mut Function, cx: &mut Cx, known: &mut Known, sequenc
                     Err(reason) => refusal = refusal.or(reason),
                 }
             }
-            refusal.into_iter().for_each(|refusal| cx.refuse(func, sequence.entries[stores[start]].inst, refusal));
+            refusal.into_iter().for_each(|refusal| cx.refuse(sequence.entries[stores[start]].inst, refusal));
         }
     }
 }
@@ -93,7 +94,7 @@ fn run_from(sequence: &Sequence, stores: &[usize], width: i64) -> Option<Run> {
 }
 
 /// `Err(None)` means that the stored values have nothing in common.
-fn plan(func: &Function, cx: &Cx, known: &Known, sequence: &Sequence, run: &Run) -> Result<Plan, Option<Refusal>> {
+fn plan(func: &Function, cx: &Editor, known: &Known, sequence: &Sequence, run: &Run) -> Result<Plan, Option<Refusal>> {
     let stores: SmallVec<[&Access; 8]> = run.iter().filter_map(|&position| sequence.store(position)).collect();
     let bytes: Range<i64> = stores[0].address.offset..stores[stores.len() - 1].end();
     let values: SmallVec<[Value; 8]> =
@@ -123,7 +124,7 @@ fn stored_value(func: &Function, store: Inst) -> Value {
 /// What the wide store would store, and what making it saves.
 fn choose(
     func: &Function,
-    cx: &Cx,
+    cx: &Editor,
     known: &Known,
     sequence: &Sequence,
     stores: &[&Access],
@@ -145,9 +146,9 @@ fn choose(
     });
 
     let is_word = |value: &Value| func.dfg.value_type(*value) == types::I64;
-    let pair = <[Value; 2]>::try_from(values)
-        .ok()
-        .filter(|pair| !cx.target.is_x64() && size == 16 && stores[0].bytes == 8 && pair.iter().all(is_word));
+    let pair = <[Value; 2]>::try_from(values).ok().filter(|pair| {
+        cx.target.machine.has_access_pairs && size == 16 && stores[0].bytes == 8 && pair.iter().all(is_word)
+    });
     match (found, pair) {
         (Ok(found), pair) if found.gain >= 0.0 || pair.is_none() => Ok((Stored::Data(found.data), found.gain)),
         (_, Some(pair)) => Ok((Stored::Pair(pair), 0.0)),
@@ -158,10 +159,10 @@ fn choose(
 impl Plan {
     fn rewrite(&self) -> Rewrite {
         match &self.stored {
-            Stored::Pair(_) => Rewrite::PairStores,
-            Stored::Data(Data { source: Source::Constant(_), .. }) => Rewrite::MergeConstants,
-            Stored::Data(Data { source: Source::Piece(..), .. }) => Rewrite::MergePieces,
-            Stored::Data(Data { source: Source::Loads(_), .. }) => Rewrite::MergeCopy,
+            Stored::Pair(_) => PAIR_STORES,
+            Stored::Data(Data { source: Source::Constant(_), .. }) => MERGE_CONSTANTS,
+            Stored::Data(Data { source: Source::Piece(..), .. }) => MERGE_PIECES,
+            Stored::Data(Data { source: Source::Loads(_), .. }) => MERGE_COPY,
         }
     }
 }

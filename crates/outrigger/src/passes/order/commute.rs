@@ -7,23 +7,23 @@
 //! Without AVX's three operands an instruction overwrites its first, which costs a copy unless that value dies there.
 //! And of a vector operation's operands, only the second can be a load.
 
-use cranelift_codegen::ir::{Block, Function, InstructionData, Opcode, types};
+use cranelift_codegen::ir::{Block, InstructionData, Opcode, types};
 
+use super::{FOLD_LOAD, OVERWRITE_DYING};
 use crate::analysis::block_graph::{BlockGraph, NodeId};
 use crate::analysis::lowering::register_of;
 use crate::analysis::pattern::is_commutative;
-use crate::pipeline::Cx;
-use crate::report::Rewrite;
+use crate::edit::Editor;
 
-pub(super) fn commute(func: &mut Function, cx: &mut Cx, graph: &BlockGraph, block: Block) {
-    if !cx.target.is_x64() {
+pub(super) fn commute(cx: &mut Editor, graph: &BlockGraph, block: Block) {
+    if !cx.target.machine.is_two_address {
         return;
     }
-    let order: Vec<NodeId> = func.layout.block_insts(block).filter_map(|inst| graph.node_id(inst)).collect();
+    let order: Vec<NodeId> = cx.func().layout.block_insts(block).filter_map(|inst| graph.node_id(inst)).collect();
     let mut unread: Vec<u32> = graph.regs.iter().map(|reg| reg.readers + u32::from(reg.live_out)).collect();
     let mut last_effect = None;
     for id in order {
-        let node = graph.node(id);
+        let (func, node) = (cx.func(), graph.node(id));
         graph.reads(id).iter().for_each(|&reg| unread[reg as usize] -= 1);
         if let InstructionData::Binary { opcode, args: [left, right] } = func.dfg.insts[node.inst]
             && is_commutative(opcode)
@@ -42,14 +42,17 @@ pub(super) fn commute(func: &mut Function, cx: &mut Cx, graph: &BlockGraph, bloc
                 Some(unread[reg as usize] > 0)
             };
             let rewrite = match folds {
-                [true, false] if ty.is_vector() => Some(Rewrite::FoldLoad),
+                [true, false] if ty.is_vector() => Some(FOLD_LOAD),
                 [false, false] if overwrites && [left, right].map(is_read_later) == [Some(true), Some(false)] => {
-                    Some(Rewrite::OverwriteDying)
+                    Some(OVERWRITE_DYING)
                 }
                 _ => None,
             };
-            if rewrite.is_some_and(|rewrite| cx.accept(func, node.inst, rewrite, cx.target.cpu.issue_slot())) {
-                func.dfg.insts[node.inst] = InstructionData::Binary { opcode, args: [right, left] };
+            if let Some(rewrite) = rewrite {
+                let exchanged = InstructionData::Binary { opcode, args: [right, left] };
+                cx.rewrite(node.inst, rewrite, cx.target.cpu.issue_slot(), |func| {
+                    func.dfg.insts[node.inst] = exchanged
+                });
             }
         }
         if node.has_effect {

@@ -1,8 +1,8 @@
 //! What an order will cost: its spills under an ideal allocator, and its time on an out-of-order core.
 
 use crate::analysis::block_graph::{BlockGraph, NodeId, RegId};
-use crate::cost::{Cycles, RegClass};
-use crate::target::Target;
+use crate::model::target::Target;
+use crate::model::{Cycles, RegClass};
 
 /// A spill or reload costs more than its issue slot: the real allocator makes more of them than the ideal one.
 const SPILL_COST: Cycles = 0.5;

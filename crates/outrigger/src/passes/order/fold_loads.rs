@@ -10,49 +10,63 @@
 //! Lowering sees no load through a cast, and wasm casts every vector that it loads. And of a memory operand's address
 //! it opens only one addition, so that the other would take an instruction.
 
-use cranelift_codegen::ir::{Block, Endianness, Function, Inst, InstructionData, Opcode, Value, types};
+use cranelift_codegen::ir::{Endianness, Function, Inst, InstructionData, Opcode, Value, types};
 
+use crate::analysis::index::Kinds;
 use crate::analysis::lowering::is_read_modify_write;
 use crate::analysis::pattern;
-use crate::analysis::uses::Uses;
-use crate::pipeline::Cx;
-use crate::report::Rewrite;
+use crate::edit::{Editor, Pass, Scope};
+use crate::model::rules::rewrites;
 
-pub(super) fn prepare(func: &mut Function, cx: &mut Cx, blocks: &[Block]) {
-    if !cx.target.is_x64() {
+rewrites! {
+    FOLD_LOAD: Values = "fold-load", "let a load fold into the instruction that uses it";
+}
+
+const LOADS_AND_CASTS: Kinds = Kinds::any(&[Opcode::Load]).or(Kinds::vectors(&[Opcode::Bitcast]));
+
+pub(crate) const PASS: Pass = Pass {
+    name: "fold-loads",
+    word: "order",
+    scope: Scope::HotBlocks,
+    needs: Kinds::any(&[Opcode::Load]),
+    run,
+    rewrites: REWRITES,
+};
+
+fn run(cx: &mut Editor) {
+    if !cx.target.machine.has_memory_operands {
         return;
     }
+    let (func, uses, gain) = (cx.func(), cx.uses(), cx.target.cpu.issue_slot());
     let (mut casts, mut displaced) = (Vec::new(), Vec::new());
-    for inst in blocks.iter().flat_map(|&block| func.layout.block_insts(block)) {
-        casts.extend(cast_load(func, inst).filter(|_| cx.target.avx).map(|load| (inst, load)));
-        displaced.extend(displacement(func, inst).map(|place| (inst, place)));
+    for inst in cx.candidates(&LOADS_AND_CASTS) {
+        let is_own = |&load: &Inst| cx.target.avx && uses.sole_user(func.dfg.first_result(load)) == Some(inst);
+        casts.extend(cast_load(func, inst).filter(is_own).map(|load| (inst, load)));
+        // A sum that other accesses share is worth its instruction, since an indexed operand costs some cores more. And
+        // a read-modify-write is one instruction only while its load and its store spell the address alike.
+        let takes_operand =
+            |user: Inst| !func.dfg.insts[user].opcode().can_store() && !is_read_modify_write(&func.dfg, &uses, user);
+        let pays = |&(sum, _): &(Value, i32)| {
+            uses.count(sum) == 1 && uses.sole_user(func.dfg.first_result(inst)).is_some_and(takes_operand)
+        };
+        displaced.extend(displacement(func, inst).filter(pays).map(|place| (inst, place)));
     }
-    if casts.is_empty() && displaced.is_empty() {
-        return;
-    }
-    let (uses, gain) = (Uses::compute(func), cx.target.cpu.issue_slot());
-    // A sum that other accesses share is worth its instruction, since an indexed operand costs some cores more.
-    for (load, (sum, total)) in displaced.into_iter().filter(|(_, (sum, _))| uses.count(*sum) == 1) {
-        // A read-modify-write is one instruction only while its load and its store spell the address alike.
-        let is_operand = uses.sole_user(func.dfg.first_result(load)).is_some_and(|user| {
-            !func.dfg.insts[user].opcode().can_store() && !is_read_modify_write(&func.dfg, &uses, user)
+    for (load, (sum, total)) in displaced {
+        cx.rewrite(load, FOLD_LOAD, gain, |func| {
+            if let InstructionData::Load { arg, offset, .. } = &mut func.dfg.insts[load] {
+                (*arg, *offset) = (sum, total.into());
+            }
         });
-        if is_operand
-            && cx.accept(func, load, Rewrite::FoldLoad, gain)
-            && let InstructionData::Load { arg, offset, .. } = &mut func.dfg.insts[load]
-        {
-            (*arg, *offset) = (sum, total.into());
-        }
     }
     for (cast, load) in casts {
-        if uses.sole_user(func.dfg.first_result(load)) == Some(cast) && cx.accept(func, load, Rewrite::FoldLoad, gain) {
+        cx.rewrite(load, FOLD_LOAD, gain, |func| {
             let result = func.dfg.first_result(cast);
             let ty = func.dfg.value_type(result);
             func.layout.remove_inst(cast);
             func.dfg.clear_results(cast);
             func.dfg.clear_results(load);
             func.dfg.make_inst_results_reusing(load, ty, [Some(result)].into_iter());
-        }
+        });
     }
 }
 

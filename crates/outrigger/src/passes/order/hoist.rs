@@ -22,24 +22,39 @@ use cranelift_codegen::post_dominator_tree::PostDominatorTree;
 use smallvec::SmallVec;
 
 use crate::analysis::effects::Effect;
+use crate::analysis::flow::Flow;
+use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
-use crate::pipeline::Cx;
-use crate::report::Rewrite;
+use crate::edit::{Editor, Pass, Scope};
+use crate::model::rules::rewrites;
 
-pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
-    if !cx.target.may_hoist || func.layout.entry_block() == func.layout.last_block() {
+rewrites! {
+    HOIST_TO_OPERANDS: Values = "hoist-to-operands", "moved an instruction up to the block in which its operands can die";
+}
+
+pub(crate) const PASS: Pass = Pass {
+    name: "hoist",
+    word: "order",
+    scope: Scope::HotBlocks,
+    needs: Kinds::any(&[Opcode::Brif, Opcode::BrTable, Opcode::Jump, Opcode::TryCall, Opcode::TryCallIndirect]),
+    run,
+    rewrites: REWRITES,
+};
+
+fn run(cx: &mut Editor) {
+    if !cx.target.may_hoist {
         return;
     }
-    let (uses, cfg) = (Uses::compute(func), cx.cfg);
-    let post_dominators = LazyCell::new(|| PostDominatorTree::with_cfg(cfg));
+    let (uses, flow) = (cx.uses(), cx.flow.clone());
+    let post_dominators = LazyCell::new(|| PostDominatorTree::with_cfg(&flow.cfg));
     // For an instruction that ends one value as it makes another, where it would go if a user needed it there.
     let mut could_go: SecondaryMap<Inst, PackedOption<Block>> = SecondaryMap::new();
-    for &block in cx.domtree.cfg_rpo() {
-        let mut next = func.layout.first_inst(block);
+    for &block in flow.domtree.cfg_rpo() {
+        let mut next = cx.func().layout.first_inst(block).filter(|_| cx.offers(block, &Kinds::ALL));
         while let Some(inst) = next {
-            next = func.layout.next_inst(inst);
-            let Some((home, dying)) = plan(func, cx, &uses, &could_go, inst, block) else { continue };
+            next = cx.func().layout.next_inst(inst);
+            let Some((home, dying)) = plan(cx.func(), cx, &uses, &could_go, inst, block) else { continue };
             if post_dominators.diverges(home)
                 || post_dominators.diverges(block)
                 || !post_dominators.block_post_dominates(block, home)
@@ -47,8 +62,10 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
                 continue;
             }
             could_go[inst] = home.into();
-            if dying > 1 && cx.accept(func, inst, Rewrite::HoistToOperands, cx.target.cpu.issue_slot()) {
-                apply(func, cx, &could_go, inst, home);
+            if dying > 1 {
+                cx.rewrite(inst, HOIST_TO_OPERANDS, cx.target.cpu.issue_slot(), |func| {
+                    apply(func, &flow, &could_go, inst, home)
+                });
             }
         }
     }
@@ -61,7 +78,7 @@ fn is_constant(func: &Function, value: Value) -> bool {
 /// The earliest block that `inst` could be in, if that is not its own, and how many values die in it.
 fn plan(
     func: &Function,
-    cx: &Cx,
+    cx: &Editor,
     uses: &Uses,
     could_go: &SecondaryMap<Inst, PackedOption<Block>>,
     inst: Inst,
@@ -75,7 +92,7 @@ fn plan(
     };
     // Every operand's block dominates this one, so one of any two dominates the other.
     let later = |a: Option<Block>, b: Option<Block>| {
-        a.zip(b).map(|(a, b)| if cx.domtree.block_dominates(a, b) { b } else { a })
+        a.zip(b).map(|(a, b)| if cx.flow.domtree.block_dominates(a, b) { b } else { a })
     };
     let home = operands().map(home_of).reduce(later)??;
     let dying = operands().filter(|&operand| uses.count(operand) == 1).count();
@@ -83,19 +100,25 @@ fn plan(
     let is_comparison = matches!(dfg.insts[inst].opcode(), Opcode::Icmp | Opcode::Fcmp);
     let is_movable =
         dfg.inst_results(inst).len() == 1 && !is_comparison && matches!(Effect::of(func, inst), Effect::Pure);
-    (dying > 0 && is_movable && cx.loops.innermost_loop(home) == cx.loops.innermost_loop(block))
+    (dying > 0 && is_movable && cx.flow.loops.innermost_loop(home) == cx.flow.loops.innermost_loop(block))
         .then_some((home, dying))
 }
 
 /// Moves `root` to the end of `home`, after the operands that were waiting to go and copies of its constants.
-fn apply(func: &mut Function, cx: &Cx, could_go: &SecondaryMap<Inst, PackedOption<Block>>, root: Inst, home: Block) {
+fn apply(
+    func: &mut Function,
+    flow: &Flow,
+    could_go: &SecondaryMap<Inst, PackedOption<Block>>,
+    root: Inst,
+    home: Block,
+) {
     let mut pending = vec![(root, func.layout.last_inst(home).expect("a block ends in a terminator"))];
     while let Some((inst, user)) = pending.pop() {
         func.layout.remove_inst(inst);
         func.layout.insert_inst(inst, user);
         let operands: SmallVec<[Value; 3]> = func.dfg.inst_args(inst).into();
         for (index, operand) in operands.into_iter().enumerate() {
-            let is_below = pattern::home(func, operand).is_some_and(|block| !cx.domtree.block_dominates(block, home));
+            let is_below = pattern::home(func, operand).is_some_and(|block| !flow.domtree.block_dominates(block, home));
             let Some(def) = pattern::def(&func.dfg, operand).filter(|_| is_below) else { continue };
             if could_go[def].is_some() {
                 pending.push((def, inst));

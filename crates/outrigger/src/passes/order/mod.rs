@@ -18,7 +18,7 @@
 mod commute;
 mod dependences;
 mod estimate;
-mod fold_loads;
+pub(crate) mod fold_loads;
 pub(crate) mod hoist;
 mod schedule;
 
@@ -28,44 +28,45 @@ use cranelift_codegen::ir::{Block, Function};
 use self::dependences::Dependences;
 use self::estimate::Estimator;
 use crate::analysis::block_graph::{BlockGraph, NodeId};
+use crate::analysis::index::Kinds;
 use crate::analysis::pressure::live_counts;
-use crate::cost::{Cycles, RegClass};
-use crate::pipeline::Cx;
-use crate::report::{Refusal, Rewrite};
+use crate::edit::{Editor, Pass, Scope};
+use crate::model::rules::{Refusal, rewrites};
+use crate::model::{Cycles, RegClass};
 
 /// With fewer instructions than this, no order spills or keeps a load from folding.
-const MIN_BLOCK_LENGTH: usize = 3;
+const MIN_BLOCK_LENGTH: u32 = 3;
 
-pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
-    let is_long = |block| func.layout.block_insts(block).nth(MIN_BLOCK_LENGTH - 1).is_some();
-    let blocks: Vec<Block> = func.layout.blocks().filter(|&block| is_long(block) && cx.ordered.insert(block)).collect();
-    if blocks.is_empty() {
-        return;
-    }
-    if cx.lowering.is_none() {
-        fold_loads::prepare(func, cx, &blocks);
-        cx.tidy(func);
-    }
-    let lowering = cx.take_lowering(func);
+rewrites! {
+    REORDER_BLOCK: Order = "reorder-block", "reordered a block to keep fewer values live";
+    OVERWRITE_DYING: Order = "overwrite-dying", "exchanged two operands, so that the one that is overwritten needs no copy";
+    FOLD_LOAD: Order = "fold-load", "let a load fold into the instruction that uses it";
+}
+
+pub(crate) const PASS: Pass =
+    Pass { name: "schedule", word: "order", scope: Scope::HotBlocks, needs: Kinds::ALL, run, rewrites: REWRITES };
+
+fn run(cx: &mut Editor) {
+    let is_long = |&block: &Block| cx.index.blocks[block].length >= MIN_BLOCK_LENGTH && cx.offers(block, &Kinds::ALL);
+    let mut blocks: Vec<Block> = cx.func().layout.blocks().filter(is_long).collect();
+    blocks.retain(|&block| cx.settle(block));
     let mut graph = BlockGraph::default();
     for block in blocks {
-        graph.build(func, cx, &lowering, block);
+        graph.build(cx.func(), &cx.flow, cx.target, &cx.lowering(), block);
         let terminator = graph.nodes.last().expect("a block ends in a terminator").inst;
-        match plan(func, cx, &graph) {
-            Ok(Some((order, gain))) if cx.accept(func, terminator, Rewrite::ReorderBlock, gain) => {
-                apply(func, &graph, block, &order);
+        match plan(cx.func(), cx, &graph) {
+            Ok(Some((order, gain))) => {
+                _ = cx.rewrite(terminator, REORDER_BLOCK, gain, |func| apply(func, &graph, block, &order))
             }
-            Ok(_) => {}
-            Err(refusal) => cx.refuse(func, terminator, refusal),
+            Ok(None) => {}
+            Err(refusal) => cx.refuse(terminator, refusal),
         }
-        commute::commute(func, cx, &graph, block);
+        commute::commute(cx, &graph, block);
     }
-    // Moving instructions and exchanging operands leaves nothing behind.
-    (cx.lowering, cx.is_untidy) = (Some(lowering), false);
 }
 
 /// A better order and its gain, or `None` if the present one leaves nothing to gain.
-fn plan(func: &Function, cx: &Cx, graph: &BlockGraph) -> Result<Option<(Vec<NodeId>, Cycles)>, Refusal> {
+fn plan(func: &Function, cx: &Editor, graph: &BlockGraph) -> Result<Option<(Vec<NodeId>, Cycles)>, Refusal> {
     let present: Vec<NodeId> = graph.node_ids().collect();
     let is_crowded = |class| {
         let limit = estimate::registers(cx.target, class) as usize;
@@ -73,12 +74,12 @@ fn plan(func: &Function, cx: &Cx, graph: &BlockGraph) -> Result<Option<(Vec<Node
     };
     let has_calls = graph.nodes.iter().any(|node| node.is_call);
     let crowded = RegClass::ALL.into_iter().any(is_crowded);
-    if !crowded && !has_calls && estimate::missed_folds(graph, &present) == 0 && !cx.spec.stress {
+    if !crowded && !has_calls && estimate::missed_folds(graph, &present) == 0 && !cx.options.stress {
         return Ok(None);
     }
     let mut estimator = Estimator::new(graph, cx.target);
     let before = estimator.estimate(&present);
-    if before.spills == 0 && before.missed_folds == 0 && !cx.spec.stress {
+    if before.spills == 0 && before.missed_folds == 0 && !cx.options.stress {
         return Ok(None);
     }
 
@@ -90,7 +91,7 @@ fn plan(func: &Function, cx: &Cx, graph: &BlockGraph) -> Result<Option<(Vec<Node
         (order, before.cycles - cycles)
     });
     match candidates.reduce(|best, next| if next.1 > best.1 { next } else { best }) {
-        Some((order, gain)) if gain > 0.0 || cx.spec.stress => Ok(Some((order, gain))),
+        Some((order, gain)) if gain > 0.0 || cx.options.stress => Ok(Some((order, gain))),
         _ if before.spills > 0 => Err(Refusal::OrderIsBest),
         _ => Ok(None),
     }

@@ -9,9 +9,9 @@ use super::exchange::NanLanes;
 use super::origin::{MAX_CONVERSIONS, strip_conversion};
 use crate::analysis::bytes::uncast;
 use crate::analysis::chain::{self, Chain, Links};
+use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
-use crate::analysis::uses::Uses;
-use crate::pipeline::Cx;
+use crate::edit::Editor;
 
 /// Caps the terms of a chain that each is tried with, among those that could come from the same place.
 const MAX_PARTNERS: usize = 4;
@@ -47,6 +47,12 @@ impl Consumer {
     }
 }
 
+pub(super) const COMMUTING: Kinds = {
+    use Opcode::*;
+    let flagged = Kinds::any(&[Icmp, Fcmp, UaddOverflow, SaddOverflow, UmulOverflow, SmulOverflow, UaddOverflowTrap]);
+    chain::LINKS.or(flagged).or(Kinds::any(&[Umulhi, Smulhi, SqmulRoundSat, X86Pmulhrsw, UaddSat, SaddSat, AvgRound]))
+};
+
 /// Whether the first two operands may be exchanged, changing at most a NaN's payload.
 fn commutes(data: InstructionData) -> bool {
     use Opcode::*;
@@ -60,10 +66,11 @@ fn commutes(data: InstructionData) -> bool {
 }
 
 /// The instructions whose own operands could be a pair, by the look of them, and whether any chain could hold one.
-pub(super) fn direct(func: &Function, cx: &Cx) -> (Vec<Consumer>, bool) {
-    let dfg = &func.dfg;
+pub(super) fn direct(cx: &Editor) -> (Vec<Consumer>, bool) {
+    let (func, dfg) = (cx.func(), &cx.func().dfg);
     let (mut consumers, mut links, mut may_have_chains) = (Vec::new(), HashSet::new(), false);
-    for inst in cx.domtree.cfg_rpo().flat_map(|&block| func.layout.block_insts(block)) {
+    let blocks = cx.flow.domtree.cfg_rpo().filter(|&&block| cx.offers(block, &COMMUTING));
+    for inst in blocks.flat_map(|&block| func.layout.block_insts(block)) {
         let (data, operands) = (dfg.insts[inst], [0, 1].map(|index| Operand { inst, index }));
         if !commutes(data) && chain::family(dfg, inst).is_none() {
             continue;
@@ -82,10 +89,12 @@ pub(super) fn direct(func: &Function, cx: &Cx) -> (Vec<Consumer>, bool) {
     (consumers, may_have_chains)
 }
 
-pub(super) fn in_chains(func: &Function, cx: &Cx, uses: &Uses) -> Vec<Consumer> {
-    let links = Links::find(func, uses, |user, _| cx.spec.fast_math || !chain::is_float(&func.dfg, user));
+pub(super) fn in_chains(cx: &Editor) -> Vec<Consumer> {
+    let (func, users) = (cx.func(), cx.candidates(&chain::LINKS));
+    let links =
+        Links::find(func, &cx.uses(), &users, |user, _| cx.options.fast_math || !chain::is_float(&func.dfg, user));
     let mut consumers = Vec::new();
-    let insts = cx.domtree.cfg_rpo().flat_map(|&block| func.layout.block_insts(block));
+    let insts = cx.flow.domtree.cfg_rpo().flat_map(|&block| func.layout.block_insts(block));
     insts
         .filter_map(|root| links.chain_at(func, root))
         .for_each(|chain| add_from_chain(&func.dfg, &chain, &mut consumers));

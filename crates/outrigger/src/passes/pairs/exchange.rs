@@ -5,7 +5,7 @@ use cranelift_codegen::ir::{DataFlowGraph, InstructionData, Opcode, Type, Value}
 
 use crate::analysis::bytes::{self, Byte, ByteFacts, uncast};
 use crate::analysis::pattern;
-use crate::report::Refusal;
+use crate::model::rules::Refusal;
 
 /// How a pair may have been exchanged.
 #[derive(Clone, Copy)]

@@ -13,7 +13,6 @@
 //! Pays when: the pair's instructions die or leave the critical path, and few conversions have to be made again.
 
 mod consumers;
-mod dead_params;
 mod exchange;
 mod origin;
 
@@ -24,65 +23,71 @@ use self::exchange::NanLanes;
 use self::origin::{Origin, Origins};
 use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
-use crate::cost::Cycles;
-use crate::edit;
-use crate::pipeline::Cx;
-use crate::report::{Refusal, Rewrite};
+use crate::edit::{self, Editor, Pass, Scope};
+use crate::model::Cycles;
+use crate::model::rules::{Refusal, Rewrite, Spoils, rewrites};
 
-pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
-    let (consumers, may_have_chains) = consumers::direct(func, cx);
-    let mut origins = Origins::new(func);
-    let mut freed_params = false;
+rewrites! {
+    FOLD_PAIR: Values = "fold-pair", "gave a commutative operation the pair that its operands were exchanged from";
+    PAIR_OF_PARAMS: Values = "pair-of-params", "two block parameters hold the same pair on every edge";
+    PAIR_IN_CHAIN: Values = "pair-in-chain", "two terms of a chain are a pair in some order";
+}
+
+pub(crate) const PASS: Pass = Pass {
+    name: "pairs",
+    word: "pairs",
+    scope: Scope::HotBlocks,
+    needs: consumers::COMMUTING,
+    run,
+    rewrites: REWRITES,
+};
+
+fn run(cx: &mut Editor) {
+    let (consumers, may_have_chains) = consumers::direct(cx);
+    let (mut origins, mut freed_params) = (Origins::default(), false);
     // All are planned before any is applied: a minimum is a consumer too, and folding it would hide its own pair.
-    let plans: Vec<_> = consumers.into_iter().filter_map(|consumer| plan(func, cx, &mut origins, consumer)).collect();
-    let uses = (may_have_chains || !plans.is_empty()).then(|| Uses::compute(func));
-    let Some(mut uses) = uses else { return };
-    if !plans.is_empty() {
-        for (consumer, origin) in plans {
-            let rewrite = if origin.through_params { Rewrite::PairOfParams } else { Rewrite::FoldPair };
-            freed_params |= fold(func, cx, &uses, rewrite, &consumer, &origin) && origin.through_params;
-        }
-        // Those folds may have cut links out of chains.
-        cx.tidy(func);
-        uses = Uses::compute(func);
+    let plans: Vec<_> = consumers.into_iter().filter_map(|consumer| plan(cx, &mut origins, consumer)).collect();
+    for (consumer, origin) in plans {
+        let rewrite = if origin.through_params { PAIR_OF_PARAMS } else { FOLD_PAIR };
+        freed_params |= fold(cx, rewrite, &consumer, &origin) && origin.through_params;
     }
     // These change the inner values of a chain, which a debugger could be showing.
-    if may_have_chains && func.dfg.values_labels.is_none() {
-        for consumer in consumers::in_chains(func, cx, &uses) {
-            if let Some((consumer, origin)) = plan(func, cx, &mut origins, consumer) {
-                freed_params |=
-                    fold(func, cx, &uses, Rewrite::PairInChain, &consumer, &origin) && origin.through_params;
+    if may_have_chains && cx.func().dfg.values_labels.is_none() {
+        // The folds so far may have cut links out of chains.
+        cx.tidy();
+        for consumer in consumers::in_chains(cx) {
+            if let Some((consumer, origin)) = plan(cx, &mut origins, consumer) {
+                freed_params |= fold(cx, PAIR_IN_CHAIN, &consumer, &origin) && origin.through_params;
             }
         }
     }
     if freed_params {
-        dead_params::remove(func);
-        cx.is_untidy = true;
+        cx.maintain(Spoils::Values, edit::dead_params::remove);
     }
 }
 
-fn plan(func: &Function, cx: &mut Cx, origins: &mut Origins, consumer: Consumer) -> Option<(Consumer, Origin)> {
-    let refusal = match origins.find(func, cx, consumer.operands.map(|operand| operand.value(func)))? {
+fn plan(cx: &Editor, origins: &mut Origins, consumer: Consumer) -> Option<(Consumer, Origin)> {
+    let refusal = match origins.find(cx.func(), cx, consumer.operands.map(|operand| operand.value(cx.func())))? {
         Ok(origin) if origin.unit.bits < consumer.unit_bits => Refusal::SplitLanes,
         Ok(origin) if ![NanLanes::None, consumer.nan_lanes].contains(&origin.unit.nan_lanes) => Refusal::NanOrder,
         Ok(origin) => return Some((consumer, origin)),
         Err(refusal) => refusal,
     };
-    cx.refuse(func, consumer.operands[1].inst, refusal);
+    cx.refuse(consumer.operands[1].inst, refusal);
     None
 }
 
 /// Whether the fold was made.
-fn fold(func: &mut Function, cx: &mut Cx, uses: &Uses, rewrite: Rewrite, consumer: &Consumer, origin: &Origin) -> bool {
-    let gain = gain(func, cx, uses, consumer.operands.map(|operand| operand.value(func)), origin);
-    let accepted = cx.accept(func, consumer.operands[1].inst, rewrite, gain);
-    if accepted {
-        consumer.operands.into_iter().zip(origin.halves).for_each(|(operand, half)| apply(func, operand, half, origin));
-    }
-    accepted
+fn fold(cx: &mut Editor, rewrite: Rewrite, consumer: &Consumer, origin: &Origin) -> bool {
+    let gain = gain(cx.func(), cx, &cx.uses(), consumer.operands.map(|operand| operand.value(cx.func())), origin);
+    let halves = consumer.operands.into_iter().zip(origin.halves);
+    cx.rewrite(consumer.operands[1].inst, rewrite, gain, |func| {
+        halves.for_each(|(operand, half)| apply(func, operand, half, origin))
+    })
+    .is_some()
 }
 
-fn gain(func: &Function, cx: &Cx, uses: &Uses, halves: [Value; 2], origin: &Origin) -> Cycles {
+fn gain(func: &Function, cx: &Editor, uses: &Uses, halves: [Value; 2], origin: &Origin) -> Cycles {
     let (dfg, cpu) = (&func.dfg, cx.target.cpu);
     // Conversions are made again, and those that have other users stay too.
     let is_kept = |half: &&Value| uses.count(**half) > 1 && pattern::def(dfg, **half).is_some();

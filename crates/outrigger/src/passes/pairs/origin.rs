@@ -9,8 +9,8 @@ use super::exchange::{NanLanes, Unit, exchanged};
 use crate::analysis::bytes::uncast;
 use crate::analysis::incoming::Incoming;
 use crate::analysis::pattern;
-use crate::pipeline::Cx;
-use crate::report::Refusal;
+use crate::edit::Editor;
+use crate::model::rules::Refusal;
 
 /// Caps the conversions, one of another, that a pair is seen through.
 pub(super) const MAX_CONVERSIONS: usize = 4;
@@ -44,7 +44,7 @@ pub(super) fn strip_conversion(dfg: &DataFlowGraph, value: Value) -> Option<(Ins
 
 /// What one step back from a pair leads to.
 #[derive(Clone)]
-struct Step {
+struct Hop {
     pairs: SmallVec<[Pair; 2]>,
     unit: Unit,
     /// The block whose parameters the pair are.
@@ -52,18 +52,12 @@ struct Step {
 }
 
 /// Remembers each pair of parameters, so that a block's edges are read once however many consumers it has.
-pub(super) struct Origins {
-    steps: HashMap<Pair, Option<Step>>,
-    incoming: Incoming,
-}
+#[derive(Default)]
+pub(super) struct Origins(HashMap<Pair, Option<Hop>>);
 
 impl Origins {
-    pub(super) fn new(func: &Function) -> Self {
-        Self { steps: HashMap::new(), incoming: Incoming::compute(func) }
-    }
-
     /// `None` if the values are no pair.
-    pub(super) fn find(&mut self, func: &Function, cx: &Cx, mut pair: Pair) -> Option<Result<Origin, Refusal>> {
+    pub(super) fn find(&mut self, func: &Function, cx: &Editor, mut pair: Pair) -> Option<Result<Origin, Refusal>> {
         let dfg = &func.dfg;
         let mut conversions = SmallVec::<[Inst; 2]>::new();
         while let [Some((first, x)), Some((second, y))] = pair.map(|half| strip_conversion(dfg, half))
@@ -79,12 +73,12 @@ impl Origins {
         if let Some(Err(refusal)) = exchanged(dfg, start) {
             return Some(Err(refusal));
         }
-        let (met, steps) = self.explore(func, start);
+        let (met, steps) = self.explore(func, cx, start);
         // The pair that is furthest back is tried first.
         let found = met.iter().skip(1).rev().find_map(|&candidate| leads_only_to(func, cx, &met, &steps, candidate));
         let Some((halves, mut unit, through_params)) = found else {
             let is_mirrored_somewhere = steps[0].as_ref().is_some_and(|step| step.block.is_some())
-                && is_partly_mirrored(func, &self.incoming, start);
+                && is_partly_mirrored(func, &cx.incoming(), start);
             return is_mirrored_somewhere.then_some(Err(Refusal::UnevenEdges));
         };
         for &conversion in conversions.iter().rev() {
@@ -103,15 +97,18 @@ impl Origins {
     }
 
     /// The pairs that `start` leads back to, nearest first, and the step back from each.
-    fn explore(&mut self, func: &Function, start: Pair) -> (SmallVec<[Pair; MAX_PAIRS]>, SmallVec<[Option<Step>; 4]>) {
-        let (mut met, mut steps): (SmallVec<[Pair; MAX_PAIRS]>, SmallVec<[Option<Step>; 4]>) =
+    fn explore(
+        &mut self,
+        func: &Function,
+        cx: &Editor,
+        start: Pair,
+    ) -> (SmallVec<[Pair; MAX_PAIRS]>, SmallVec<[Option<Hop>; 4]>) {
+        let (mut met, mut steps): (SmallVec<[Pair; MAX_PAIRS]>, SmallVec<[Option<Hop>; 4]>) =
             (smallvec![start], SmallVec::new());
         while let Some(&pair) = met.get(steps.len()) {
             let step = match exchanged(&func.dfg, pair) {
-                Some(Ok((inner, unit))) => {
-                    Some(Step { pairs: smallvec![ordered(&func.dfg, inner)], unit, block: None })
-                }
-                _ => self.steps.entry(pair).or_insert_with(|| step_over_edges(func, &self.incoming, pair)).clone(),
+                Some(Ok((inner, unit))) => Some(Hop { pairs: smallvec![ordered(&func.dfg, inner)], unit, block: None }),
+                _ => self.0.entry(pair).or_insert_with(|| step_over_edges(func, &cx.incoming(), pair)).clone(),
             };
             let unmet: SmallVec<[Pair; 2]> =
                 step.iter().flat_map(|step| &step.pairs).copied().filter(|pair| !met.contains(pair)).collect();
@@ -131,9 +128,9 @@ fn ordered(dfg: &DataFlowGraph, pair: Pair) -> Pair {
 /// Whether every way back from the first of `met` ends at `origin`, or else goes round a loop.
 fn leads_only_to(
     func: &Function,
-    cx: &Cx,
+    cx: &Editor,
     met: &[Pair],
-    steps: &[Option<Step>],
+    steps: &[Option<Hop>],
     origin: Pair,
 ) -> Option<(Pair, Unit, bool)> {
     let (mut reached, mut next): (SmallVec<[Pair; MAX_PAIRS]>, _) = (smallvec![met[0]], 0);
@@ -156,9 +153,9 @@ fn leads_only_to(
     reached.contains(&origin).then_some((origin, unit, through_params))
 }
 
-fn is_made_before(func: &Function, cx: &Cx, value: Value, block: Block) -> bool {
+fn is_made_before(func: &Function, cx: &Editor, value: Value, block: Block) -> bool {
     let home = pattern::home(func, value);
-    home.is_some_and(|home| home != block && cx.domtree.block_dominates(home, block))
+    home.is_some_and(|home| home != block && cx.flow.domtree.block_dominates(home, block))
 }
 
 /// What each edge into their block passes for two parameters. A `try_call` may pass what is not a value.
@@ -175,7 +172,7 @@ fn passed<'a>(
     (block == other && Some(block) != func.layout.entry_block()).then_some((block, pairs))
 }
 
-fn step_over_edges(func: &Function, incoming: &Incoming, pair: Pair) -> Option<Step> {
+fn step_over_edges(func: &Function, incoming: &Incoming, pair: Pair) -> Option<Hop> {
     let (block, edges) = passed(func, incoming, pair)?;
     let mut pairs = SmallVec::new();
     for edge in edges {
@@ -184,7 +181,7 @@ fn step_over_edges(func: &Function, incoming: &Incoming, pair: Pair) -> Option<S
             (pairs.len() < MAX_PAIRS).then(|| pairs.push(pair))?;
         }
     }
-    Some(Step { pairs, unit: Unit::WHOLE, block: Some(block) })
+    Some(Hop { pairs, unit: Unit::WHOLE, block: Some(block) })
 }
 
 /// Whether two of the first few edges mirror each other, so that a reader might expect a fold.

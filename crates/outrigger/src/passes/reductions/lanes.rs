@@ -5,9 +5,9 @@ use outrigger_backend::matcher::Matcher;
 use smallvec::{SmallVec, smallvec};
 
 use crate::analysis::bytes::{self, Byte, ByteFacts, ByteSet};
-use crate::analysis::cone::Tracer;
 use crate::analysis::pattern;
-use crate::target::Target;
+use crate::analysis::trace::Tracer;
+use crate::model::target::Target;
 
 /// Cap the instructions that are opened for one sum, and its terms.
 const MAX_OPENED: usize = 48;
@@ -94,7 +94,7 @@ impl<'a> Sum<'a> {
             Opcode::Bitcast => 0.0,
             // With its widenings, this is one instruction.
             Opcode::IaddPairwise if self.matcher.pair_sums(value).is_some() => -1.0,
-            Opcode::IaddPairwise if self.target.is_x64() => 3.0,
+            Opcode::IaddPairwise if !self.target.machine.adds_pairwise => 3.0,
             _ => 1.0,
         };
         true

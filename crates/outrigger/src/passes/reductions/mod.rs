@@ -26,57 +26,69 @@ use smallvec::SmallVec;
 
 use self::lanes::Sum;
 use self::recipe::Recipe;
+use crate::analysis::chain;
+use crate::analysis::index::Kinds;
 use crate::analysis::loops::InnerLoop;
 use crate::analysis::pattern;
-use crate::edit::{self, Known};
-use crate::passes::loops::carried::Carried;
-use crate::pipeline::Cx;
-use crate::report::Rewrite;
+use crate::edit::accumulators::Accumulator;
+use crate::edit::{self, Editor, Pass, Scope};
+use crate::model::rules::rewrites;
 
 /// What a search this long has opened in vain is not searched again, so that a long sum is read once.
 const LONG_SEARCH: usize = 24;
 
-pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
-    let insts = func.layout.blocks().take_while(|_| cx.census.vectors).flat_map(|block| func.layout.block_insts(block));
-    let roots: Vec<Inst> = insts.filter(|&inst| joined_by(func, inst).is_some()).collect();
+rewrites! {
+    REGROUP_SUM: Values = "regroup-sum", "summed a vector's lanes in the groups that the target has instructions for";
+    SINK_REDUCTION: Values = "sink-reduction", "a loop accumulates a vector, whose lanes are joined after it";
+}
+
+pub(crate) const PASS: Pass = Pass {
+    name: "regroup-sums",
+    word: "reductions",
+    scope: Scope::HotBlocks,
+    needs: Kinds::vectors(&[Opcode::Extractlane]),
+    run,
+    rewrites: REWRITES,
+};
+
+fn run(cx: &mut Editor) {
+    let (func, mut roots) = (cx.func(), cx.candidates(&chain::LINKS.or(PASS.needs)));
+    roots.retain(|&inst| joined_by(func, inst).is_some());
     if roots.is_empty() {
         return;
     }
-    let (mut known, loops) = (Known::compute(func, cx.domtree), InnerLoop::all(func, cx));
+    let (mut known, loops, revision) = (cx.known(), InnerLoop::all(func, &cx.flow), cx.revision());
     let is_sum = |next| pattern::def(&func.dfg, next).is_some_and(|inst| joined_by(func, inst).is_some());
-    let (mut has_sunk, carried) = (false, Carried::all(func, cx, &loops, is_sum));
-    for carried in carried {
-        let root = func.dfg.value_def(carried.next).unwrap_inst();
+    for carried in Accumulator::all(cx, &loops, is_sum) {
+        let (func, root) = (cx.func(), cx.func().dfg.value_def(carried.next).unwrap_inst());
         let sum = joined_by(func, root).map(|opcode| Sum::new(known.tracer(func), func, cx.target, root, opcode));
-        if let Some(plan) = sum.and_then(|mut sum| plan(cx, &mut sum, Some(carried.param)))
-            && cx.accept(func, root, Rewrite::SinkReduction, plan.gain * cx.target.cpu.issue_slot())
-        {
-            sink(func, &carried, &plan.recipe);
-            has_sunk = true;
+        let planned = sum.and_then(|mut sum| plan(cx, &mut sum, Some(carried.param)));
+        if let Some(plan) = planned {
+            cx.rewrite(root, SINK_REDUCTION, plan.gain * cx.target.cpu.issue_slot(), |func| {
+                sink(func, &carried, &plan.recipe)
+            });
         }
     }
-    if has_sunk {
-        cx.tidy(func);
-        known = Known::compute(func, cx.domtree);
+    if cx.revision() != revision {
+        cx.tidy();
+        known = cx.known();
     }
     let mut searched = EntitySet::new();
     // A later root may take in an earlier one.
     for root in roots.into_iter().rev() {
+        let func = cx.func();
         if func.layout.inst_block(root).is_none() || known.uses.is_dead(&func.dfg, root) || searched.contains(root) {
             continue;
         }
-        let Some(mut sum) =
-            joined_by(func, root).map(|opcode| Sum::new(known.tracer(func), func, cx.target, root, opcode))
-        else {
-            continue;
-        };
+        let Some(opcode) = joined_by(func, root) else { continue };
+        let mut sum = Sum::new(known.tracer(func), func, cx.target, root, opcode);
         let found = plan(cx, &mut sum, None);
         if found.as_ref().is_none_or(|plan| plan.gain <= 0.0) && sum.opened.len() >= LONG_SEARCH {
             searched.extend(sum.opened.iter().copied());
         }
         drop(sum);
         let Some(Plan { recipe, scalars, gain }) = found else { continue };
-        if cx.accept(func, root, Rewrite::RegroupSum, gain * cx.target.cpu.issue_slot()) {
+        cx.rewrite(root, REGROUP_SUM, gain * cx.target.cpu.issue_slot(), |func| {
             let first_new = func.dfg.num_insts();
             let mut at = edit::cursor(func, root, root);
             let vector = recipe.emit_vector(&mut at);
@@ -84,12 +96,12 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
             let value =
                 scalars.into_iter().fold(lanes, |total, term| edit::operation(&mut at, recipe.opcode, &[term, total]));
             known.replace(func, root, value, first_new);
-        }
+        });
     }
 }
 
 /// The loop adds to a vector, and the scalar only waits for it to end.
-fn sink(func: &mut Function, carried: &Carried, recipe: &Recipe) {
+fn sink(func: &mut Function, carried: &Accumulator, recipe: &Recipe) {
     let (entry, root) = (carried.inner.entry, func.dfg.value_def(carried.next).unwrap_inst());
     let start = carried.start(func);
     let mut at = edit::cursor(func, entry, entry);
@@ -140,14 +152,14 @@ struct Plan {
 }
 
 /// The best at any depth. With an `accumulator`, that must be the only scalar.
-fn plan(cx: &Cx, sum: &mut Sum, accumulator: Option<Value>) -> Option<Plan> {
+fn plan(cx: &Editor, sum: &mut Sum, accumulator: Option<Value>) -> Option<Plan> {
     let mut best: Option<Plan> = None;
     while sum.open_next() {
         let scalars = sum.scalars();
         let is_alone = accumulator.is_none_or(|only| scalars[..] == [only]);
         if is_alone && let Some(recipe) = Recipe::plan(sum, cx.target, accumulator.is_some()) {
             let gain = sum.opened_cost - recipe.cost - if accumulator.is_some() { 0.0 } else { scalars.len() as f64 };
-            if best.as_ref().is_none_or(|best| gain > best.gain || cx.spec.stress) {
+            if best.as_ref().is_none_or(|best| gain > best.gain || cx.options.stress) {
                 best = Some(Plan { recipe, scalars, gain });
             }
         }

@@ -6,14 +6,14 @@ use outrigger_backend::matcher::Matcher;
 use smallvec::{SmallVec, smallvec};
 
 use super::lanes::{Group, Sum};
-use crate::analysis::selection::Backend;
-use crate::cost::shuffle;
 use crate::edit;
-use crate::target::Target;
+use crate::model::selection::Backend;
+use crate::model::shuffle;
+use crate::model::target::Target;
 
 /// Makes a vector whose lanes have the same sum as those of the one before.
 #[derive(Clone, Copy)]
-pub(super) enum Step {
+pub(super) enum Summing {
     Widen {
         signed: bool,
         high: bool,
@@ -32,7 +32,7 @@ pub(super) enum Step {
 struct Part {
     vector: Value,
     ty: Type,
-    steps: SmallVec<[Step; 3]>,
+    steps: SmallVec<[Summing; 3]>,
 }
 
 pub(super) struct Recipe {
@@ -70,7 +70,7 @@ impl Recipe {
         };
         let lanes = vector_of(lane_bytes);
         let by_pairs = opcode == Opcode::Iadd
-            && !target.is_x64()
+            && target.machine.adds_pairwise
             && (lane_bytes == 4 || (lane_bytes < 4 && target.backend.is_some()));
         let (parts, lane_count, signed) = (smallvec![], lanes.lane_count(), groups.len() == 1 && first.signed);
         let mut this = Self { parts, lanes, lane_count, signed, opcode, result, by_pairs, cost: groups.len() as f64 };
@@ -104,7 +104,7 @@ impl Recipe {
         has_psadbw: bool,
     ) -> Option<Part> {
         let (ty, wanted) = (vector_of(lane_bytes), self.lanes.lane_type().bytes());
-        let mut steps: SmallVec<[Step; 3]> = smallvec![];
+        let mut steps: SmallVec<[Summing; 3]> = smallvec![];
         let has_dot = matches!(target.backend, Some(Backend::Aarch64(features)) if features.dotprod);
         let products = others.iter().enumerate().find_map(|(index, other)| {
             let are_whole = self.opcode == Opcode::Iadd
@@ -119,21 +119,21 @@ impl Recipe {
         match (products, half) {
             (Some((index, [low, high], is_signed)), _)
                 if wanted == 4
-                    && ((lane_bytes == 4 && is_signed && target.is_x64())
+                    && ((lane_bytes == 4 && is_signed && !target.machine.adds_pairwise)
                         || (lane_bytes == 2 && is_signed == signed && has_dot)) =>
             {
                 others.remove(index);
-                steps.push(if lane_bytes == 4 { Step::Dot16(high) } else { Step::Dot8(high, signed) });
+                steps.push(if lane_bytes == 4 { Summing::Dot16(high) } else { Summing::Dot8(high, signed) });
                 // It takes in both multiplications, and the sum of the two groups.
                 (vector, lane_bytes, self.cost) = (low, 4, self.cost - 3.0);
             }
             (_, None) if has_psadbw => {
-                steps.push(Step::ByteSums);
+                steps.push(Summing::ByteSums);
                 lane_bytes = wanted;
                 self.cost -= if matches!(matcher.difference(vector), Some((_, false))) { 3.0 } else { 0.0 };
             }
             (_, Some(high)) if lane_bytes < wanted => {
-                steps.push(Step::Widen { signed, high });
+                steps.push(Summing::Widen { signed, high });
                 lane_bytes *= 2;
             }
             (_, Some(_)) => return None,
@@ -144,7 +144,7 @@ impl Recipe {
         if doublings > 0 && wanted == 8 {
             return None;
         }
-        steps.extend(std::iter::repeat_n(Step::PairSums { signed }, doublings));
+        steps.extend(std::iter::repeat_n(Summing::PairSums { signed }, doublings));
         // `uaddlv` does the last doubling.
         let is_free = doublings > 0 && self.by_pairs && target.backend.is_some();
         self.cost += steps.len() as f64 - f64::from(is_free);
@@ -186,27 +186,27 @@ impl Recipe {
     }
 }
 
-pub(super) fn emit_step(at: &mut FuncCursor, step: Step, vector: Value) -> Value {
+pub(super) fn emit_step(at: &mut FuncCursor, step: Summing, vector: Value) -> Value {
     match step {
-        Step::Widen { signed, high } => {
+        Summing::Widen { signed, high } => {
             use Opcode::*;
             let opcode = [[UwidenLow, UwidenHigh], [SwidenLow, SwidenHigh]][usize::from(signed)][usize::from(high)];
             edit::operation(at, opcode, &[vector])
         }
-        Step::PairSums { signed } => {
-            let [low, high] = [false, true].map(|high| emit_step(at, Step::Widen { signed, high }, vector));
+        Summing::PairSums { signed } => {
+            let [low, high] = [false, true].map(|high| emit_step(at, Summing::Widen { signed, high }, vector));
             at.ins().iadd_pairwise(low, high)
         }
-        Step::ByteSums => {
-            let words = (0..2).fold(vector, |narrow, _| emit_step(at, Step::PairSums { signed: false }, narrow));
+        Summing::ByteSums => {
+            let words = (0..2).fold(vector, |narrow, _| emit_step(at, Summing::PairSums { signed: false }, narrow));
             let (both, by) = (edit::convert(at, types::I64X2, words), edit::constant(at, types::I32, 32));
             let raised = at.ins().ishl(both, by);
             let sums = at.ins().iadd(both, raised);
             at.ins().ushr(sums, by)
         }
-        Step::Dot16(high) => at.ins().iadd_pairwise(vector, high),
-        Step::Dot8(high, signed) => {
-            let [low, high] = [vector, high].map(|products| emit_step(at, Step::PairSums { signed }, products));
+        Summing::Dot16(high) => at.ins().iadd_pairwise(vector, high),
+        Summing::Dot8(high, signed) => {
+            let [low, high] = [vector, high].map(|products| emit_step(at, Summing::PairSums { signed }, products));
             at.ins().iadd_pairwise(low, high)
         }
     }

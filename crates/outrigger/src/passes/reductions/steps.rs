@@ -18,16 +18,17 @@ use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Value, types};
 use outrigger_backend::matcher::Matcher;
 use smallvec::{SmallVec, smallvec};
 
-use super::recipe::{Step as Summing, emit_step};
+use super::recipe::{Summing, emit_step};
 use super::summed;
+use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
-use crate::analysis::selection::Backend;
 use crate::analysis::sequence::Sequence;
-use crate::edit::{self, Known};
-use crate::passes::memory::LoadGroup;
-use crate::pipeline::Cx;
-use crate::report::{Refusal, Rewrite};
-use crate::target::Target;
+use crate::analysis::sums;
+use crate::edit::load_group::LoadGroup;
+use crate::edit::{self, Accepted, Editor, Known, Pass, Scope};
+use crate::model::rules::{Refusal, rewrites};
+use crate::model::selection::Backend;
+use crate::model::target::Target;
 
 /// Caps the terms of one tree of additions that are looked at together.
 const MAX_TERMS: usize = 64;
@@ -53,35 +54,46 @@ struct Joined<'a> {
     loads: SmallVec<[LoadGroup; 2]>,
 }
 
-pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
-    let mut insts =
-        func.layout.blocks().take_while(|_| cx.census.vectors).flat_map(|block| func.layout.block_insts(block));
-    if !insts.any(|inst| func.dfg.insts[inst].opcode() == Opcode::ScalarToVector) {
-        return;
-    }
+rewrites! {
+    JOIN_STEPS: Values = "join-steps", "under a full sum, took neighbouring steps of four bytes as one vector";
+}
+
+pub(crate) const PASS: Pass = Pass {
+    name: "join-steps",
+    word: "reductions",
+    scope: Scope::HotBlocks,
+    needs: Kinds::vectors(&[Opcode::ScalarToVector]),
+    run,
+    rewrites: REWRITES,
+};
+
+fn run(cx: &mut Editor) {
     // This changes the lanes of partial sums, which a debugger could be showing.
-    if func.dfg.values_labels.is_some() {
+    if cx.func().dfg.values_labels.is_some() || !cx.index.kinds.meets(&const { Kinds::vectors(&[Opcode::Extractlane]) })
+    {
         return;
     }
-    let mut known = Known::compute(func, cx.domtree);
-    let additions = summed::additions(func, cx, &known);
+    let (flow, target, mut known) = (cx.flow.clone(), cx.target, cx.known());
+    let additions = summed::additions(cx.func(), cx, &known);
     let (mut sequence, mut seen) = (Sequence::default(), EntitySet::new());
-    for &block in cx.domtree.cfg_postorder() {
-        let roots: Vec<Inst> = func.layout.block_insts(block).rev().filter(|&inst| additions.contains(inst)).collect();
+    for &block in flow.domtree.cfg_postorder().iter().filter(|_| !additions.is_empty()) {
+        let roots: Vec<Inst> =
+            cx.func().layout.block_insts(block).rev().filter(|&inst| additions.contains(inst)).collect();
         if !roots.is_empty() {
-            sequence.build(func, block);
+            sequence.build(cx.func(), block);
         }
         for root in roots {
             if seen.contains(root) {
                 continue;
             }
-            let matcher = Matcher { func, uses: &known.uses };
+            let matcher = Matcher { func: cx.func(), uses: &known.uses };
             let mut terms = terms(matcher, root, &mut seen);
             let steps: Vec<Step> =
                 terms.iter().filter_map(|&term| Step::of(matcher, &sequence, root, term, &mut seen)).collect();
-            let joined = plan(func, cx, &sequence, root, &steps);
-            if !joined.is_empty() {
-                apply(func, cx.target, &mut known, &mut sequence, root, &mut terms, &joined);
+            let (mut accepted, joined): (Vec<Accepted>, Vec<Joined>) =
+                plan(cx.func(), cx, &sequence, root, &steps).into_iter().unzip();
+            if let Some(accepted) = accepted.pop() {
+                cx.apply(accepted, |func| apply(func, target, &mut known, &mut sequence, root, &mut terms, &joined));
             }
         }
     }
@@ -89,19 +101,13 @@ pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
 
 /// The terms of the tree of additions under `root`, from left to right.
 fn terms(matcher: Matcher, root: Inst, seen: &mut EntitySet<Inst>) -> Vec<Value> {
-    let dfg = matcher.dfg();
-    let mut terms = Vec::new();
-    let mut pending: Vec<Value> = dfg.inst_args(root).iter().rev().map(|&value| dfg.resolve_aliases(value)).collect();
-    while let Some(value) = pending.pop() {
-        match matcher.operands(value, Opcode::Iadd) {
-            Some([left, right]) if is_private(matcher, value, root) && terms.len() + pending.len() < MAX_TERMS => {
-                seen.extend(pattern::def(dfg, pattern::uncast(dfg, value)));
-                pending.extend([right, left]);
-            }
-            _ => terms.push(value),
-        }
-    }
-    terms
+    let (dfg, whole) = (matcher.dfg(), matcher.dfg().first_result(root));
+    let link = |value| {
+        let is_link = value == whole
+            || (matcher.operands::<2>(value, Opcode::Iadd).is_some() && is_private(matcher, value, root));
+        pattern::def(dfg, pattern::uncast(dfg, value)).filter(|_| is_link).inspect(|&link| _ = seen.insert(link))
+    };
+    sums::terms(dfg, whole, MAX_TERMS, link).into_iter().map(|(term, _)| term).collect()
 }
 
 /// Whether only `user`'s tree reads `value`, or any of the casts that it came through.
@@ -157,7 +163,13 @@ impl Step {
     }
 }
 
-fn plan<'a>(func: &Function, cx: &mut Cx, sequence: &Sequence, root: Inst, steps: &'a [Step]) -> Vec<Joined<'a>> {
+fn plan<'a>(
+    func: &Function,
+    cx: &Editor,
+    sequence: &Sequence,
+    root: Inst,
+    steps: &'a [Step],
+) -> Vec<(Accepted, Joined<'a>)> {
     let mut left: Vec<&Step> = steps.iter().collect();
     left.sort_by_key(|step| sequence.load(step.operands[0].1).map(|load| load.address.offset));
     let mut joined = Vec::new();
@@ -168,20 +180,14 @@ fn plan<'a>(func: &Function, cx: &mut Cx, sequence: &Sequence, root: Inst, steps
         let merged = sizes.find_map(|size| match merge(func, sequence, &run[..size])? {
             Ok(loads) => Some(Joined { steps: run[..size].into(), loads }),
             Err(refusal) => {
-                cx.refuse(func, root, refusal);
+                cx.refuse(root, refusal);
                 None
             }
         });
         let group = merged.unwrap_or(Joined { steps: smallvec![first], loads: smallvec![] });
         left.retain(|step| group.steps.iter().all(|taken| taken.term != step.term));
-        if cx.accept(
-            func,
-            root,
-            Rewrite::JoinSteps,
-            gain(cx.target, first.kind, group.steps.len()) * cx.target.cpu.issue_slot(),
-        ) {
-            joined.push(group);
-        }
+        let gain = gain(cx.target, first.kind, group.steps.len()) * cx.target.cpu.issue_slot();
+        joined.extend(cx.accept(root, JOIN_STEPS, gain).map(|accepted| (accepted, group)));
     }
     joined
 }
@@ -207,7 +213,7 @@ fn gain(target: &Target, kind: Kind, steps: usize) -> f64 {
         Kind::Bytes { signed } => (1, 2, if has_psadbw(target) && !signed { 1 } else { 2 }),
         Kind::Differences { signed: false } if has_psadbw(target) => (2, difference + 2, 1),
         Kind::Differences { .. } => (2, difference + 2, difference + 2),
-        Kind::Products { .. } if target.is_x64() => (2, 5, if steps == 4 { 7 } else { 3 }),
+        Kind::Products { .. } if !target.machine.adds_pairwise => (2, 5, if steps == 4 { 7 } else { 3 }),
         Kind::Products { signed: [a, b] } => (2, 3, if has_dot && a == b { 1 } else { 5 }),
     };
     (steps * (loads + before + 1)) as f64 - (loads + after + 1) as f64
@@ -256,7 +262,7 @@ fn emit(at: &mut FuncCursor, target: &Target, kind: Kind, operands: &[Value], st
         }
         Kind::Products { signed } => {
             let factors = |at: &mut FuncCursor, high| [0, 1].map(|side| widen(at, operands[side], signed[side], high));
-            if !target.is_x64() {
+            if target.machine.adds_pairwise {
                 // The product of two bytes fits 16 bits, which are signed if either byte is.
                 let [low, high] = [false, true].map(|high| factors(at, high)).map(|[a, b]| at.ins().imul(a, b));
                 return emit_step(at, Summing::Dot8(high, signed[0] || signed[1]), low);

@@ -7,13 +7,12 @@ use smallvec::{SmallVec, smallvec};
 use super::joined_by;
 use super::lanes::Sum;
 use crate::analysis::bytes::ByteFacts;
-use crate::analysis::cone::Tracer;
 use crate::analysis::pattern;
-use crate::edit::Known;
-use crate::pipeline::Cx;
+use crate::analysis::trace::Tracer;
+use crate::edit::{Editor, Known};
 
 /// The `iadd.i32x4` whose results may be changed for any others with the same sum of lanes.
-pub(super) fn additions(func: &Function, cx: &Cx, known: &Known) -> EntitySet<Inst> {
+pub(super) fn additions(func: &Function, cx: &Editor, known: &Known) -> EntitySet<Inst> {
     // The uses of each value that only pass its sum on.
     let mut summing: SecondaryMap<Value, u32> = SecondaryMap::new();
     let mut reached = Vec::new();
@@ -71,22 +70,11 @@ fn is_addition(func: &Function, value: Value) -> bool {
 }
 
 /// The values whose sums of lanes make up that of `value`, once for each use.
-fn sources(func: &Function, cx: &Cx, value: Value) -> SmallVec<[Value; 2]> {
+fn sources(func: &Function, cx: &Editor, value: Value) -> SmallVec<[Value; 2]> {
     let dfg = &func.dfg;
     match dfg.value_def(value) {
         ValueDef::Result(inst, _) if is_addition(func, value) => dfg.inst_args(inst).into(),
-        ValueDef::Param(block, index) => {
-            // A table of edges could be read once for each of many parameters.
-            let branches = cx.cfg.pred_iter(block).take(MAX_EDGES).map(|predecessor| &dfg.insts[predecessor.inst]);
-            let plain = branches.filter(|branch| matches!(branch.opcode(), Opcode::Jump | Opcode::Brif));
-            let edges = plain.flat_map(|branch| branch.branch_destination(&dfg.jump_tables, &dfg.exception_tables));
-            let arguments =
-                edges.filter(|edge| edge.block(&dfg.value_lists) == block).map(|edge| edge.args(&dfg.value_lists));
-            arguments.filter_map(|mut arguments| arguments.nth(index)?.as_value()).collect()
-        }
+        ValueDef::Param(..) => cx.incoming().of(dfg, value).filter_map(|(_, argument)| argument).collect(),
         _ => pattern::cast_operand(dfg, value).map_or(smallvec![], |operand| smallvec![operand]),
     }
 }
-
-/// Caps the edges followed into one block. What the others pass counts as read.
-const MAX_EDGES: usize = 8;

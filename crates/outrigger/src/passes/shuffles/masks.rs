@@ -9,13 +9,13 @@ use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, InstBuilder, O
 
 use crate::analysis::block_graph::BlockGraph;
 use crate::analysis::bytes::{self, shuffle_mask};
+use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
 use crate::analysis::pressure::live_counts;
-use crate::cost::RegClass;
-use crate::cost::shuffle::{Mask, ShuffleCosts};
-use crate::edit;
-use crate::pipeline::Cx;
-use crate::report::Rewrite;
+use crate::edit::{self, Editor, Pass, Scope};
+use crate::model::RegClass;
+use crate::model::rules::rewrites;
+use crate::model::shuffle::{Mask, ShuffleCosts};
 
 /// Caps the loops that a mask is hoisted out of.
 const MAX_LOOP_DEPTH: usize = 8;
@@ -34,9 +34,9 @@ pub(super) enum Sharing {
 }
 
 impl Sharing {
-    pub(super) fn forecast(func: &Function, cx: &Cx, block: Block) -> Self {
+    pub(super) fn forecast(func: &Function, cx: &Editor, block: Block) -> Self {
         let mut counts = HashMap::new();
-        if !cx.target.is_x64() {
+        if !cx.target.machine.encodes_masks {
             if home(cx, block) != block {
                 return Self::All;
             }
@@ -60,10 +60,11 @@ impl Sharing {
 }
 
 /// The block to make `block`'s masks in: the one before its outermost loop, or else itself.
-fn home(cx: &Cx, block: Block) -> Block {
-    let innermost = cx.loops.innermost_loop(block).filter(|_| cx.target.may_hoist);
-    let outermost = std::iter::successors(innermost, |&inner| cx.loops.loop_parent(inner)).take(MAX_LOOP_DEPTH).last();
-    outermost.and_then(|outermost| cx.domtree.idom(cx.loops.loop_header(outermost))).unwrap_or(block)
+fn home(cx: &Editor, block: Block) -> Block {
+    let innermost = cx.flow.loops.innermost_loop(block).filter(|_| cx.target.may_hoist);
+    let outermost =
+        std::iter::successors(innermost, |&inner| cx.flow.loops.loop_parent(inner)).take(MAX_LOOP_DEPTH).last();
+    outermost.and_then(|outermost| cx.flow.domtree.idom(cx.flow.loops.loop_header(outermost))).unwrap_or(block)
 }
 
 /// The instructions that make one mask and could share a home.
@@ -73,29 +74,41 @@ struct Group {
     makers: Vec<Inst>,
 }
 
-pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
-    let mut groups = find_groups(func, cx);
+rewrites! {
+    SHARE_MASK: Values = "share-mask", "made a mask once, outside any loop";
+}
+
+pub(crate) const PASS: Pass = Pass {
+    name: "share-masks",
+    word: "shuffles",
+    scope: Scope::HotBlocks,
+    needs: Kinds::vectors(&[Opcode::Vconst, Opcode::Shuffle]),
+    run,
+    rewrites: REWRITES,
+};
+
+fn run(cx: &mut Editor) {
+    let (func, mut groups) = (cx.func(), find_groups(cx.func(), cx));
     groups.retain(|group| group.makers.len() > 1 || func.layout.inst_block(group.makers[0]) != Some(group.home));
-    if cx.target.is_x64() && !groups.is_empty() {
+    if cx.target.machine.encodes_masks && !groups.is_empty() {
         groups.sort_by_key(|group| std::cmp::Reverse(group.makers.len()));
         groups.truncate(spare_registers(func, cx));
     }
     for Group { mask, home, makers } in groups {
-        if !cx.accept(func, makers[0], Rewrite::ShareMask, makers.len() as f64 * cx.target.cpu.issue_slot()) {
-            continue;
-        }
-        let first_at_home = makers.iter().copied().find(|&maker| func.layout.inst_block(maker) == Some(home));
-        let place = first_at_home.or(func.layout.last_inst(home)).expect("a block ends in a terminator");
-        let shared = edit::vector_constant(&mut edit::cursor(func, place, makers[0]), mask);
-        makers.into_iter().for_each(|maker| use_shared(func, maker, shared));
+        cx.rewrite(makers[0], SHARE_MASK, makers.len() as f64 * cx.target.cpu.issue_slot(), |func| {
+            let first_at_home = makers.iter().copied().find(|&maker| func.layout.inst_block(maker) == Some(home));
+            let place = first_at_home.or(func.layout.last_inst(home)).expect("a block ends in a terminator");
+            let shared = edit::vector_constant(&mut edit::cursor(func, place, makers[0]), mask);
+            makers.iter().for_each(|&maker| use_shared(func, maker, shared));
+        });
     }
 }
 
-fn find_groups(func: &Function, cx: &Cx) -> Vec<Group> {
+fn find_groups(func: &Function, cx: &Editor) -> Vec<Group> {
     let dfg = &func.dfg;
     let mut costs = None;
     let (mut groups, mut numbers) = (Vec::<Group>::new(), HashMap::new());
-    for block in func.layout.blocks() {
+    for block in func.layout.blocks().filter(|&block| cx.offers(block, &PASS.needs)) {
         for inst in func.layout.block_insts(block) {
             let mask = match (dfg.insts[inst].opcode(), dfg.inst_args(inst)) {
                 // The embedder's own constants, and copies of them in other types, are where they are wanted.
@@ -122,12 +135,12 @@ fn find_groups(func: &Function, cx: &Cx) -> Vec<Group> {
 }
 
 /// Vector registers that are free throughout the function. A call leaves none.
-fn spare_registers(func: &Function, cx: &mut Cx) -> usize {
-    let lowering = cx.take_lowering(func);
+fn spare_registers(func: &Function, cx: &Editor) -> usize {
+    let lowering = cx.lowering();
     let mut graph = BlockGraph::default();
     let limit = cx.target.registers(RegClass::Vector) as i32 - RESERVED_REGISTERS;
     let spare = func.layout.blocks().map(|block| {
-        graph.build(func, cx, &lowering, block);
+        graph.build(func, &cx.flow, cx.target, &lowering, block);
         let calls = graph.nodes.iter().any(|node| node.is_call) && !func.layout.is_cold(block);
         if calls { 0 } else { limit - live_counts(&graph, RegClass::Vector).into_iter().max().unwrap_or(0) }
     });

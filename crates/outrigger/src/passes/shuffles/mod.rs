@@ -27,29 +27,44 @@ use cranelift_codegen::ir::{DataFlowGraph, Function, Inst, Opcode, Value};
 use self::demand::Demand;
 use self::search::{Plan, Search};
 use crate::analysis::bytes;
+use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
-use crate::cost::shuffle::{INSTRUCTION, ShuffleCosts};
-use crate::edit::{self, Known};
-use crate::pipeline::Cx;
-use crate::report::{Refusal, Rewrite};
+use crate::edit::{self, Accepted, Editor, Known, Pass, Scope};
+use crate::model::rules::{Refusal, rewrites};
+use crate::model::shuffle::{INSTRUCTION, ShuffleCosts};
 
 /// Caps the sweeps. One more is made when a shuffle has moved below an operation, where its users may absorb it.
 const MAX_SWEEPS: usize = 3;
 
 /// Caps a function's thorough searches. One costs as much as compiling ten instructions, so the rest are quick.
-const MAX_THOROUGH: usize = 512;
+const MAX_THOROUGH: usize = 320;
 
-pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
-    let mut insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
-    if !insts.any(|inst| is_root(&func.dfg, inst)) {
-        return;
-    }
+rewrites! {
+    FOLD_SHUFFLES: Values = "fold-shuffles", "got a vector's bytes from further back, or with cheaper instructions";
+    REMOVE_SHUFFLE: Values = "remove-shuffle", "the bytes that are read were already in place";
+    EXTRACT_FROM_SOURCE: Values = "extract-from-source", "took a lane from where it was shuffled or inserted from";
+    SHUFFLE_THROUGH_OPERATION: Values = "shuffle-through-operation", "moved a shuffle to an operation's operands, where it folds";
+    HIGH_PRODUCTS: Values = "high-products", "took the high halves of products without widening and gathering them";
+    SINK_SHUFFLE: Values = "sink-shuffle", "shuffled an operation's result in place of both its operands";
+}
+
+/// Without one of these, there is no byte to move.
+const MOVERS: Kinds = {
+    use Opcode::*;
+    Kinds::vectors(&[Shuffle, Swizzle, X86Pshufb, Bitselect, UwidenLow, UwidenHigh, Splat, Insertlane, Extractlane])
+        .or(Kinds::vectors(&[ScalarToVector, Ishl, Ushr, Sshr, Band, Bor, Bxor, Iadd]))
+};
+
+pub(crate) const PASS: Pass =
+    Pass { name: "fold-shuffles", word: "shuffles", scope: Scope::HotBlocks, needs: MOVERS, run, rewrites: REWRITES };
+
+fn run(cx: &mut Editor) {
     let mut searches = 0;
     for _ in 0..MAX_SWEEPS {
-        if !sweep(func, cx, &mut searches) {
+        if !sweep(cx, &mut searches) {
             break;
         }
-        cx.tidy(func);
+        cx.tidy();
     }
 }
 
@@ -63,59 +78,58 @@ fn is_root(dfg: &DataFlowGraph, inst: Inst) -> bool {
 }
 
 /// Whether another sweep could find more.
-fn sweep(func: &mut Function, cx: &mut Cx, searches: &mut usize) -> bool {
-    let mut known = Known::compute(func, cx.domtree);
-    let mut demand = Demand::new(func);
+fn sweep(cx: &mut Editor, searches: &mut usize) -> bool {
+    let (flow, mut known, mut demand) = (cx.flow.clone(), cx.known(), Demand::new(cx.func()));
     let mut costs = ShuffleCosts::new(cx.target);
     let mut again = false;
-    for &block in cx.domtree.cfg_postorder() {
-        let sharing = masks::Sharing::forecast(func, cx, block);
-        let mut next = func.layout.last_inst(block);
+    for &block in flow.domtree.cfg_postorder() {
+        let (sharing, is_offered) = (masks::Sharing::forecast(cx.func(), cx, block), cx.offers(block, &Kinds::VECTORS));
+        let mut next = cx.func().layout.last_inst(block);
         // Instructions numbered from here are this sweep's. Only the last of a recipe is worth another look.
-        let (first_new, mut revisit) = (func.dfg.num_insts(), None);
+        let (first_new, mut revisit) = (cx.func().dfg.num_insts(), None);
         while let Some(inst) = next {
+            let (func, dfg) = (cx.func(), &cx.func().dfg);
             next = func.layout.prev_inst(inst);
-            if known.uses.is_dead(&func.dfg, inst) {
+            if known.uses.is_dead(dfg, inst) {
                 continue;
             }
-            let is_due = is_root(&func.dfg, inst) && (edit::is_older(inst, first_new) || revisit == Some(inst));
-            costs.shares_constants = is_due && sharing.covers(&func.dfg, inst);
-            *searches += usize::from(is_due && !demand::is_lanewise(func.dfg.insts[inst].opcode()));
-            let is_thorough = *searches <= MAX_THOROUGH;
-            let Some(plan) = is_due.then(|| decide(func, cx, &known, &costs, &demand, inst, is_thorough)).flatten()
-            else {
-                demand.pass_to_operands(&func.dfg, inst);
+            let is_due = is_offered && is_root(dfg, inst) && (edit::is_older(inst, first_new) || revisit == Some(inst));
+            costs.shares_constants = is_due && sharing.covers(dfg, inst);
+            *searches += usize::from(is_due && !demand::is_lanewise(dfg.insts[inst].opcode()));
+            let search = Search {
+                tracer: known.tracer(func),
+                costs: &costs,
+                func,
+                cx,
+                block,
+                root: inst,
+                is_thorough: *searches <= MAX_THOROUGH,
+            };
+            let Some((accepted, plan)) = is_due.then(|| decide(search, &demand)).flatten() else {
+                demand.pass_to_operands(dfg, inst);
                 continue;
             };
-            let (value, last) = apply(func, &mut known, &mut demand, inst, &plan);
+            let (value, last) = cx.apply(accepted, |func| apply(func, &mut known, &mut demand, inst, &plan));
+            let dfg = &cx.func().dfg;
             next = last;
-            again |= plan.rewrite == Rewrite::SinkShuffle;
-            revisit = pattern::def(&func.dfg, bytes::uncast(&func.dfg, value))
-                .filter(|_| plan.was_cut_short && plan.gain > 0);
+            again |= plan.rewrite == SINK_SHUFFLE;
+            revisit = pattern::def(dfg, bytes::uncast(dfg, value)).filter(|_| plan.was_cut_short && plan.gain > 0);
         }
     }
     again
 }
 
-/// The plan for `root`, if it has one that is accepted.
-fn decide(
-    func: &Function,
-    cx: &mut Cx,
-    known: &Known,
-    costs: &ShuffleCosts,
-    demand: &Demand,
-    root: Inst,
-    is_thorough: bool,
-) -> Option<Plan> {
-    let (value, block) = (func.dfg.first_result(root), func.layout.inst_block(root)?);
-    let plan = Search { tracer: known.tracer(func), costs, func, cx, block, root, is_thorough }
-        .plan(demand.of(&func.dfg, value))?;
+/// The plan for the search's root, if it has one that is accepted.
+fn decide(search: Search, demand: &Demand) -> Option<(Accepted, Plan)> {
+    let Search { cx, root, func, .. } = search;
+    let value = func.dfg.first_result(root);
+    let plan = search.plan(demand.of(&func.dfg, value))?;
     if demand.is_fused(value) {
-        cx.refuse(func, root, Refusal::Fused);
+        cx.refuse(root, Refusal::Fused);
         return None;
     }
     // Most cores run about two shuffles a cycle.
-    cx.accept(func, root, plan.rewrite, f64::from(plan.gain) / f64::from(2 * INSTRUCTION)).then_some(plan)
+    cx.accept(root, plan.rewrite, f64::from(plan.gain) / f64::from(2 * INSTRUCTION)).map(|accepted| (accepted, plan))
 }
 
 /// Gives the value that replaces `root`'s, and the instruction that is now last before its place.

@@ -4,15 +4,15 @@ use cranelift_codegen::ir::{Inst, Opcode, Value};
 
 use super::demand::{is_bitwise, is_lanewise};
 use super::one_step::from_one;
-use super::recipe::{Recipe, Step};
+use super::recipe::{Move, Recipe};
 use super::search::{Offer, Plan, Search};
+use super::{SHUFFLE_THROUGH_OPERATION, SINK_SHUFFLE};
 use crate::analysis::bytes::{self, Byte, ByteSet, Bytes};
-use crate::analysis::cone::Cone;
 use crate::analysis::pattern;
-use crate::cost::shuffle::Cost;
-use crate::report::Rewrite;
+use crate::analysis::trace::Cone;
+use crate::model::shuffle::Cost;
 
-impl Search<'_> {
+impl Search<'_, '_> {
     /// `shuffle(op(a, b), op(c, d))` as `op(shuffle(a, c), shuffle(b, d))`, whose shuffles may then fold.
     pub(super) fn through_operation(&self, cone: &Cone, operations: u32) -> Option<Offer> {
         let (tracer, dfg) = (self.tracer, self.tracer.dfg);
@@ -47,14 +47,8 @@ impl Search<'_> {
             gain += offer.gain;
             operands.push(offer.recipe);
         }
-        let recipe = Recipe::new(Step::Operation(opcode, ty), cost, operands);
-        Some(Offer {
-            recipe,
-            gain,
-            depth: u32::MAX,
-            sources: sources.len(),
-            rewrite: Some(Rewrite::ShuffleThroughOperation),
-        })
+        let recipe = Recipe::new(Move::Operation(opcode, ty), cost, operands);
+        Some(Offer { recipe, gain, depth: u32::MAX, sources: sources.len(), rewrite: Some(SHUFFLE_THROUGH_OPERATION) })
     }
 
     /// `op(shuffle(a), shuffle(b))` with one mask as `shuffle(op(a, b))`.
@@ -77,14 +71,9 @@ impl Search<'_> {
             is_permutation.then(|| (source, moves, self.freed(&cone)))
         });
         let [Some((a, moves, a_freed)), Some((b, b_moves, b_freed))] = traced else { return None };
-        let operation = Recipe::new(Step::Operation(opcode, ty), 0, vec![Recipe::source(a), Recipe::source(b)]);
+        let operation = Recipe::new(Move::Operation(opcode, ty), 0, vec![Recipe::source(a), Recipe::source(b)]);
         let recipe = (moves == b_moves).then(|| from_one(self.costs, &moves, operation))?;
-        Some(Plan {
-            gain: a_freed + b_freed - recipe.cost,
-            recipe,
-            rewrite: Rewrite::SinkShuffle,
-            was_cut_short: false,
-        })
+        Some(Plan { gain: a_freed + b_freed - recipe.cost, recipe, rewrite: SINK_SHUFFLE, was_cut_short: false })
     }
 
     /// A widening multiply is one instruction only with its widenings right before it.

@@ -11,13 +11,13 @@
 
 use cranelift_codegen::ir::{DataFlowGraph, Opcode, Value, types};
 
-use super::recipe::{Recipe, Step};
+use super::HIGH_PRODUCTS;
+use super::recipe::{Move, Recipe};
 use super::search::{Offer, Search};
 use crate::analysis::bytes::{self, Byte};
-use crate::analysis::cone::Cone;
 use crate::analysis::pattern;
-use crate::cost::shuffle::{Cost, INSTRUCTION, lanes};
-use crate::report::Rewrite;
+use crate::analysis::trace::Cone;
+use crate::model::shuffle::{Cost, INSTRUCTION, lanes};
 
 /// Either a widening and `pmulld`, which is two micro-operations on many cores, or Cranelift's three instructions.
 const WIDE_PRODUCT: Cost = 3 * INSTRUCTION;
@@ -46,7 +46,7 @@ fn factor(dfg: &DataFlowGraph, low: Value, high: Value) -> Option<Factor> {
     (vector == bytes::uncast(dfg, high) && bytes::is_vector(dfg.value_type(vector))).then_some(Factor::Vector(vector))
 }
 
-impl Search<'_> {
+impl Search<'_, '_> {
     pub(super) fn high_products(&self, cone: &Cone) -> Option<Offer> {
         let (dfg, costs) = (self.tracer.dfg, self.costs);
         let &[low, high] = cone.sources().as_slice() else { return None };
@@ -71,25 +71,25 @@ impl Search<'_> {
                 Factor::Constant(_) => None,
             })?;
 
-        let constant = |bytes| Recipe::leaf(Step::Vector(bytes), costs.constant(&bytes));
+        let constant = |bytes| Recipe::leaf(Move::Vector(bytes), costs.constant(&bytes));
         let [even, odd] = [0, 1].map(|parity| {
             let kept = |all: [u8; 16]| std::array::from_fn(|byte| if byte / 2 % 2 == parity { all[byte] } else { 0 });
             let masked = match other {
                 Factor::Constant(bytes) => constant(kept(bytes)),
                 Factor::Vector(other) => Recipe::new(
-                    Step::Operation(Opcode::Band, types::I8X16),
+                    Move::Operation(Opcode::Band, types::I8X16),
                     INSTRUCTION,
                     vec![Recipe::source(other), constant(kept([0xff; 16]))],
                 ),
             };
-            Recipe::new(Step::PairwiseProducts, INSTRUCTION, vec![Recipe::source(vector), masked])
+            Recipe::new(Move::PairwiseProducts, INSTRUCTION, vec![Recipe::source(vector), masked])
         });
-        let sixteen = Recipe::leaf(Step::Integer(types::I32, 16), 0);
-        let even = Recipe::new(Step::Operation(Opcode::Ushr, types::I32X4), INSTRUCTION, vec![even, sixteen]);
-        let recipe = Recipe::new(Step::Shuffle(lanes(2, |lane| lane + lane % 2 * 8)), INSTRUCTION, vec![even, odd]);
+        let sixteen = Recipe::leaf(Move::Integer(types::I32, 16), 0);
+        let even = Recipe::new(Move::Operation(Opcode::Ushr, types::I32X4), INSTRUCTION, vec![even, sixteen]);
+        let recipe = Recipe::new(Move::Shuffle(lanes(2, |lane| lane + lane % 2 * 8)), INSTRUCTION, vec![even, odd]);
         let is_near = |product| pattern::def(dfg, product).is_some_and(|inst| self.price(inst) > 0);
         let products = if is_near(low) && is_near(high) { 2 * WIDE_PRODUCT } else { 0 };
         let gain = self.freed(cone) + products - recipe.cost;
-        Some(Offer { recipe, gain, depth: u32::MAX, sources: 2, rewrite: Some(Rewrite::HighProducts) })
+        Some(Offer { recipe, gain, depth: u32::MAX, sources: 2, rewrite: Some(HIGH_PRODUCTS) })
     }
 }

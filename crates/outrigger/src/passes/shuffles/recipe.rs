@@ -3,15 +3,15 @@
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Type, Value, types};
 
-use crate::cost::shuffle::{Cost, Mask, ShuffleCosts};
 use crate::edit;
+use crate::model::shuffle::{Cost, Mask, ShuffleCosts};
 
 /// An index that gives zero in both `swizzle` and `pshufb`.
 pub(super) const ZERO_INDEX: u8 = 0x80;
 
 #[derive(Clone, PartialEq)]
 pub(super) struct Recipe {
-    pub step: Step,
+    pub step: Move,
     pub operands: Vec<Recipe>,
     /// With that of its operands.
     pub cost: Cost,
@@ -19,9 +19,9 @@ pub(super) struct Recipe {
     pub depth: u32,
 }
 
-/// Each step casts its operands to the types that it needs.
+/// Each casts its operands to the types that it needs.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Step {
+pub(super) enum Move {
     Source(Value),
     Vector([u8; 16]),
     Integer(Type, u64),
@@ -41,15 +41,15 @@ pub(super) enum Step {
 
 impl Recipe {
     pub(super) fn source(value: Value) -> Self {
-        Self::leaf(Step::Source(value), 0)
+        Self::leaf(Move::Source(value), 0)
     }
 
-    pub(super) fn leaf(step: Step, cost: Cost) -> Self {
+    pub(super) fn leaf(step: Move, cost: Cost) -> Self {
         Self { step, operands: Vec::new(), cost, depth: 0 }
     }
 
     /// `cost` is this step's alone.
-    pub(super) fn new(step: Step, cost: Cost, operands: Vec<Self>) -> Self {
+    pub(super) fn new(step: Move, cost: Cost, operands: Vec<Self>) -> Self {
         let cost = cost + operands.iter().map(|operand| operand.cost).sum::<Cost>();
         let depth = 1 + operands.iter().map(|operand| operand.depth).max().unwrap_or(0);
         Self { step, operands, cost, depth }
@@ -62,13 +62,13 @@ impl Recipe {
 
     pub(super) fn port_time(&self, costs: &ShuffleCosts) -> i32 {
         let own = match &self.step {
-            Step::Source(_) | Step::Vector(_) | Step::Integer(..) | Step::PairwiseProducts => 0,
-            Step::Shuffle(mask) => costs.port_time(Opcode::Shuffle, Some((mask, self.operands.len() == 1))),
-            Step::Table(opcode, _) | Step::Operation(opcode, _) | Step::FromScalar(opcode, _) => {
+            Move::Source(_) | Move::Vector(_) | Move::Integer(..) | Move::PairwiseProducts => 0,
+            Move::Shuffle(mask) => costs.port_time(Opcode::Shuffle, Some((mask, self.operands.len() == 1))),
+            Move::Table(opcode, _) | Move::Operation(opcode, _) | Move::FromScalar(opcode, _) => {
                 costs.port_time(*opcode, None)
             }
-            Step::Insert(..) => costs.port_time(Opcode::Insertlane, None),
-            Step::Extract(..) => costs.port_time(Opcode::Extractlane, None),
+            Move::Insert(..) => costs.port_time(Opcode::Insertlane, None),
+            Move::Extract(..) => costs.port_time(Opcode::Extractlane, None),
         };
         own + self.operands.iter().map(|operand| operand.port_time(costs)).sum::<i32>()
     }
@@ -86,27 +86,27 @@ impl Recipe {
         let values: Vec<Value> = self.operands.iter().map(|operand| operand.emit(at)).collect();
         let operand = |at: &mut FuncCursor, index: usize, ty| edit::convert(at, ty, values[index]);
         match self.step {
-            Step::Source(value) => value,
-            Step::Vector(bytes) => edit::vector_constant(at, bytes),
-            Step::Integer(ty, bits) => edit::constant(at, ty, bits),
-            Step::Shuffle(mask) => {
+            Move::Source(value) => value,
+            Move::Vector(bytes) => edit::vector_constant(at, bytes),
+            Move::Integer(ty, bits) => edit::constant(at, ty, bits),
+            Move::Shuffle(mask) => {
                 let first = operand(at, 0, types::I8X16);
                 let second = if values.len() == 1 { first } else { operand(at, 1, types::I8X16) };
                 let mask = at.func.dfg.immediates.push(mask[..].into());
                 at.ins().shuffle(first, second, mask)
             }
-            Step::Table(opcode, mask) => {
+            Move::Table(opcode, mask) => {
                 let (table, mask) = (operand(at, 0, types::I8X16), edit::vector_constant(at, mask));
                 edit::operation(at, opcode, &[table, mask])
             }
-            Step::Operation(opcode, ty) => {
+            Move::Operation(opcode, ty) => {
                 let cast = |&value: &Value| {
                     if at.func.dfg.value_type(value).is_vector() { edit::convert(at, ty, value) } else { value }
                 };
                 let operands: Vec<Value> = values.iter().map(cast).collect();
                 edit::operation(at, opcode, &operands)
             }
-            Step::PairwiseProducts => {
+            Move::PairwiseProducts => {
                 let factors = [0, 1].map(|index| operand(at, index, types::I16X8));
                 let halves = [Opcode::SwidenLow, Opcode::SwidenHigh].map(|widening| {
                     let widened = factors.map(|factor| edit::operation(at, widening, &[factor]));
@@ -114,15 +114,15 @@ impl Recipe {
                 });
                 edit::operation(at, Opcode::IaddPairwise, &halves)
             }
-            Step::Insert(ty, lane) => {
+            Move::Insert(ty, lane) => {
                 let (vector, scalar) = (operand(at, 0, ty), operand(at, 1, ty.lane_type()));
                 at.ins().insertlane(vector, scalar, lane)
             }
-            Step::Extract(ty, lane) => {
+            Move::Extract(ty, lane) => {
                 let vector = operand(at, 0, ty);
                 at.ins().extractlane(vector, lane)
             }
-            Step::FromScalar(opcode, ty) => {
+            Move::FromScalar(opcode, ty) => {
                 let scalar = operand(at, 0, ty.lane_type());
                 let (inst, dfg) = at.ins().Unary(opcode, ty, scalar);
                 dfg.first_result(inst)

@@ -3,10 +3,10 @@
 use cranelift_codegen::ir::{DataFlowGraph, Opcode, Type, Value};
 
 use super::one_step::vector_type;
-use super::recipe::{Recipe, Step, better};
+use super::recipe::{Move, Recipe, better};
 use super::synthesis::{Effort, synthesise};
 use crate::analysis::bytes::{self, Byte, Bytes};
-use crate::cost::shuffle::{Cost, INSTRUCTION, ShuffleCosts};
+use crate::model::shuffle::{Cost, INSTRUCTION, ShuffleCosts};
 
 /// A recipe for a vector whose bytes may come from scalars as well as from vectors.
 pub(super) fn vector(
@@ -56,13 +56,13 @@ fn insert(
     let complete = |start: Recipe, holds: &dyn Fn(u8, Value) -> bool| {
         inserted.iter().filter(|&&(lane, scalar)| !holds(lane, scalar)).fold(start, |vector, &(lane, scalar)| {
             let cost = costs.operation(Opcode::Insertlane, type_for(scalar));
-            Recipe::new(Step::Insert(type_for(scalar), lane), cost, vec![vector, Recipe::source(scalar)])
+            Recipe::new(Move::Insert(type_for(scalar), lane), cost, vec![vector, Recipe::source(scalar)])
         })
     };
     let (first_lane, first) = inserted[0];
     let from_first = |opcode| {
         Recipe::new(
-            Step::FromScalar(opcode, type_for(first)),
+            Move::FromScalar(opcode, type_for(first)),
             costs.operation(opcode, type_for(first)),
             vec![Recipe::source(first)],
         )
@@ -83,7 +83,7 @@ pub(super) fn scalar(dfg: &DataFlowGraph, costs: &ShuffleCosts, bytes: &Bytes, t
         ([], _) if ty.is_int() => {
             let constant = |byte: &Byte| if let Byte::Const(bits) = *byte { u64::from(bits) } else { 0 };
             return Some(Recipe::leaf(
-                Step::Integer(ty, bytes[..size].iter().rfold(0, |bits, byte| bits << 8 | constant(byte))),
+                Move::Integer(ty, bytes[..size].iter().rfold(0, |bits, byte| bits << 8 | constant(byte))),
                 0,
             ));
         }
@@ -92,11 +92,11 @@ pub(super) fn scalar(dfg: &DataFlowGraph, costs: &ShuffleCosts, bytes: &Bytes, t
     };
     if !dfg.value_type(source).is_vector() {
         let crossing = if dfg.value_type(source).is_int() == ty.is_int() { 0 } else { INSTRUCTION };
-        return low_bytes_of(dfg, &bytes[..size]).map(|scalar| Recipe::leaf(Step::Source(scalar), crossing));
+        return low_bytes_of(dfg, &bytes[..size]).map(|scalar| Recipe::leaf(Move::Source(scalar), crossing));
     }
     let is_lane = usize::from(start) % size == 0
         && bytes[..size].iter().zip(start..).all(|(&byte, index)| byte == Byte::Of(source, index));
     let (lane, vector) = (start / size as u8, ty.by(16 / size as u32)?);
     let cost = if ty.is_float() && lane == 0 { 0 } else { costs.operation(Opcode::Extractlane, ty) };
-    is_lane.then(|| Recipe::new(Step::Extract(vector, lane), cost, vec![Recipe::source(source)]))
+    is_lane.then(|| Recipe::new(Move::Extract(vector, lane), cost, vec![Recipe::source(source)]))
 }

@@ -2,16 +2,17 @@
 
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Type, Value};
 
-use super::recipe::{Recipe, Step};
+use super::recipe::{Move, Recipe};
 use super::scalars;
 use super::synthesis::{Effort, MAX_SOURCES};
+use super::{EXTRACT_FROM_SOURCE, FOLD_SHUFFLES, REMOVE_SHUFFLE};
 use crate::analysis::bytes::{self, ByteSet};
-use crate::analysis::cone::{Cone, Tracer};
 use crate::analysis::effects::is_removable;
 use crate::analysis::pattern;
-use crate::cost::shuffle::{Cost, ShuffleCosts};
-use crate::pipeline::Cx;
-use crate::report::Rewrite;
+use crate::analysis::trace::{Cone, Tracer};
+use crate::edit::Editor;
+use crate::model::rules::Rewrite;
+use crate::model::shuffle::{Cost, ShuffleCosts};
 
 /// Caps the dying instructions that one search traces through. A taller tower is folded a stretch at a time.
 const MAX_OWNED_STEPS: usize = 48;
@@ -30,11 +31,11 @@ pub(super) struct Plan {
     pub was_cut_short: bool,
 }
 
-pub(super) struct Search<'a> {
+pub(super) struct Search<'a, 'func> {
     pub tracer: Tracer<'a>,
     pub costs: &'a ShuffleCosts<'a>,
     pub func: &'a Function,
-    pub cx: &'a Cx<'a>,
+    pub cx: &'a Editor<'func>,
     pub block: Block,
     pub root: Inst,
     /// A quick search takes only the recipe that lets the most die, and only in its plainest form.
@@ -53,7 +54,7 @@ pub(super) struct Offer {
     pub rewrite: Option<Rewrite>,
 }
 
-impl Search<'_> {
+impl Search<'_, '_> {
     /// `None` if the root neither moves bytes nor has operands that do.
     pub(super) fn plan(&self, wanted: ByteSet) -> Option<Plan> {
         let root = self.tracer.dfg.first_result(self.root);
@@ -65,12 +66,12 @@ impl Search<'_> {
         let is_shallower = offer.depth < self.tracer.facts.depth(root) && offer.sources <= first_sources;
         let gain = offer.gain + Cost::from(offer.gain == 0 && is_shallower);
         let rewrite = offer.rewrite.unwrap_or(match offer.recipe.step {
-            _ if !ty.is_vector() => Rewrite::ExtractFromSource,
-            Step::Source(_) => Rewrite::RemoveShuffle,
-            _ => Rewrite::FoldShuffles,
+            _ if !ty.is_vector() => EXTRACT_FROM_SOURCE,
+            Move::Source(_) => REMOVE_SHUFFLE,
+            _ => FOLD_SHUFFLES,
         });
         // A lone mask, shift or splat is as good as it was written, and needs no remark.
-        let is_notable = gain > 0 || self.cx.spec.stress || pattern::opcode(dfg, root) == Some(Opcode::Shuffle);
+        let is_notable = gain > 0 || self.cx.options.stress || pattern::opcode(dfg, root) == Some(Opcode::Shuffle);
         is_notable.then_some(Plan { recipe: offer.recipe, rewrite, gain, was_cut_short })
     }
 
@@ -129,7 +130,7 @@ impl Search<'_> {
 
     /// What dies outside the root's loop ran less often than the recipe will, and so counts for nothing.
     pub(super) fn price(&self, inst: Inst) -> Cost {
-        let (dfg, loops) = (self.tracer.dfg, self.cx.loops);
+        let (dfg, loops) = (self.tracer.dfg, &self.cx.flow.loops);
         let is_near = self
             .func
             .layout

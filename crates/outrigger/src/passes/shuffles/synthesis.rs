@@ -3,9 +3,9 @@
 use cranelift_codegen::ir::{Opcode, Value, types};
 
 use super::one_step::{self, Wanted, wanted_lanes};
-use super::recipe::{Recipe, Step, ZERO_INDEX, better};
+use super::recipe::{Move, Recipe, ZERO_INDEX, better};
 use crate::analysis::bytes::{self, Byte, Bytes};
-use crate::cost::shuffle::{Cost, INSTRUCTION, Mask, ShuffleCosts, lanes};
+use crate::model::shuffle::{Cost, INSTRUCTION, Mask, ShuffleCosts, lanes};
 
 /// Caps the vectors that one recipe reads, and with that the ways to divide them.
 pub(super) const MAX_SOURCES: usize = 4;
@@ -59,9 +59,9 @@ fn indices(bytes: &Bytes, operands: &[Value]) -> Wanted {
 /// One operation if one will do, and otherwise each source's bytes moved into place and the results joined.
 fn direct(costs: &ShuffleCosts, bytes: &Bytes, sources: &[Value]) -> Recipe {
     let constants = bytes.map(|byte| if let Byte::Const(bits) = byte { bits } else { 0 });
-    let constant = || Recipe::leaf(Step::Vector(constants), costs.constant(&constants));
+    let constant = || Recipe::leaf(Move::Vector(constants), costs.constant(&constants));
     let or = |a, b| {
-        Recipe::new(Step::Operation(Opcode::Bor, types::I8X16), costs.operation(Opcode::Bor, types::I8X16), vec![a, b])
+        Recipe::new(Move::Operation(Opcode::Bor, types::I8X16), costs.operation(Opcode::Bor, types::I8X16), vec![a, b])
     };
     let alone = |&source: &Value| {
         let zeroed =
@@ -163,7 +163,7 @@ impl Synthesis<'_> {
         }
         // `shufps` takes any two lanes of each operand: best where they already are, or else where a `shufps` puts them.
         let positions = self.bytes.map(|byte| if let Byte::Of(_, index) = byte { Some(index) } else { None });
-        if let Some(natural) = wanted_lanes::<4>(&positions).filter(|_| costs.target.is_x64()) {
+        if let Some(natural) = wanted_lanes::<4>(&positions).filter(|_| costs.target.machine.encodes_masks) {
             for moved in 0..4 {
                 let pick = |lane: usize| {
                     if moved >> (lane / 2) & 1 == 1 { lane % 2 * 2 } else { natural[lane].unwrap_or(lane) }

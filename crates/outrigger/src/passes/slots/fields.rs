@@ -7,7 +7,7 @@ use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Endianness, Function, Inst, InstructionData, Opcode, StackSlot, Type, Value, types};
 
 use crate::analysis::pattern;
-use crate::report::Refusal;
+use crate::model::rules::Refusal;
 
 pub(super) struct Field {
     pub ty: Type,

@@ -21,25 +21,45 @@ use std::collections::{BTreeMap, HashMap};
 use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, Opcode, Type, Value};
 
 use self::phis::{Definition, Placer, Promotion};
-use crate::edit;
-use crate::pipeline::Cx;
-use crate::report::Rewrite;
+use crate::analysis::index::Kinds;
+use crate::edit::{self, Editor, Pass, Scope};
+use crate::model::rules::rewrites;
 
-pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
-    if func.sized_stack_slots.is_empty() {
-        return;
-    }
-    let (mut placer, mut promotions) = (Placer::new(func, cx.cfg, cx.domtree), Vec::new());
-    for (first, fields) in fields::survey(func, cx.domtree) {
-        let planned = fields.and_then(|fields| fields.into_iter().map(|field| placer.place(field)).collect());
-        match planned as Result<Vec<Promotion>, _> {
-            Ok(planned) if cx.accept(func, first, Rewrite::PromoteSlot, 1.0) => promotions.extend(planned),
-            Ok(_) => {}
-            Err(refusal) => cx.refuse(func, first, refusal),
+rewrites! {
+    PROMOTE_SLOT: Values = "promote-slot", "kept a stack slot's contents in registers";
+}
+
+pub(crate) const PASS: Pass = Pass {
+    name: "slots",
+    word: "slots",
+    scope: Scope::Function,
+    needs: Kinds::words(&[Opcode::StackAddr]),
+    run,
+    rewrites: REWRITES,
+};
+
+fn run(cx: &mut Editor) {
+    let (flow, mut promotions, mut leave) = (cx.flow.clone(), Vec::new(), None);
+    let mut placer = Placer::new(cx.func(), &flow.cfg, &flow.domtree);
+    for (first, fields) in fields::survey(cx.func(), &flow.domtree) {
+        let planned: Result<Vec<Promotion>, _> =
+            fields.and_then(|fields| fields.into_iter().map(|field| placer.place(field)).collect());
+        match planned {
+            Ok(planned) => {
+                // The slot is worth promoting if any access is warm.
+                let is_warm = |&inst: &Inst| cx.func().layout.inst_block(inst).is_some_and(|block| !cx.is_cold(block));
+                let accesses = planned.iter().flat_map(|promotion| &promotion.accesses).map(|access| access.0);
+                let at = [first].into_iter().chain(accesses).find(is_warm).unwrap_or(first);
+                let Some(accepted) = cx.accept(at, PROMOTE_SLOT, 1.0) else { continue };
+                leave = Some(accepted);
+                promotions.extend(planned);
+            }
+            Err(refusal) => cx.refuse(first, refusal),
         }
     }
-    let order: Vec<Block> = cx.domtree.cfg_rpo().copied().collect();
-    apply(func, &order, &promotions);
+    if let Some(accepted) = leave {
+        cx.apply(accepted, |func| apply(func, &Vec::from_iter(flow.domtree.cfg_rpo().copied()), &promotions));
+    }
 }
 
 /// All fields go together and in dominance order, so that no chain of aliases forms and each branch changes once.
@@ -57,7 +77,7 @@ fn apply(func: &mut Function, order: &[Block], promotions: &[Promotion]) {
             values.insert((field, Definition::Unwritten), zero(func, promotion.ty));
         }
     }
-    for &block in order.iter().filter(|_| !promotions.is_empty()) {
+    for &block in order {
         for inst in func.layout.block_insts(block).collect::<Vec<_>>() {
             let Some(&key) = accesses.get(&inst) else { continue };
             if func.dfg.insts[inst].opcode() == Opcode::Store {

@@ -8,7 +8,7 @@ use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Block, ExternalName, Function, Inst, InstructionData, Opcode, Type};
 
 use super::fields::Field;
-use crate::report::Refusal;
+use crate::model::rules::Refusal;
 
 /// Caps the edges that all the live ranges cross: this many for each instruction, and this many besides. The register
 /// allocator pays for each too.

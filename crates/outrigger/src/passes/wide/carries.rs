@@ -19,16 +19,16 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
     Block, Function, Inst, InstBuilder, InstructionData, Opcode, Type, Value, ValueDef, types,
 };
-use outrigger_backend::marks::Mark;
 
-use super::carry::{Carry, Flags, is_bit, peel_flag};
-use super::{Word, hoist};
+use super::flags::{Carry, Flags, is_bit, peel_flag};
+use super::{CARRY_LIMB, WIDE_SUM, Word};
 use crate::analysis::effects::Effect;
+use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
+use crate::analysis::sums;
 use crate::analysis::uses::Uses;
-use crate::edit;
-use crate::pipeline::Cx;
-use crate::report::Rewrite;
+use crate::edit::available::Missing;
+use crate::edit::{self, Editor};
 
 /// Caps the terms of one sum, and those that are tried as a high half when no term is its operand's own.
 const MAX_TERMS: usize = 128;
@@ -36,6 +36,11 @@ const MAX_TRIED: usize = 4;
 
 /// The instructions that each carry saves, about.
 const SAVED: f64 = 3.0;
+
+/// Caps the instructions that move up for one value.
+const MAX_MOVED: usize = 12;
+
+const FLAG_READERS: Kinds = Kinds::any(&[Opcode::Uextend, Opcode::Bmask, Opcode::Bor, Opcode::Select]);
 
 /// A sum's terms, each with whether it is subtracted.
 #[derive(Default)]
@@ -52,7 +57,8 @@ struct Finder<'a> {
     block: Block,
 }
 
-pub(super) fn run(func: &mut Function, cx: &mut Cx) {
+pub(super) fn run(cx: &mut Editor) {
+    let func = cx.func();
     // A comparison that only a branch or a `select` reads is as good as a carry flag already.
     let reads_a_flag = |inst| match func.dfg.insts[inst] {
         InstructionData::Unary { opcode: Opcode::Uextend | Opcode::Bmask, arg } => is_word_comparison(func, arg),
@@ -60,14 +66,19 @@ pub(super) fn run(func: &mut Function, cx: &mut Cx) {
         InstructionData::Ternary { opcode: Opcode::Select, args } => is_word_comparison(func, args[2]),
         _ => false,
     };
-    let blocks: Vec<Block> =
-        cx.domtree.cfg_rpo().copied().filter(|&block| func.layout.block_insts(block).any(reads_a_flag)).collect();
+    let blocks: Vec<Block> = cx
+        .flow
+        .domtree
+        .cfg_rpo()
+        .copied()
+        .filter(|&block| cx.offers(block, &FLAG_READERS) && func.layout.block_insts(block).any(reads_a_flag))
+        .collect();
     if blocks.is_empty() {
         return;
     }
-    let (uses, mut carrying, mut inner) = (Uses::compute(func), EntitySet::new(), EntitySet::new());
+    let (uses, mut carrying, mut inner) = (cx.uses(), EntitySet::new(), EntitySet::new());
     for block in blocks {
-        let flags = Flags::of(func, block);
+        let (func, flags) = (cx.func(), Flags::of(cx.func(), block));
         carrying.extend(flags.links());
         let finder = Finder { flags, uses: &uses, carrying, block };
         let mut roots = Vec::new();
@@ -80,9 +91,12 @@ pub(super) fn run(func: &mut Function, cx: &mut Cx) {
         }
         // Each is read again in its turn, when the carry that it takes in has become a flag.
         for root in roots.into_iter().rev() {
-            if func.layout.inst_block(root).is_some() {
-                rewrite(func, cx, root, finder.terms(func, cx, root, drop));
-            }
+            let terms = cx.func().layout.inst_block(root).map(|_| finder.terms(cx.func(), cx, root, drop));
+            let Some(plan) = terms.and_then(|terms| plan(cx, root, terms)) else { continue };
+            let gain = SAVED * plan.terms.carries.len() as f64 * cx.target.cpu.issue_slot();
+            cx.rewrite(root, if plan.takes_a_carry { CARRY_LIMB } else { WIDE_SUM }, gain, |func| {
+                apply(func, root, plan)
+            });
         }
         carrying = finder.carrying;
     }
@@ -93,7 +107,7 @@ fn is_word_comparison(func: &Function, value: Value) -> bool {
 }
 
 impl Finder<'_> {
-    fn terms(&self, func: &Function, cx: &Cx, root: Inst, mut on_open: impl FnMut(Inst)) -> Terms {
+    fn terms(&self, func: &Function, cx: &Editor, root: Inst, mut on_open: impl FnMut(Inst)) -> Terms {
         use Opcode::*;
         let (dfg, mut terms) = (&func.dfg, Terms::default());
         let is_sum = matches!(dfg.insts[root].opcode(), Iadd | Isub | Ineg | Uextend | Bmask | Bor | Select);
@@ -104,41 +118,33 @@ impl Finder<'_> {
         else {
             return terms;
         };
-        let mut pending = vec![(whole, false)];
-        while let Some((value, negated)) = pending.pop() {
+        let own = |value: Value| {
             let is_own = |&inst: &Inst| {
                 (inst == root || self.uses.count(value) == 1)
                     && !self.carrying.contains(inst)
                     && func.layout.inst_block(inst) == Some(self.block)
-                    && terms.plain.len() + terms.carries.len() + pending.len() < MAX_TERMS
             };
-            let Some(inst) = pattern::def(dfg, value).filter(is_own) else {
-                terms.plain.push((value, negated));
-                continue;
-            };
-            let operand = |index: usize| dfg.resolve_aliases(dfg.inst_args(inst)[index]);
-            match dfg.insts[inst].opcode() {
-                opcode @ (Iadd | Isub) => {
-                    pending.extend([(operand(1), negated ^ (opcode == Isub)), (operand(0), negated)])
+            pattern::def(dfg, value).filter(is_own)
+        };
+        let is_link = |&inst: &Inst| matches!(dfg.insts[inst].opcode(), Iadd | Isub | Ineg);
+        for (value, negated) in
+            sums::terms(dfg, whole, MAX_TERMS, |value| own(value).filter(is_link).inspect(|&link| on_open(link)))
+        {
+            let inst = own(value).filter(|inst| !is_link(inst));
+            let mask = pattern::operands::<1>(dfg, value, Bmask).map(|[flag]| flag);
+            match inst.map(|inst| (inst, self.carries(func, cx, mask.unwrap_or(value), &mut on_open))) {
+                Some((inst, carries)) if !carries.is_empty() => {
+                    terms.carries.extend(carries.into_iter().map(|carry| (carry, negated ^ mask.is_some())));
+                    on_open(inst);
                 }
-                Ineg => pending.push((operand(0), !negated)),
-                opcode => {
-                    let flag = if opcode == Bmask { operand(0) } else { value };
-                    let carries = self.carries(func, cx, flag, &mut on_open);
-                    if carries.is_empty() {
-                        terms.plain.push((value, negated));
-                        continue;
-                    }
-                    terms.carries.extend(carries.into_iter().map(|carry| (carry, negated ^ (opcode == Bmask))));
-                }
+                _ => terms.plain.push((value, negated)),
             }
-            on_open(inst);
         }
         terms
     }
 
     /// The carries whose sum is `flag`.
-    fn carries(&self, func: &Function, cx: &Cx, mut flag: Value, on_open: &mut impl FnMut(Inst)) -> Vec<Carry> {
+    fn carries(&self, func: &Function, cx: &Editor, mut flag: Value, on_open: &mut impl FnMut(Inst)) -> Vec<Carry> {
         let dfg = &func.dfg;
         let mut opened = Vec::new();
         while let Some([narrow]) = pattern::operands(dfg, flag, Opcode::Uextend) {
@@ -160,7 +166,7 @@ impl Finder<'_> {
 }
 
 /// The two words and the bit that two links add or subtract between them.
-fn limb(func: &Function, cx: &Cx, first: &Carry, second: &Carry) -> Option<([Word; 2], Value)> {
+fn limb(func: &Function, cx: &Editor, first: &Carry, second: &Carry) -> Option<([Word; 2], Value)> {
     let [a, b, c] = first.terms_with(&func.dfg, second)?;
     let orders = [([a, b], c), ([a, c], b), ([b, c], a)].into_iter().take(if first.subtracts { 2 } else { 3 });
     orders.into_iter().find_map(|(words, bit)| match bit {
@@ -169,14 +175,24 @@ fn limb(func: &Function, cx: &Cx, first: &Carry, second: &Carry) -> Option<([Wor
     })
 }
 
-fn rewrite(func: &mut Function, cx: &mut Cx, root: Inst, Terms { mut plain, mut carries }: Terms) {
+struct Plan {
+    /// The carries are in the order that their links will have.
+    terms: Terms,
+    /// The two words and the bit, if two carries are one limb's.
+    as_limb: Option<([Word; 2], Value)>,
+    takes_a_carry: bool,
+}
+
+fn plan(cx: &Editor, root: Inst, mut terms: Terms) -> Option<Plan> {
+    let (func, Terms { plain, carries }) = (cx.func(), &mut terms);
     // A link may follow the sum, if only its operands are compared. One that counts twice is left alone.
-    let is_ready = carries
-        .iter()
-        .all(|(carry, _)| carry.link != root && hoist::before(func, func.dfg.first_result(carry.link), root));
+    let can_precede = |carry: &Carry| {
+        carry.link != root && Missing::movable(func, func.dfg.first_result(carry.link), root, MAX_MOVED).is_some()
+    };
     carries.sort_by(|a, b| func.layout.pp_cmp(a.0.link, b.0.link));
+    let is_ready = carries.iter().all(|(carry, _)| can_precede(carry));
     if carries.is_empty() || !is_ready || carries.windows(2).any(|pair| pair[0].0.link == pair[1].0.link) {
-        return;
+        return None;
     }
     let ty = func.dfg.value_type(func.dfg.first_result(root));
     let has_highs = ty == types::I64 && plain.iter().any(|&(term, _)| pattern::unsigned(&func.dfg, term).is_none());
@@ -184,11 +200,14 @@ fn rewrite(func: &mut Function, cx: &mut Cx, root: Inst, Terms { mut plain, mut 
         [(first, negated), (second, alike)] if negated == alike && !has_highs => limb(func, cx, &first, &second),
         _ => None,
     };
-    let gain = SAVED * carries.len() as f64 * cx.target.cpu.issue_slot();
-    let takes_a_carry = as_limb.is_some() && cx.target.backend.is_some();
-    if !cx.accept(func, root, if takes_a_carry { Rewrite::CarryLimb } else { Rewrite::WideSum }, gain) {
-        return;
+    Some(Plan { terms, as_limb, takes_a_carry: as_limb.is_some() && cx.target.backend.is_some() })
+}
+
+fn apply(func: &mut Function, root: Inst, Plan { terms: Terms { mut plain, carries }, as_limb, takes_a_carry }: Plan) {
+    for (carry, _) in &carries {
+        Missing::find(func, func.dfg.first_result(carry.link), root).move_before(func, root);
     }
+    let ty = func.dfg.value_type(func.dfg.first_result(root));
     if let Some((words, bit)) = as_limb.filter(|_| takes_a_carry) {
         plain.push((emit_limb(func, &carries[1].0, words, bit), carries[1].1));
     } else if as_limb.is_some() {
@@ -230,7 +249,11 @@ fn take_high(
     // Another product's high half is left for its own low half.
     let free = alike.filter(|&index| !matches!(func.dfg.value_def(plain[index].0), ValueDef::Result(_, 1)));
     let candidates: Vec<usize> = own.into_iter().chain(free.take(MAX_TRIED)).collect();
-    candidates.into_iter().find(|&index| hoist::before(func, plain[index].0, link)).map(|index| plain.remove(index).0)
+    let (index, missing) = candidates
+        .into_iter()
+        .find_map(|index| Some((index, Missing::movable(func, plain[index].0, link, MAX_MOVED)?)))?;
+    missing.move_before(func, link);
+    Some(plain.remove(index).0)
 }
 
 fn is_high_half(func: &Function, low: Value, high: Value) -> bool {
@@ -285,7 +308,6 @@ fn join(at: &mut FuncCursor, low: Value, high: Option<Value>) -> Value {
 
 /// Replaces the second link, and gives the flag.
 fn emit_limb(func: &mut Function, second: &Carry, words: [Word; 2], bit: Value) -> Value {
-    Mark::Limbs.set(func);
     let bit = peel_flag(&func.dfg, bit);
     let mut at = edit::cursor(func, second.link, second.link);
     let ([a, b], bit) = (words.map(|operand| word(&mut at, operand)), edit::convert(&mut at, types::I8, bit));

@@ -5,8 +5,8 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{DataFlowGraph, Inst, InstructionData, Opcode, Value, types};
 use smallvec::SmallVec;
 
-use super::carry::carrying_sum;
 use super::factors::{Factor, Field, Halves, masked};
+use super::flags::carrying_sum;
 use super::polynomial::{Algebra, Atom, Meaning, Number, Polynomial};
 use crate::analysis::pattern;
 
@@ -76,7 +76,8 @@ impl<'a> Evaluator<'a> {
         }
         let number = self.compute(inst, value, is_partial)?;
         let sum = self.read_sum(&number.polynomial).filter(|_| ty == types::I64);
-        // Half of a constant's partial products make a product too, which the other half must still cancel against.
+        // With a constant factor, the partial products of its low 32 bits already form a product. That is not finished:
+        // those of its high 32 bits are still to be added.
         let is_whole = |(term, _): &(Term, bool)| !matches!(term, Term::Product(_, [_, Operand::Constant(bits)]) if bits >> 32 == 0);
         let stage = match &sum {
             Some(sum) if sum.iter().all(is_whole) => Stage::Finished,

@@ -17,14 +17,13 @@
 use std::collections::{BTreeMap, HashMap};
 
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, TrapCode, Value, types};
-use outrigger_backend::marks::Mark;
 
+use super::FORWARD_STORE;
 use crate::analysis::address::{Base, Part};
 use crate::analysis::effects::{Access, Effect};
 use crate::analysis::pattern;
-use crate::edit;
-use crate::pipeline::Cx;
-use crate::report::{Refusal, Rewrite};
+use crate::edit::{self, Editor};
+use crate::model::rules::Refusal;
 
 /// Caps the constants that are taken off an index.
 const MAX_PEELED: usize = 4;
@@ -83,11 +82,11 @@ struct State {
     probe: Option<(Inst, Place)>,
 }
 
-pub(super) fn run(func: &mut Function, cx: &mut Cx, block: Block) {
-    let is_promised = cx.spec.linear_memory && (cx.spec.memory32 || Mark::Memory32.is_set(func));
+pub(super) fn run(cx: &mut Editor, block: Block) {
+    let is_promised = cx.options.linear_memory && cx.options.memory32;
     let mut state = State::default();
-    for inst in func.layout.block_insts(block).collect::<Vec<_>>() {
-        let effect = Effect::of(func, inst);
+    for inst in cx.func().layout.block_insts(block).collect::<Vec<_>>() {
+        let (func, effect) = (cx.func(), Effect::of(cx.func(), inst));
         let (access, is_load) = match effect {
             Effect::Pure => continue,
             Effect::Load(access) => (access, true),
@@ -107,7 +106,7 @@ pub(super) fn run(func: &mut Function, cx: &mut Cx, block: Block) {
         }
         match place {
             _ if !is_load => state.store(func, inst, access, place),
-            Some(place) => state.load(func, cx, inst, &access, place, is_bounded),
+            Some(place) => state.load(cx, inst, &access, place, is_bounded),
             None => {}
         }
         if let Some(place) = place.filter(|_| is_bounded) {
@@ -119,7 +118,7 @@ pub(super) fn run(func: &mut Function, cx: &mut Cx, block: Block) {
 
 impl State {
     fn store(&mut self, func: &Function, inst: Inst, access: Access, place: Option<Place>) {
-        // What is known is all in one region too, so one word answers for the rest.
+        // Every known word has the same base and flags, so the first shows whether this store may alias any of them.
         if let Some(known) = self.stored.values().next() {
             let is_alike =
                 place.is_some_and(|place| place.base == known.place.base) && access.flags == known.access.flags;
@@ -139,19 +138,22 @@ impl State {
         }
     }
 
-    fn load(&mut self, func: &mut Function, cx: &mut Cx, inst: Inst, access: &Access, place: Place, is_bounded: bool) {
+    fn load(&mut self, cx: &mut Editor, inst: Inst, access: &Access, place: Place, is_bounded: bool) {
         let is_same = |known: &&Stored| {
-            known.place.base == place.base && known.access.flags == access.flags && is_word(func, inst)
+            known.place.base == place.base && known.access.flags == access.flags && is_word(cx.func(), inst)
         };
         let Some(&Stored { value, place: written, .. }) = self.stored.get(&place.distance()).filter(is_same) else {
             return;
         };
         if written.step != place.step && !(is_bounded && written.offset.min(place.offset) >= 0) {
-            return cx.refuse(func, inst, Refusal::MayWrap);
+            return cx.refuse(inst, Refusal::MayWrap);
         }
-        if !cx.accept(func, inst, Rewrite::ForwardStore, cx.target.cpu.issue_slot()) {
-            return;
-        }
+        cx.rewrite(inst, FORWARD_STORE, cx.target.cpu.issue_slot(), |func| {
+            self.forward(func, inst, value, [written, place])
+        });
+    }
+
+    fn forward(&mut self, func: &mut Function, inst: Inst, value: Value, [written, place]: [Place; 2]) {
         // If the store has the larger offset, it is the access that did not trap.
         let reached = self.reached.get(&(place.base, place.step)).copied().unwrap_or(0);
         if written.step <= place.step || reached > written.step - place.step {

@@ -10,12 +10,11 @@ use std::collections::HashMap;
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, InstructionData, Opcode, types};
 use smallvec::SmallVec;
 
-use super::Word;
-use crate::edit;
-use crate::pipeline::Cx;
-use crate::report::Rewrite;
+use super::{JOIN_HALVES, Word};
+use crate::edit::{self, Editor};
 
-pub(super) fn run(func: &mut Function, cx: &mut Cx, block: Block) {
+pub(super) fn run(cx: &mut Editor, block: Block) {
+    let func = cx.func();
     let (mut groups, mut numbers) = (Vec::<SmallVec<[Inst; 2]>>::new(), HashMap::new());
     for inst in func.layout.block_insts(block) {
         if let InstructionData::Binary { opcode: Opcode::Imul | Opcode::Umulhi | Opcode::Smulhi, args } =
@@ -30,24 +29,27 @@ pub(super) fn run(func: &mut Function, cx: &mut Cx, block: Block) {
         }
     }
     for mut group in groups {
-        let opcode = |func: &Function, inst: Inst| func.dfg.insts[inst].opcode();
-        let Some(high) = group.iter().map(|&inst| opcode(func, inst)).find(|&opcode| opcode != Opcode::Imul) else {
+        let opcode = |inst: Inst| cx.func().dfg.insts[inst].opcode();
+        let Some(high) = group.iter().map(|&inst| opcode(inst)).find(|&opcode| opcode != Opcode::Imul) else {
             continue;
         };
-        group.retain(|inst| [Opcode::Imul, high].contains(&opcode(func, *inst)));
-        if group.len() < 2 || !cx.accept(func, group[0], Rewrite::JoinHalves, cx.target.cpu.issue_slot()) {
-            continue;
+        group.retain(|inst| [Opcode::Imul, high].contains(&opcode(*inst)));
+        if group.len() > 1 {
+            cx.rewrite(group[0], JOIN_HALVES, cx.target.cpu.issue_slot(), |func| apply(func, &group, high));
         }
-        let factors = [0, 1].map(|index| func.dfg.inst_args(group[0])[index]);
-        let mut at = edit::cursor(func, group[0], group[0]);
-        let [a, b] = factors.map(|factor| match high {
-            Opcode::Smulhi => at.ins().sextend(types::I128, factor),
-            _ => at.ins().uextend(types::I128, factor),
-        });
-        let product = at.ins().imul(a, b);
-        let halves = at.ins().isplit(product);
-        for inst in group {
-            edit::alias(func, inst, if opcode(func, inst) == Opcode::Imul { halves.0 } else { halves.1 });
-        }
+    }
+}
+
+fn apply(func: &mut Function, group: &[Inst], high: Opcode) {
+    let factors = [0, 1].map(|index| func.dfg.inst_args(group[0])[index]);
+    let mut at = edit::cursor(func, group[0], group[0]);
+    let [a, b] = factors.map(|factor| match high {
+        Opcode::Smulhi => at.ins().sextend(types::I128, factor),
+        _ => at.ins().uextend(types::I128, factor),
+    });
+    let product = at.ins().imul(a, b);
+    let halves = at.ins().isplit(product);
+    for &inst in group {
+        edit::alias(func, inst, if func.dfg.insts[inst].opcode() == high { halves.1 } else { halves.0 });
     }
 }

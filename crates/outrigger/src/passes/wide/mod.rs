@@ -2,62 +2,80 @@
 //!
 //! Each step makes the next one's input: `products` finds the halves of products, `join` makes them one
 //! multiplication, `forward` brings them past the memory that a routine returned them in, and `carries` sums them.
-//! `routines` is for a caller that can see the functions that are called.
 
 mod carries;
-mod carry;
 mod evaluate;
 mod factors;
+mod flags;
 mod forward;
-mod hoist;
 mod join;
 mod overwritten;
 mod polynomial;
 mod products;
-pub(crate) mod routines;
 mod shifts;
 
-use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Opcode, Value, types};
+use cranelift_codegen::ir::{DataFlowGraph, Opcode, Value};
 
+use crate::analysis::index::{Kinds, WIDE_PRODUCTS};
 use crate::analysis::pattern;
 use crate::analysis::sequence::Sequence;
-use crate::pipeline::Cx;
+use crate::edit::{Editor, Pass, Scope};
+use crate::model::rules::rewrites;
 
-pub(crate) fn run(func: &mut Function, cx: &mut Cx) {
-    if cx.census.products {
-        multiply(func, cx);
-    }
-    if cx.census.carries {
-        carries::run(func, cx);
-    }
+rewrites! {
+    WIDE_PRODUCT: Values = "wide-product", "a sum of 32-bit partial products is a half of one 128-bit product";
+    JOIN_HALVES: Values = "join-halves", "one multiplication gives both halves of a product";
+    FORWARD_STORE: Values = "forward-store", "took a half of a product from its register, in place of loading it back";
+    DROP_STORE: Values = "drop-store", "a later store overwrites this one before anything can tell";
+    WIDE_SUM: Values = "wide-sum", "an addition or subtraction, and the comparison that finds its carry, are one on 128 bits";
+    CARRY_LIMB: Values = "carry-limb", "two additions or subtractions and their carries are one that takes a carry";
+    WIDE_SHIFT: Values = "wide-shift", "shifted 128 bits by a constant with a double-word shift";
 }
 
-fn multiply(func: &mut Function, cx: &mut Cx) {
-    shifts::run(func, cx);
-    cx.tidy(func);
-    products::run(func, cx);
-    cx.tidy(func);
+pub(crate) const SHIFTS: Pass = Pass {
+    name: "wide-shifts",
+    word: "wide",
+    scope: Scope::HotBlocks,
+    needs: Kinds::double_words(&[Opcode::Ishl, Opcode::Ushr, Opcode::Sshr]),
+    run: shifts::run,
+    rewrites: REWRITES,
+};
+
+pub(crate) const PRODUCTS: Pass = Pass {
+    name: "wide-products",
+    word: "wide",
+    scope: Scope::HotBlocks,
+    needs: Kinds::words(&[Opcode::Imul, Opcode::Umulhi]),
+    run: products::run,
+    rewrites: REWRITES,
+};
+
+pub(crate) const HALVES: Pass = Pass {
+    name: "product-halves",
+    word: "wide",
+    scope: Scope::HotBlocks,
+    needs: WIDE_PRODUCTS,
+    run: use_halves,
+    rewrites: REWRITES,
+};
+
+pub(crate) const CARRIES: Pass = Pass {
+    name: "carries",
+    word: "wide",
+    scope: Scope::HotBlocks,
+    needs: Kinds::words(&[Opcode::Icmp]),
+    run: carries::run,
+    rewrites: REWRITES,
+};
+
+fn use_halves(cx: &mut Editor) {
     let mut sequence = Sequence::default();
-    for block in func.layout.blocks().filter(|&block| has_product(func, block)).collect::<Vec<_>>() {
-        join::run(func, cx, block);
-        forward::run(func, cx, block);
-        sequence.build(func, block);
-        overwritten::run(func, cx, &mut sequence);
+    for block in cx.func().layout.blocks().filter(|&block| cx.offers(block, &WIDE_PRODUCTS)).collect::<Vec<_>>() {
+        join::run(cx, block);
+        forward::run(cx, block);
+        sequence.build(cx.func(), block);
+        overwritten::run(cx, &mut sequence);
     }
-    cx.tidy(func);
-}
-
-/// Only the step that a routine needs before it is inlined.
-pub(crate) fn find_products(func: &mut Function, cx: &mut Cx) {
-    products::run(func, cx);
-}
-
-fn has_product(func: &Function, block: Block) -> bool {
-    func.layout.block_insts(block).any(|inst| match func.dfg.insts[inst].opcode() {
-        Opcode::Umulhi | Opcode::Smulhi => func.dfg.ctrl_typevar(inst) == types::I64,
-        Opcode::Imul => func.dfg.ctrl_typevar(inst) == types::I128,
-        _ => false,
-    })
 }
 
 /// A 64-bit value, where equal constants are equal however often they are written.

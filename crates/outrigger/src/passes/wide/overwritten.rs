@@ -3,18 +3,17 @@
 //!
 //! Safe because: the store could move down to the later one, which faults exactly when it would have.
 
-use cranelift_codegen::ir::Function;
-
+use super::DROP_STORE;
 use crate::analysis::effects::Effect;
 use crate::analysis::sequence::Sequence;
 use crate::analysis::traps::can_trap;
-use crate::pipeline::Cx;
-use crate::report::{Refusal, Rewrite};
+use crate::edit::Editor;
+use crate::model::rules::Refusal;
 
 /// Caps how many effects later the second store may be.
 const REACH: usize = 8;
 
-pub(super) fn run(func: &mut Function, cx: &mut Cx, sequence: &mut Sequence) {
+pub(super) fn run(cx: &mut Editor, sequence: &mut Sequence) {
     let rules = cx.store_rules();
     // From the last, since a store may be what shows that those after it cannot trap.
     for position in (0..sequence.entries.len()).rev() {
@@ -38,13 +37,14 @@ pub(super) fn run(func: &mut Function, cx: &mut Cx, sequence: &mut Sequence) {
         let may_tear = (rules.may_tear || is_split) && matches!(moved, Effect::Store(access) if access.trap.is_some());
         let inst = sequence.entries[position].inst;
         match (position + 1..later).find_map(|passed| moved.hazard(&proven(passed))) {
-            Some(refusal) => cx.refuse(func, inst, refusal),
-            None if may_tear => cx.refuse(func, inst, Refusal::PartialStore),
-            None if cx.accept(func, inst, Rewrite::DropStore, cx.target.cpu.issue_slot()) => {
-                func.layout.remove_inst(inst);
-                sequence.clear(position);
+            Some(refusal) => cx.refuse(inst, refusal),
+            None if may_tear => cx.refuse(inst, Refusal::PartialStore),
+            None => {
+                cx.rewrite(inst, DROP_STORE, cx.target.cpu.issue_slot(), |func| {
+                    func.layout.remove_inst(inst);
+                    sequence.clear(position);
+                });
             }
-            None => {}
         }
     }
 }

@@ -17,23 +17,27 @@
 use std::collections::{HashMap, HashSet};
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value, types};
+use cranelift_codegen::ir::{Block, Inst, Opcode, Value, types};
 
 use super::evaluate::{Evaluator, Operand, Sum, Term};
 use super::factors::{Field, Halves};
+use super::{PRODUCTS, WIDE_PRODUCT};
 use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
-use crate::edit;
-use crate::pipeline::Cx;
-use crate::report::Rewrite;
+use crate::edit::{self, Editor};
 
 /// The instructions that a half saves, about.
 const SAVED: f64 = 6.0;
 
-pub(super) fn run(func: &mut Function, cx: &mut Cx) {
-    let insts = || cx.domtree.cfg_rpo().flat_map(|&block| func.layout.block_insts(block));
+pub(super) fn run(cx: &mut Editor) {
+    let func = cx.func();
+    let insts = || cx.flow.domtree.cfg_rpo().flat_map(|&block| func.layout.block_insts(block));
     let is = |inst, opcode| func.dfg.insts[inst].opcode() == opcode && func.dfg.ctrl_typevar(inst) == types::I64;
-    let products: Vec<Inst> = insts().filter(|&inst| is(inst, Opcode::Imul) || is(inst, Opcode::Umulhi)).collect();
+    let blocks = cx.flow.domtree.cfg_rpo().filter(|&&block| cx.offers(block, &PRODUCTS.needs));
+    let products: Vec<Inst> = blocks
+        .flat_map(|&block| func.layout.block_insts(block))
+        .filter(|&inst| is(inst, Opcode::Imul) || is(inst, Opcode::Umulhi))
+        .collect();
     let halves = Halves::find(func, &products);
     if halves.is_empty() && !products.iter().any(|&inst| is(inst, Opcode::Umulhi)) {
         return;
@@ -43,17 +47,16 @@ pub(super) fn run(func: &mut Function, cx: &mut Cx) {
     let factors = |sum: &Sum, high| Vec::from_iter(sum.iter().filter_map(|(term, _)| term.factors(high)));
     let with_high: HashSet<[Operand; 2]> = roots.iter().flat_map(|(_, sum)| factors(sum, true)).collect();
 
-    let (mut uses, mut fields) = (Uses::compute(func), HashMap::new());
+    let (mut uses, mut fields) = (Uses::clone(&cx.uses()), HashMap::new());
     // A later root may take in an earlier one.
     for (root, sum) in roots.into_iter().rev() {
         let is_wide = factors(&sum, false).iter().all(|factors| with_high.contains(factors));
-        if is_wide
-            && !uses.is_dead(&func.dfg, root)
-            && cx.accept(func, root, Rewrite::WideProduct, SAVED * cx.target.cpu.issue_slot())
-        {
-            let first_new = func.dfg.num_insts();
-            let value = emit(&mut edit::cursor(func, root, root), &sum, &mut fields);
-            edit::replace(func, &mut uses, root, value, first_new);
+        if is_wide && !uses.is_dead(&cx.func().dfg, root) {
+            cx.rewrite(root, WIDE_PRODUCT, SAVED * cx.target.cpu.issue_slot(), |func| {
+                let first_new = func.dfg.num_insts();
+                let value = emit(&mut edit::cursor(func, root, root), &sum, &mut fields);
+                edit::replace(func, &mut uses, root, value, first_new);
+            });
         }
     }
 }

@@ -7,36 +7,23 @@
 //! ```
 
 use cranelift_codegen::cursor::FuncCursor;
-use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, Opcode, Value, types};
+use cranelift_codegen::ir::{InstBuilder, Opcode, Value, types};
 
+use super::{SHIFTS, WIDE_SHIFT};
 use crate::analysis::pattern;
-use crate::edit;
-use crate::pipeline::Cx;
-use crate::report::Rewrite;
+use crate::edit::{self, Editor};
 
 /// The instructions that it saves, about.
 const SAVED: f64 = 10.0;
 
-pub(super) fn run(func: &mut Function, cx: &mut Cx) {
-    let wide_shift = |inst: Inst| match func.dfg.insts[inst] {
-        InstructionData::Binary { opcode: opcode @ (Opcode::Ishl | Opcode::Ushr | Opcode::Sshr), args }
-            if func.dfg.value_type(args[0]) == types::I128 =>
-        {
-            Some((
-                inst,
-                opcode,
-                pattern::shift(&func.dfg, func.dfg.first_result(inst), opcode).filter(|shift| shift.1 > 0)?,
-            ))
-        }
-        _ => None,
-    };
-    let shifts: Vec<_> =
-        func.layout.blocks().flat_map(|block| func.layout.block_insts(block)).filter_map(wide_shift).collect();
-    for (inst, opcode, (operand, amount)) in shifts {
-        if cx.accept(func, inst, Rewrite::WideShift, SAVED * cx.target.cpu.issue_slot()) {
+pub(super) fn run(cx: &mut Editor) {
+    for inst in cx.candidates(&SHIFTS.needs) {
+        let (dfg, opcode) = (&cx.func().dfg, cx.func().dfg.insts[inst].opcode());
+        let Some((operand, amount @ 1..)) = pattern::shift(dfg, dfg.first_result(inst), opcode) else { continue };
+        cx.rewrite(inst, WIDE_SHIFT, SAVED * cx.target.cpu.issue_slot(), |func| {
             let value = emit(&mut edit::cursor(func, inst, inst), opcode, operand, amount);
             edit::alias(func, inst, value);
-        }
+        });
     }
 }
 

@@ -1,0 +1,136 @@
+//! What the library tells a patched Cranelift about one function. Without hints it lowers as an unpatched one does.
+//!
+//! They travel inside the function, so Cranelift hashes, clones and clears them with it. Each switch is an alias region
+//! that no access uses, which also survives printing. The frequencies are a shuffle mask that no instruction uses.
+
+use alloc::vec::Vec;
+
+use cranelift_codegen::ir::{AliasRegionData, Block, Function};
+
+/// Far from the small numbers that embedders use. If one takes it anyway, the switch is simply not set.
+const FIRST_REGION: u32 = 0xfeed_0a00;
+
+const MEMORY32: (u32, &str) = (5, "outrigger memory32");
+
+/// Starts the frequencies. No real mask does, since a lane's number is below 32.
+const FREQUENCIES: [u8; 4] = *b"freq";
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Hints {
+    /// Select our instructions.
+    pub selects: bool,
+    /// Lower the instructions that take a carry, which the function cannot do without.
+    pub limbs: bool,
+    /// Pair loads and stores, under the two promises that follow.
+    pub pairs: bool,
+    pub linear_memory: bool,
+    pub relaxed_traps: bool,
+    /// Place blocks by their frequencies.
+    pub places: bool,
+    /// Use our register allocator.
+    pub allocates: bool,
+    /// Check it with regalloc2's checker too, and panic if it is wrong.
+    pub verifies: bool,
+    pub blocks: BlockHints,
+}
+
+/// The blocks in the order to lower them. Each is its number, its frequency, a count, and its edges' likelihoods.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct BlockHints(Vec<u8>);
+
+pub struct BlockHint<'a> {
+    pub block: Block,
+    /// How often it runs for one call.
+    pub frequency: f32,
+    edges: &'a [[u8; 4]],
+}
+
+impl BlockHint<'_> {
+    /// How often the edge at this index in its branch is taken.
+    pub fn edge_frequency(&self, index: usize) -> f32 {
+        self.frequency * self.edges.get(index).map_or(1.0, |&bytes| f32::from_le_bytes(bytes))
+    }
+}
+
+impl BlockHints {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn push(&mut self, block: Block, frequency: f32, likelihoods: impl ExactSizeIterator<Item = f32>) {
+        let words = [block.as_u32(), frequency.to_bits(), likelihoods.len() as u32].into_iter();
+        words.chain(likelihoods.map(f32::to_bits)).for_each(|word| self.0.extend_from_slice(&word.to_le_bytes()));
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = BlockHint<'_>> {
+        let mut words = self.0.as_chunks().0;
+        core::iter::from_fn(move || {
+            let (&[block, frequency, count], rest) = words.split_first_chunk()?;
+            let edges;
+            (edges, words) = rest.split_at_checked(u32::from_le_bytes(count) as usize)?;
+            Some(BlockHint {
+                block: Block::with_number(u32::from_le_bytes(block))?,
+                frequency: f32::from_le_bytes(frequency),
+                edges,
+            })
+        })
+    }
+}
+
+impl Hints {
+    fn switches(&mut self) -> impl Iterator<Item = ((u32, &'static str), &mut bool)> {
+        let switches = [
+            ("outrigger backend", &mut self.selects),
+            ("outrigger limbs", &mut self.limbs),
+            ("outrigger pairs", &mut self.pairs),
+            ("outrigger linear-memory", &mut self.linear_memory),
+            ("outrigger relaxed-traps", &mut self.relaxed_traps),
+            ("outrigger layout", &mut self.places),
+            ("outrigger regalloc", &mut self.allocates),
+            ("outrigger verify", &mut self.verifies),
+        ];
+        // The one left out is `MEMORY32`.
+        [0, 1, 2, 3, 4, 6, 7, 8].into_iter().zip(switches).map(|(number, (name, switch))| ((number, name), switch))
+    }
+
+    pub fn attach(mut self, func: &mut Function) {
+        self.switches().filter(|(_, is_on)| **is_on).for_each(|(switch, _)| set(func, switch));
+        if !self.blocks.is_empty() {
+            func.dfg.immediates.push([&FREQUENCIES[..], &self.blocks.0].concat().into());
+        }
+    }
+
+    /// Without the blocks.
+    pub fn switches_of(func: &Function) -> Self {
+        let mut this = Self::default();
+        this.switches().for_each(|(switch, is_on)| *is_on = is_set(func, switch));
+        this
+    }
+
+    pub fn of(func: &Function) -> Self {
+        let mut this = Self::switches_of(func);
+        if this.places || this.allocates {
+            let found = func.dfg.immediates.values().rev().find_map(|mask| mask.as_slice().strip_prefix(&FREQUENCIES));
+            this.blocks.0 = found.unwrap_or_default().to_vec();
+        }
+        this
+    }
+}
+
+/// For the CLIF tier, from an embedder that knows it of some functions only.
+pub fn promise_memory32(func: &mut Function) {
+    set(func, MEMORY32);
+}
+
+pub fn has_memory32(func: &Function) -> bool {
+    is_set(func, MEMORY32)
+}
+
+fn set(func: &mut Function, (number, name): (u32, &'static str)) {
+    func.dfg.alias_regions.insert(AliasRegionData { user_id: FIRST_REGION + number, description: name.into() });
+}
+
+fn is_set(func: &Function, (number, name): (u32, &str)) -> bool {
+    let regions = &func.dfg.alias_regions;
+    regions.get(FIRST_REGION + number).is_some_and(|region| regions[region].description == name)
+}

@@ -1,0 +1,82 @@
+//! What the allocator is given, and what it gives back.
+
+use alloc::vec::Vec;
+
+use regalloc2::{Allocation, Function, Inst, MachineEnv, Output, PRegSet, VReg};
+
+use crate::check::{Fault, check};
+use crate::colouring::Colours;
+use crate::liveness::Liveness;
+use crate::program::Program;
+use crate::ranges::Ranges;
+use crate::registers::Registers;
+use crate::scan::Scan;
+use crate::webs::Webs;
+use crate::{edges, output};
+
+/// What `regalloc2::Function` does not say.
+#[derive(Clone, Copy)]
+pub struct Machine<'a> {
+    pub env: &'a MachineEnv,
+    /// The registers that cost a save and a restore once the function uses them.
+    pub callee_saved: PRegSet,
+    /// How often each block runs for one call. Only speed depends on it.
+    pub frequencies: &'a [f32],
+    /// Whether an instruction, whose only operand is its result, may be run again anywhere with any register for it.
+    pub can_rematerialize: &'a dyn Fn(Inst) -> bool,
+    /// Whether an instruction can read the operand at this index from a spill slot.
+    pub can_fold: &'a dyn Fn(Inst, usize) -> bool,
+}
+
+/// Slots from `output.num_spillslots` on are not in the frame. The k-th, which is `REMATERIALIZED_STRIDE` words from the
+/// next, stands for the k-th of `rematerialized`: a move from it runs that instruction again, and the instruction itself
+/// is left out where it has that slot for its result.
+#[derive(Clone)]
+pub struct Allocated {
+    pub output: Output,
+    pub rematerialized: Vec<Inst>,
+    /// Where values are said to be as each block starts. Block b's run from `claim_starts[b]` to the next's.
+    pub claims: Vec<(VReg, Allocation)>,
+    pub claim_starts: Vec<u32>,
+}
+
+/// No value takes more words.
+pub const REMATERIALIZED_STRIDE: usize = 2;
+
+/// Why a function is left to regalloc2.
+#[derive(Clone, Debug)]
+pub enum Declined {
+    /// Too many values are live across too many blocks for the work to be linear.
+    TooLive,
+    /// Cranelift asks for none of these on x86_64 or aarch64.
+    Unsupported(&'static str),
+    /// The allocation was wrong. This is a bug.
+    Failed(Fault),
+}
+
+/// What the later steps read.
+#[derive(Clone, Copy)]
+pub(crate) struct Analyses<'a> {
+    pub registers: &'a Registers,
+    pub program: &'a Program,
+    pub liveness: &'a Liveness,
+    pub ranges: &'a Ranges,
+    pub webs: &'a Webs,
+}
+
+/// Allocates registers, and checks the result. A block must come after its dominators.
+pub fn allocate(code: &impl Function, machine: Machine) -> Result<Allocated, Declined> {
+    let registers = Registers::new(machine)?;
+    let program = Program::read(code, machine, &registers)?;
+    let liveness = Liveness::compute(code, &program)?;
+    let ranges = Ranges::compute(code, &program, &liveness);
+    let webs = Webs::join(code, &program, &liveness, &ranges);
+    let colours = Colours::choose(&registers, &program, &ranges, &webs);
+    let analyses =
+        Analyses { registers: &registers, program: &program, liveness: &liveness, ranges: &ranges, webs: &webs };
+    let mut decisions = Scan::new(machine, analyses, &colours).run(code)?;
+    let edges = edges::reconcile(code, analyses, &mut decisions);
+    let allocated = output::write(code, analyses, &decisions, &edges)?;
+    check(code, machine, &allocated).map_err(Declined::Failed)?;
+    Ok(allocated)
+}

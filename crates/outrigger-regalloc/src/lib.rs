@@ -1,0 +1,45 @@
+//! A register allocator that knows how often each block runs, and a checker of what it makes. Not a stable interface.
+//!
+//! It reads a `regalloc2::Function` and gives a `regalloc2::Output`. The patcher copies these modules into
+//! `cranelift-codegen`, so they use only `core`, `alloc`, `smallvec` and `regalloc2`.
+//!
+//! | Step | Decides |
+//! |---|---|
+//! | `program` | Nothing: it reads the function into flat tables |
+//! | `liveness`, `ranges` | What is live where, and how far off its next use is |
+//! | `webs` | Which phis and operands share a spill slot and a preferred register |
+//! | `colouring` | That register, hottest web first |
+//! | `scan` | What each register holds at each instruction, evicting the furthest next use |
+//! | `edges` | The moves that reconcile a join's predecessors with it |
+//! | `output` | Where each web is stored, and in which slot |
+//! | `check` | Whether all that is right. It shares nothing with the steps above |
+
+#![no_std]
+
+extern crate alloc;
+
+pub mod api;
+pub mod check;
+mod colouring;
+mod edges;
+mod liveness;
+mod moves;
+mod output;
+mod program;
+mod ranges;
+mod registers;
+mod scan;
+pub mod second_opinion;
+mod webs;
+
+macro_rules! sources {
+    ($($file:literal)*) => {
+        &[$(($file, include_str!($file))),*]
+    };
+}
+
+/// This crate's files, as `(path, text)`, for the patcher to write out.
+pub static SOURCES: &[(&str, &str)] = sources!(
+    "api.rs" "check.rs" "colouring.rs" "edges.rs" "lib.rs" "liveness.rs" "moves.rs" "output.rs" "program.rs" "ranges.rs"
+    "registers.rs" "scan/choice.rs" "scan/entry.rs" "scan/instruction.rs" "scan/mod.rs" "second_opinion.rs" "webs.rs"
+);

@@ -1,0 +1,288 @@
+//! One walk through the blocks that keeps track of what each register holds.
+//!
+//! A function with loops is walked twice, so that a header can start as its back edges ended the first time. That
+//! brings the reloads of what a loop keeps in registers out in front of it.
+
+mod choice;
+mod entry;
+mod instruction;
+
+use alloc::vec;
+use alloc::vec::Vec;
+use core::ops::Range;
+
+use regalloc2::{Block, Function, Inst};
+
+use self::entry::Votes;
+use crate::api::{Analyses, Declined, Machine};
+use crate::colouring::Colours;
+use crate::liveness::Liveness;
+use crate::moves::{Move, Place, When};
+use crate::program::{Event, NONE, Origin, Program, Value};
+use crate::ranges::Ranges;
+use crate::registers::{COUNT, Mask, Reg, Registers, bit, lowest, members};
+use crate::webs::Webs;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Held {
+    pub value: Value,
+    pub register: Reg,
+    /// Whether its slot holds it too.
+    pub is_stored: bool,
+}
+
+/// What storing a web would cost each way.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Spilling {
+    /// Whether anything reads its slot, or an instruction writes it.
+    pub has_slot: bool,
+    pub on_eviction: f32,
+    pub at_definition: f32,
+}
+
+impl Spilling {
+    pub(crate) fn is_at_definition(&self) -> bool {
+        self.has_slot && self.at_definition <= self.on_eviction
+    }
+}
+
+/// What the scan decides. A live value that is in no register is in its slot.
+pub(crate) struct Decisions {
+    /// By operand.
+    pub places: Vec<Place>,
+    pub moves: Vec<Move>,
+    /// By web.
+    pub spilling: Vec<Spilling>,
+    /// The callee-saved registers that are used.
+    pub paid: Mask,
+    held: Vec<Held>,
+    /// By block, ranges of `held`.
+    entries: Vec<Range<u32>>,
+    exits: Vec<Option<Range<u32>>>,
+}
+
+impl Decisions {
+    pub(crate) fn at_entry(&self, block: Block) -> &[Held] {
+        self.slice(&self.entries[block.index()])
+    }
+
+    /// `None` until the block has been walked.
+    pub(crate) fn at_exit(&self, block: Block) -> Option<&[Held]> {
+        self.exits[block.index()].as_ref().map(|range| self.slice(range))
+    }
+
+    fn slice(&self, range: &Range<u32>) -> &[Held] {
+        &self.held[range.start as usize..range.end as usize]
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct Whereabouts {
+    registers: Mask,
+    next_use: u32,
+    /// The last instruction that was seen to read it, counted from 1.
+    read_by: u32,
+    /// The last block that it was seen to be live into, counted from 1.
+    live_into: u32,
+    is_stored: bool,
+}
+
+pub(crate) struct Scan<'a> {
+    machine: Machine<'a>,
+    registers: &'a Registers,
+    program: &'a Program,
+    liveness: &'a Liveness,
+    ranges: &'a Ranges,
+    webs: &'a Webs,
+    colours: &'a Colours,
+    decisions: Decisions,
+    /// By web: its colour, or where a loop around this place has it, or else where it was first put.
+    hints: Vec<Reg>,
+    /// By web, whether the walk before would have stored it at each definition. Evicting it then costs no store.
+    is_always_stored: Vec<bool>,
+    values: Vec<Whereabouts>,
+    holders: [Value; COUNT],
+    occupied: Mask,
+    /// The headers of the loops around this place, the innermost last.
+    loops: Vec<Block>,
+    /// The registers that values of other blocks are expected in.
+    reserved: Mask,
+    votes: Votes,
+    inst: u32,
+    block_end: u32,
+    frequency: f32,
+    /// The block's events, from this instruction's on.
+    events: &'a [Event],
+    next_call: u32,
+}
+
+impl<'a> Scan<'a> {
+    pub(crate) fn new(machine: Machine<'a>, analyses: Analyses<'a>, colours: &'a Colours) -> Self {
+        let Analyses { registers, program, liveness, ranges, webs } = analyses;
+        let (values, blocks) = (program.values.len(), program.blocks.len());
+        let decisions = Decisions {
+            places: vec![Place::Fixed; program.operands.len()],
+            moves: Vec::with_capacity(program.operand_starts.len() / 2),
+            spilling: vec![Spilling::default(); values],
+            paid: colours.paid,
+            held: Vec::with_capacity(16 * blocks),
+            entries: vec![0..0; blocks],
+            exits: vec![None; blocks],
+        };
+        Self {
+            machine,
+            registers,
+            program,
+            liveness,
+            ranges,
+            webs,
+            colours,
+            decisions,
+            hints: colours.preferred.clone(),
+            is_always_stored: vec![false; values],
+            values: vec![Whereabouts::default(); values],
+            holders: [NONE; COUNT],
+            occupied: 0,
+            loops: Vec::new(),
+            reserved: 0,
+            votes: Votes::new(values),
+            inst: 0,
+            block_end: 0,
+            frequency: 1.0,
+            events: &[],
+            next_call: NONE,
+        }
+    }
+
+    pub(crate) fn run(mut self, code: &impl Function) -> Result<Decisions, Declined> {
+        self.walk(code)?;
+        if self.program.blocks.iter().any(|block| block.last_latch.is_some()) {
+            self.is_always_stored = self.decisions.spilling.iter().map(Spilling::is_at_definition).collect();
+            self.decisions.spilling.fill(Spilling::default());
+            self.decisions.moves.clear();
+            self.hints.copy_from_slice(&self.colours.preferred);
+            self.values.fill(Whereabouts::default());
+            (self.holders, self.occupied) = ([NONE; COUNT], 0);
+            self.loops.clear();
+            self.walk(code)?;
+        }
+        Ok(self.decisions)
+    }
+
+    fn walk(&mut self, code: &impl Function) -> Result<(), Declined> {
+        let program = self.program;
+        for (index, facts) in program.blocks.iter().enumerate() {
+            (self.inst, self.block_end, self.frequency) = (facts.insts.start, facts.insts.end, facts.frequency);
+            self.events = &program.events[facts.events.start as usize..facts.events.end as usize];
+            self.find_next_call();
+            self.enter(code, Block::new(index));
+            self.decisions.entries[index] = self.snapshot();
+            for inst in facts.insts.clone() {
+                self.inst = inst;
+                let event = self.events.first().filter(|event| event.inst == inst);
+                let operands = code.inst_operands(Inst::new(inst as usize));
+                if !operands.is_empty() || event.is_some() {
+                    self.instruction(operands, event).ok_or(Declined::Unsupported("more operands than registers"))?;
+                }
+            }
+            self.decisions.exits[index] = Some(self.snapshot());
+        }
+        Ok(())
+    }
+
+    fn find_next_call(&mut self) {
+        self.next_call = self.events.iter().find(|event| event.is_call).map_or(NONE, |event| event.inst);
+    }
+
+    fn snapshot(&mut self) -> Range<u32> {
+        let start = self.decisions.held.len() as u32;
+        for register in members(self.occupied) {
+            let value = self.holders[usize::from(register)];
+            self.decisions.held.push(Held { value, register, is_stored: self.values[value as usize].is_stored });
+        }
+        start..self.decisions.held.len() as u32
+    }
+
+    fn at(&self, value: Value) -> &Whereabouts {
+        &self.values[value as usize]
+    }
+
+    fn holder(&self, register: Reg) -> Value {
+        self.holders[usize::from(register)]
+    }
+
+    fn spilling(&mut self, value: Value) -> &mut Spilling {
+        &mut self.decisions.spilling[self.webs.of(value) as usize]
+    }
+
+    /// Notes that `register`, which was free, holds `value`.
+    fn put(&mut self, register: Reg, value: Value) {
+        debug_assert_eq!(self.occupied & bit(register), 0);
+        self.holders[usize::from(register)] = value;
+        self.values[value as usize].registers |= bit(register);
+        self.occupied |= bit(register);
+        self.decisions.paid |= bit(register) & self.registers.callee_saved;
+    }
+
+    /// Forgets what these registers hold.
+    fn release(&mut self, registers: Mask) {
+        for register in members(registers & self.occupied) {
+            let value = core::mem::replace(&mut self.holders[usize::from(register)], NONE);
+            self.values[value as usize].registers &= !bit(register);
+        }
+        self.occupied &= !registers;
+    }
+
+    fn emit(&mut self, value: Value, from: Place, to: Place, when: When) {
+        let is_float = self.program.facts(value).is_float;
+        self.decisions.moves.push(Move { inst: self.inst, from, to, when, is_float });
+    }
+
+    /// Makes sure that the slot of `value` holds it.
+    fn store(&mut self, value: Value) {
+        if !core::mem::replace(&mut self.values[value as usize].is_stored, true) {
+            self.spilling(value).on_eviction += self.frequency;
+            let from = Place::Register(lowest(self.at(value).registers));
+            self.emit(value, from, Place::Slot(self.webs.of(value)), When::StoredOnEviction);
+        }
+    }
+
+    /// Frees `register`, first storing its value if no other holds that.
+    fn evict(&mut self, register: Reg) {
+        let value = self.holder(register);
+        if self.at(value).registers == bit(register) {
+            self.store(value);
+        }
+        self.release(bit(register));
+    }
+
+    /// The slot of `value`, for something to read.
+    fn slot(&mut self, value: Value) -> Place {
+        self.spilling(value).has_slot = true;
+        Place::Slot(self.webs.of(value))
+    }
+
+    /// Copies, reloads or rematerialises `value` into `register`, which is free.
+    fn fetch(&mut self, value: Value, register: Reg) {
+        let from = match self.at(value).registers {
+            0 => self.slot(value),
+            held => Place::Register(lowest(held)),
+        };
+        self.emit(value, from, Place::Register(register), When::Always);
+        self.put(register, value);
+    }
+
+    /// Notes that the instruction leaves `value` in `place`.
+    fn define(&mut self, value: Value, place: Place, next_use: u32) {
+        let origin = self.program.facts(value).origin;
+        let is_stored = matches!(origin, Origin::Constant(_)) || matches!(place, Place::Slot(_));
+        self.values[value as usize] = Whereabouts { next_use, is_stored, ..Whereabouts::default() };
+        let Place::Register(register) = place else { return };
+        self.decisions.paid |= bit(register) & self.registers.callee_saved;
+        if next_use != NONE {
+            self.put(register, value);
+            self.spilling(value).at_definition +=
+                if origin == Origin::Terminator { f32::INFINITY } else { self.frequency };
+        }
+    }
+}

@@ -1,0 +1,94 @@
+//! Joins phis with their operands where they do not interfere, hottest edge first. A web has one spill slot and one
+//! preferred register, so an edge within it needs no move.
+
+use alloc::collections::BTreeMap;
+use alloc::vec;
+use alloc::vec::Vec;
+
+use regalloc2::{Block, Function};
+
+use crate::liveness::Liveness;
+use crate::program::{NONE, Program, Value, arguments, is_join};
+use crate::ranges::Ranges;
+
+/// A web is named by one of its values.
+pub(crate) type Web = u32;
+
+pub(crate) struct Webs {
+    /// By value.
+    webs: Vec<Web>,
+    /// By web: from its first position to past its last, with the edges that store its phis.
+    pub spans: Vec<(u32, u32)>,
+    /// By value: the value that it is most often copied to or from on an edge, with how often.
+    pub partners: Vec<(Value, f32)>,
+}
+
+impl Webs {
+    pub(crate) fn join(code: &impl Function, program: &Program, liveness: &Liveness, ranges: &Ranges) -> Self {
+        let count = program.values.len();
+        let spans = ranges.values.iter().map(|range| (range.from, range.to)).collect();
+        let mut this = Self { webs: (0..count as u32).collect(), spans, partners: vec![(NONE, 0.0); count] };
+        let mut copies: Vec<(f32, Value, Value)> = Vec::new();
+        let joins = (0..program.blocks.len()).map(Block::new).filter(|&block| is_join(code, block));
+        for join in joins.filter(|&join| !code.block_params(join).is_empty()) {
+            for phi in
+                liveness.live_in(join).iter().map(|live| live.value).filter(|&value| program.is_phi_of(value, join))
+            {
+                for &predecessor in code.block_preds(join) {
+                    let (facts, span) = (&program.blocks[predecessor.index()], &mut this.spans[phi as usize]);
+                    *span = (span.0.min(2 * facts.insts.end - 2), span.1.max(2 * facts.insts.end));
+                    copies.push((facts.frequency, phi, program.source(phi, join, arguments(code, predecessor))));
+                }
+            }
+        }
+        copies.sort_by(|a, b| b.0.total_cmp(&a.0));
+        // The positions that each web with a phi covers, by where each stretch starts.
+        let mut covered: BTreeMap<Web, BTreeMap<u32, u32>> = BTreeMap::new();
+        for (frequency, phi, operand) in copies {
+            let pair = [phi, operand].map(|value| this.find(value));
+            // A constant has no slot to share.
+            if pair[0] != pair[1] && (program.is_constant(operand) || !this.unite(pair, ranges, &mut covered)) {
+                for (value, partner) in [(phi, operand), (operand, phi)] {
+                    if frequency > this.partners[value as usize].1 && !program.is_constant(partner) {
+                        this.partners[value as usize] = (partner, frequency);
+                    }
+                }
+            }
+        }
+        (0..count as u32).for_each(|value| this.webs[value as usize] = this.find(value));
+        this
+    }
+
+    /// Whether the two could be joined. The smaller goes into the larger, so a stretch moves only a few times.
+    fn unite(&mut self, pair: [Web; 2], ranges: &Ranges, covered: &mut BTreeMap<Web, BTreeMap<u32, u32>>) -> bool {
+        let own = |web: Web| ranges.segments(web).map(|segment| (segment.from, segment.to)).collect();
+        let mut both = pair.map(|web| (web, covered.remove(&web).unwrap_or_else(|| own(web))));
+        both.sort_by_key(|(_, stretches)| stretches.len());
+        let [(small, few), (large, mut many)] = both;
+        let overlaps = |(&from, &to): (&u32, &u32)| many.range(..to).next_back().is_some_and(|(_, &end)| end > from);
+        let interferes = few.iter().any(overlaps);
+        if interferes {
+            covered.insert(small, few);
+        } else {
+            many.extend(few);
+            let (from, to) = self.spans[small as usize];
+            let span = &mut self.spans[large as usize];
+            *span = (span.0.min(from), span.1.max(to));
+            self.webs[small as usize] = large;
+        }
+        covered.insert(large, many);
+        !interferes
+    }
+
+    fn find(&mut self, mut value: Value) -> Web {
+        while self.webs[value as usize] != value {
+            self.webs[value as usize] = self.webs[self.webs[value as usize] as usize];
+            value = self.webs[value as usize];
+        }
+        value
+    }
+
+    pub(crate) fn of(&self, value: Value) -> Web {
+        self.webs[value as usize]
+    }
+}

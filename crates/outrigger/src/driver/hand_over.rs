@@ -1,0 +1,84 @@
+//! Asks a patched Cranelift for the parts of the backend tier, and reports what they will do.
+
+use cranelift_codegen::Context;
+use cranelift_codegen::ir::Opcode;
+use cranelift_codegen::isa::TargetIsa;
+use outrigger_backend::rules;
+
+use crate::Report;
+use crate::analysis::index::Kinds;
+use crate::edit::{Editor, Pass, Scope};
+use crate::model::report::Outcome;
+use crate::model::rules::{Refusal, rewrites};
+use crate::model::target::Target;
+use crate::model::tier;
+
+rewrites! {
+    ALLOCATE: Order = "allocate-registers", "allocated registers by how often each block runs";
+}
+
+pub(super) const REGALLOC: Pass = Pass {
+    name: "regalloc",
+    word: "regalloc",
+    scope: Scope::Function,
+    needs: Kinds::ALL,
+    run: ask_for_allocator,
+    rewrites: REWRITES,
+};
+pub(super) const SELECTION: Pass = Pass {
+    name: "selection",
+    word: "",
+    scope: Scope::Function,
+    needs: Kinds::ALL,
+    run: ask_for_selection,
+    rewrites: &[],
+};
+
+const LIMBS: Kinds = Kinds::any(&[Opcode::UaddOverflowCin, Opcode::UsubOverflowBin]);
+
+fn ask_for_allocator(cx: &mut Editor) {
+    if cx.target.backend.is_some() && cx.decide_for_function(ALLOCATE) {
+        cx.hints.allocates = true;
+        cx.hints.verifies = cx.options.verify;
+        cx.hint_frequencies();
+    }
+}
+
+fn ask_for_selection(cx: &mut Editor) {
+    let Some(backend) = cx.target.backend else { return };
+    cx.hints.limbs = cx.index.kinds.meets(&LIMBS);
+    // With none of these the tier has nothing to select, and would only cost time.
+    let has_work = cx.target.machine.has_access_pairs || cx.hints.limbs || cx.index.kinds.meets(&Kinds::VECTORS);
+    if !has_work || !cx.take_step() {
+        return;
+    }
+    cx.hints.selects = true;
+    cx.hints.pairs = (cx.runs)("memory");
+    (cx.hints.linear_memory, cx.hints.relaxed_traps) = (cx.options.linear_memory, cx.options.relaxed_traps);
+    // Each rewrite saves at least an instruction.
+    cx.with_remarks(|report| {
+        let (func, lowering, frequencies) = (cx.func(), cx.lowering(), cx.frequencies());
+        for block in func.layout.blocks() {
+            for inst in func.layout.block_insts(block).filter(|&inst| lowering.is_emitted(inst)) {
+                if let Some((rewrite, _)) = lowering.matcher(func).and_then(|matcher| backend.select(matcher, inst)) {
+                    let outcome = Outcome::Rewrote(rewrite.into(), cx.target.cpu.issue_slot());
+                    report.add(func, "backend", inst, outcome, frequencies.of(block));
+                }
+            }
+        }
+    });
+}
+
+/// Adds to the report what the passes over VCode will do, which only lowering the function can tell.
+pub(super) fn foretell_pairs(ctx: &Context, isa: &dyn TargetIsa, target: &Target, report: &mut Report) {
+    for (inst, name) in tier::vcode_remarks(ctx, isa) {
+        // A Cranelift that another release has patched may know other rules.
+        let outcome = match name {
+            Ok(name) => {
+                rules::Rewrite::named(name).map(|rewrite| Outcome::Rewrote(rewrite.into(), target.cpu.issue_slot()))
+            }
+            Err(name) => Refusal::named(name).map(Outcome::Refused),
+        };
+        outcome.into_iter().for_each(|outcome| report.add(&ctx.func, "backend", inst, outcome, 1.0));
+    }
+}

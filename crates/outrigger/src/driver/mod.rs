@@ -1,0 +1,8 @@
+//! The public interface, and the pipeline behind it.
+
+mod checks;
+pub(crate) mod error;
+mod hand_over;
+pub(crate) mod pipeline;
+pub(crate) mod plugin;
+pub(crate) mod spec;

@@ -1,0 +1,158 @@
+//! The passes in the order they run, and the one wrapper that runs them.
+
+use std::mem;
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::LazyLock;
+use std::time::Instant;
+
+use cranelift_codegen::Context;
+use cranelift_codegen::dominator_tree::DominatorTree;
+use cranelift_codegen::flowgraph::ControlFlowGraph;
+use cranelift_codegen::isa::TargetIsa;
+use outrigger_backend::hints;
+
+use super::checks::Skeleton;
+use super::hand_over;
+use crate::analysis::flow::Flow;
+use crate::edit::{Editor, Pass, Setting};
+use crate::model::options::Options;
+use crate::model::target::Target;
+use crate::passes::*;
+use crate::{Error, Report, Spec};
+
+pub(crate) const PIPELINE: &[Pass] = &[
+    straighten::PASS,
+    // First, so that the others see the values that were in slots.
+    slots::PASS,
+    // The other passes work within a block, so first what the e-graph has parted is brought together.
+    order::hoist::PASS,
+    // Before any pass that would take a product's shifts and masks for something else.
+    wide::SHIFTS,
+    wide::PRODUCTS,
+    wide::HALVES,
+    wide::CARRIES,
+    // Before the shuffles, which would rewrite a pair of blends one at a time.
+    pairs::PASS,
+    // Before the shuffles, which would respell its widenings.
+    reductions::steps::PASS,
+    // Before the shuffles and the chains, which would take apart the trees that assemble loaded bytes.
+    memory::MERGE,
+    shuffles::PASS,
+    // After the shuffles, which would take its idioms apart.
+    reductions::PASS,
+    idioms::PASS,
+    halves::PASS,
+    counters::PASS,
+    loops::pointers::PASS,
+    backend::PASS,
+    order::fold_loads::PASS,
+    // Chains are judged by when their terms arrive and by the registers that are free, so they need a good order.
+    order::PASS,
+    chains::PASS,
+    // After the chains, which add what a loop carries last.
+    loops::accumulators::PASS,
+    // Only the blocks that have changed since are looked at again.
+    order::PASS,
+    loops::steps::PASS,
+    // Whether x64 has a register to spare for a mask is known only in the final order.
+    shuffles::masks::PASS,
+    memory::PAIR_AND_ANCHOR,
+    alignment::PASS,
+    // The rest change no instruction. They tell Cranelift how to lower the function.
+    layout::PASS,
+    hand_over::REGALLOC,
+    hand_over::SELECTION,
+];
+
+/// For a function that may be inlined, and meets the other passes in its callers.
+pub(crate) const ROUTINE: &[Pass] = &[straighten::PASS, wide::PRODUCTS];
+
+/// The passes as a SPEC names them, in the order that they first run.
+pub(crate) static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| {
+    let is_first = |&(index, pass): &(usize, &Pass)| PIPELINE[..index].iter().all(|earlier| earlier.word != pass.word);
+    PIPELINE.iter().enumerate().filter(is_first).map(|(_, pass)| pass.word).filter(|word| !word.is_empty()).collect()
+});
+
+/// For Outrigger's own tests. Not a stable interface.
+pub fn rewrite_names() -> impl Iterator<Item = &'static str> {
+    let names = PIPELINE.iter().flat_map(|pass| pass.rewrites).map(|rewrite| rewrite.name);
+    names.collect::<std::collections::BTreeSet<_>>().into_iter()
+}
+
+/// One run of a table of passes.
+pub(crate) struct Job<'a> {
+    pub table: &'a [Pass],
+    pub isa: &'a dyn TargetIsa,
+    pub target: &'a Target,
+    pub spec: &'a Spec,
+    /// The function's size before Cranelift's optimiser.
+    pub source_insts: usize,
+    /// How many rewrites may be made.
+    pub steps: u32,
+}
+
+impl Job<'_> {
+    /// Runs the passes on a function that `Context::optimize` has just left. After an error it is of no use.
+    pub(crate) fn run(&self, ctx: &mut Context, report: Option<&mut Report>) -> Result<(), Error> {
+        let mut pass = "pipeline";
+        panic::catch_unwind(AssertUnwindSafe(|| self.run_passes(ctx, report, &mut pass)))
+            .unwrap_or_else(|payload| {
+                let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied());
+                Err(format!("it panicked: {}", text.unwrap_or("no message")))
+            })
+            .map_err(|problem| Error::BrokenPass { pass, problem })
+    }
+
+    fn run_passes(
+        &self,
+        ctx: &mut Context,
+        mut report: Option<&mut Report>,
+        running: &mut &'static str,
+    ) -> Result<(), String> {
+        let Self { isa, spec, target, source_insts, steps, .. } = *self;
+        let mut clock = report.as_ref().is_some_and(|report| report.timings.is_some()).then(Instant::now);
+        let mut end_row = |cx: &Editor, stage, row| {
+            cx.with_report(|report| {
+                report.end_stage(stage, cx.func());
+                report.time(row, &mut clock);
+            });
+        };
+        let options = &Options { memory32: spec.options.memory32 || hints::has_memory32(&ctx.func), ..spec.options };
+        let flow = Flow::with_loops(
+            &ctx.func,
+            mem::replace(&mut ctx.cfg, ControlFlowGraph::new()),
+            mem::replace(&mut ctx.domtree, DominatorTree::new()),
+        );
+        let setting = Setting { target, options, runs: &|word| spec.runs(word), source_insts, steps };
+        let mut cx = Editor::new(&mut ctx.func, flow, setting, report.as_deref_mut());
+        let mut verified = options.verify.then(|| (cx.revision(), Skeleton::of(cx.func())));
+        for pass in self.table {
+            if !cx.has_candidates(pass) || !(pass.word.is_empty() || spec.runs(pass.word)) {
+                continue;
+            }
+            let word = if pass.word.is_empty() { "pipeline" } else { pass.word };
+            (cx.word, *running) = (word, word);
+            let flow = std::rc::Rc::downgrade(&cx.flow);
+            (pass.run)(&mut cx);
+            cx.tidy();
+            if let Some((_, before)) = verified.take_if(|(revision, _)| *revision != cx.revision()) {
+                cranelift_codegen::verify_function(cx.func(), isa).map_err(|errors| errors.to_string())?;
+                // The skeleton is of one control-flow graph.
+                if flow.strong_count() > 0 {
+                    before.check(cx.func())?;
+                }
+                verified = Some((cx.revision(), Skeleton::of(cx.func())));
+            }
+            end_row(&cx, if pass.word.is_empty() { "cranelift" } else { word }, pass.name);
+        }
+        let (flow, hints) = cx.finish();
+        (ctx.cfg, ctx.domtree) = (flow.cfg, flow.domtree);
+        ctx.loop_analysis = flow.loops;
+        let pairs = hints.pairs;
+        hints.attach(&mut ctx.func);
+        if let Some(report) = report.filter(|_| pairs) {
+            hand_over::foretell_pairs(ctx, isa, target, report);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,247 @@
+//! What the passes did to a function, and what they refused to do.
+
+use std::fmt;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use cranelift_codegen::ir::entities::AnyEntity;
+use cranelift_codegen::ir::{Function, Inst, SourceLoc};
+
+use crate::model::Cycles;
+use crate::model::rules::{Refusal, Rewrite};
+use crate::model::tier::tiers;
+
+/// The rewrites and refusals of one function, in the order the passes met them. It prints the
+/// [tiers](crate::tiers) that are in, and then one remark per line.
+///
+/// ```
+#[doc = include_str!("../example.txt")]
+/// let report = outrigger.compile_with_report(&mut ctx)?;
+/// assert!(report.to_string().contains("merge-loads"));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Report {
+    remarks: Vec<Remark>,
+    /// The changes so far, as `stop-after` counts them.
+    pub(crate) steps: u32,
+    /// `None` unless they were asked for.
+    stages: Option<Vec<Stage>>,
+    pub(crate) timings: Option<Vec<(&'static str, Duration)>>,
+}
+
+/// The function as a pass left it. Not a stable interface.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct Stage {
+    pub pass: &'static str,
+    pub func: Function,
+    /// The remarks since the stage before.
+    pub remarks: Range<usize>,
+}
+
+/// For Outrigger's own tools. Not a stable interface.
+#[doc(hidden)]
+impl Report {
+    /// A report that also keeps the function as Cranelift left it, and after each pass that changed it.
+    pub fn with_stages() -> Self {
+        Self { stages: Some(Vec::new()), ..Self::default() }
+    }
+
+    /// A report that also keeps how long each row of the pipeline took, and Cranelift before and after them.
+    pub fn with_timings() -> Self {
+        Self { timings: Some(Vec::new()), ..Self::default() }
+    }
+
+    pub fn timings(&self) -> &[(&'static str, Duration)] {
+        self.timings.as_deref().unwrap_or_default()
+    }
+
+    pub fn stages(&self) -> &[Stage] {
+        self.stages.as_deref().unwrap_or_default()
+    }
+
+    /// Lines of a function's name, a step of `stop-after`, a source location and a remark, with tabs between.
+    pub fn log(&self, function: &impl fmt::Display) -> String {
+        let line = |step, srcloc, text: &dyn fmt::Display| format!("{function}\t{step}\t{srcloc}\t{text}\n");
+        let mut log = line(0, SourceLoc::default(), &"inlining routines and joining blocks");
+        log.extend(self.remarks.iter().map(|remark| line(remark.step, remark.srcloc, remark)));
+        if self.steps > self.remarks.last().map_or(0, |remark| remark.step) {
+            log += &line(self.steps, SourceLoc::default(), &"lowering with the backend tier");
+        }
+        log
+    }
+}
+
+impl Report {
+    /// Every rewrite and every refusal.
+    ///
+    /// ```
+    #[doc = include_str!("../example.txt")]
+    /// let report = outrigger.compile_with_report(&mut ctx)?;
+    /// assert_eq!(report.remarks().iter().filter(|remark| remark.gain().is_some()).count(), 1);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn remarks(&self) -> &[Remark] {
+        &self.remarks
+    }
+
+    /// Says why the function is compiled without the passes, in place of anything said so far.
+    pub(crate) fn give_up(&mut self, func: &Function, pass: &'static str, refusal: Refusal) {
+        *self =
+            Self { stages: self.stages.take().map(|_| Vec::new()), timings: self.timings.take(), ..Self::default() };
+        self.add_for_function(func, pass, Outcome::Refused(refusal));
+    }
+
+    pub(crate) fn add_for_function(&mut self, func: &Function, pass: &'static str, outcome: Outcome) {
+        let (subject, srcloc) = (AnyEntity::Function, func.params.base_srcloc());
+        self.remarks.push(Remark { pass, subject, srcloc, outcome, step: self.steps, frequency: 1.0 });
+    }
+
+    /// Puts the time since `clock` down to `row`, and restarts it.
+    pub(crate) fn time(&mut self, row: &'static str, clock: &mut Option<Instant>) {
+        if let Some((timings, start)) = self.timings.as_mut().zip(clock.as_mut()) {
+            timings.push((row, start.elapsed()));
+            *start = Instant::now();
+        }
+    }
+
+    pub(crate) fn end_stage(&mut self, pass: &'static str, func: &Function) {
+        let Some(stages) = &mut self.stages else { return };
+        let remarks = stages.last().map_or(0, |stage| stage.remarks.end)..self.remarks.len();
+        // Joining blocks is part of the starting point.
+        if pass == "cranelift" && remarks.start == 0 {
+            stages.clear();
+        }
+        if stages.is_empty() || self.remarks[remarks.clone()].iter().any(|remark| remark.gain().is_some()) {
+            stages.push(Stage { pass, func: func.clone(), remarks });
+        }
+    }
+
+    pub(crate) fn add(&mut self, func: &Function, pass: &'static str, inst: Inst, outcome: Outcome, frequency: f32) {
+        let subject = match (func.dfg.inst_results(inst), func.layout.inst_block(inst)) {
+            ([result, ..], _) => AnyEntity::from(*result),
+            ([], Some(block)) => block.into(),
+            ([], None) => inst.into(),
+        };
+        self.remarks.push(Remark { pass, subject, srcloc: func.srcloc(inst), outcome, step: self.steps, frequency });
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(f, "tiers: {}", tiers().join(", "))?;
+        self.remarks.iter().try_for_each(|remark| writeln!(f, "{remark}"))
+    }
+}
+
+/// One rewrite or refusal.
+///
+/// ```
+#[doc = include_str!("../example.txt")]
+/// let report = outrigger.compile_with_report(&mut ctx)?;
+/// assert!(report.remarks()[0].to_string().starts_with("memory: "));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Remark {
+    pass: &'static str,
+    subject: AnyEntity,
+    srcloc: SourceLoc,
+    outcome: Outcome,
+    step: u32,
+    frequency: f32,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Outcome {
+    Rewrote(Rewrite, Cycles),
+    Refused(Refusal),
+}
+
+impl Remark {
+    /// The pass's name, as a SPEC spells it.
+    ///
+    /// ```
+    #[doc = include_str!("../example.txt")]
+    /// let report = outrigger.compile_with_report(&mut ctx)?;
+    /// assert_eq!(report.remarks()[0].pass(), "memory");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn pass(&self) -> &'static str {
+        self.pass
+    }
+
+    /// The short name of the rewrite, or of the reason for refusing, such as `split-chain` or `would-spill`.
+    ///
+    /// ```
+    #[doc = include_str!("../example.txt")]
+    /// let report = outrigger.compile_with_report(&mut ctx)?;
+    /// assert_eq!(report.remarks()[0].rule(), "merge-loads");
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn rule(&self) -> &'static str {
+        match self.outcome {
+            Outcome::Rewrote(rewrite, _) => rewrite.name,
+            Outcome::Refused(refusal) => refusal.name(),
+        }
+    }
+
+    /// The estimated cycles that a rewrite saves each time its code runs. `None` for a refusal.
+    ///
+    /// ```
+    #[doc = include_str!("../example.txt")]
+    /// let report = outrigger.compile_with_report(&mut ctx)?;
+    /// let saved: f64 = report.remarks().iter().filter_map(|remark| remark.gain()).sum();
+    /// assert!(saved > 0.0);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn gain(&self) -> Option<f64> {
+        match self.outcome {
+            Outcome::Rewrote(_, gain) => Some(gain),
+            Outcome::Refused(_) => None,
+        }
+    }
+
+    /// The source location of the instruction concerned: under Wasmtime, an offset in the module.
+    ///
+    /// ```
+    #[doc = include_str!("../example.txt")]
+    /// let report = outrigger.compile_with_report(&mut ctx)?;
+    /// assert_eq!(report.remarks()[0].srcloc().bits(), 0x2a);
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn srcloc(&self) -> SourceLoc {
+        self.srcloc
+    }
+}
+
+/// For Outrigger's own tools. Not a stable interface.
+#[doc(hidden)]
+impl Remark {
+    pub fn subject(&self) -> AnyEntity {
+        self.subject
+    }
+
+    /// How often its code is estimated to run for one call of the function.
+    pub fn frequency(&self) -> f64 {
+        self.frequency.into()
+    }
+
+    pub fn text(&self) -> &'static str {
+        match self.outcome {
+            Outcome::Rewrote(rewrite, _) => rewrite.text,
+            Outcome::Refused(refusal) => refusal.text(),
+        }
+    }
+}
+
+impl fmt::Display for Remark {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}: {}: ", self.pass, self.subject)?;
+        match self.gain() {
+            Some(gain) => write!(f, "{}: {} ({gain:.1} cycles)", self.rule(), self.text()),
+            None => write!(f, "refused {}: {}", self.rule(), self.text()),
+        }
+    }
+}

@@ -1,0 +1,67 @@
+//! What our register allocator and block placement emit, and when they stand aside.
+
+use anyhow::Result;
+use cranelift_codegen::Context;
+use outrigger::Outrigger;
+use outrigger_exec::Machine;
+use outrigger_testkit::machine_code::{AVX2, Listing, isa_with};
+
+use crate::{can_check_backend, function};
+
+/// Twelve values live round a loop that seldom calls, and is left with their sum.
+fn rare_call() -> String {
+    let each = |line: &dyn Fn(usize) -> String| (10..22).map(line).collect::<String>();
+    let (loads, sums) = (
+        each(&|index| format!("v{index} = load.i64 v0+{}\n", 8 * index)),
+        each(&|index| format!("v{} = iadd v{}, v{index}\n", index + 21, index + 20)),
+    );
+    format!(
+        "function %f(i64, i64) -> i64 {{\nfn0 = %g()\nblock0(v0: i64, v1: i64):\n{loads}jump block1(v1)
+        block1(v30: i64):\n{sums}brif v42, block3, block2
+        block2 cold:\ncall fn0()\njump block3
+        block3:\nv43 = icmp slt v42, v1\nbrif v43, block1(v42), block4\nblock4:\nreturn v42\n}}"
+    )
+}
+
+fn disassembly(machine: &Machine, spec: &str) -> Result<String> {
+    let isa = isa_with(machine, &["opt_level=speed"], if machine.is_x64() { AVX2 } else { &[] });
+    let mut ctx = Context::for_function(function(&rare_call()));
+    ctx.set_disasm(true);
+    Ok(Outrigger::new(isa, spec.parse()?)?.compile(&mut ctx)?.vcode.clone().unwrap())
+}
+
+#[test]
+fn a_rare_call_costs_its_loop_no_spill_code() -> Result<()> {
+    for machine in Machine::both().into_iter().filter(|_| can_check_backend()) {
+        let text = disassembly(&machine, "regalloc+layout+verify")?;
+        let header = text.split("block1:").nth(1).unwrap().split("block").next().unwrap();
+        assert!(header.lines().count() > 12 && !header.contains("sp"), "{text}");
+    }
+    Ok(())
+}
+
+#[test]
+fn on_x86_64_a_reload_is_a_memory_operand() -> Result<()> {
+    let terms = 10..40;
+    let loads: String = terms.clone().map(|index| format!("v{index} = load.i64 v0+{}\n", 8 * index)).collect();
+    let sums: String = terms.map(|index| format!("v{} = isub v{}, v{index}\n", index + 41, index + 40)).collect();
+    let func = function(&format!(
+        "function %f(i64, i64) -> i64 {{\nblock0(v0: i64, v50: i64):\n{loads}fence\n{sums}return v80\n}}"
+    ));
+    let isa = isa_with(&"x86_64".parse()?, &[], AVX2);
+    if can_check_backend() {
+        let [ours, regalloc2] = ["regalloc+verify", "off"].map(|spec| Listing::of(&func, &isa, spec).unwrap());
+        assert!(ours.0.len() + 10 < regalloc2.0.len(), "{ours}");
+    }
+    Ok(())
+}
+
+#[test]
+fn value_labels_keep_regalloc2_and_cranelifts_order() -> Result<()> {
+    let mut ctx = Context::for_function(function(&rare_call()));
+    ctx.func.collect_debug_info();
+    let report = Outrigger::for_host("layout+regalloc".parse()?)?.compile_with_report(&mut ctx)?;
+    let rules: Vec<&str> = report.remarks().iter().map(|remark| remark.rule()).collect();
+    assert_eq!(rules, if can_check_backend() { &["debugged"; 2][..] } else { &[] });
+    Ok(())
+}
