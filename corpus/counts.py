@@ -91,7 +91,8 @@ def main() -> None:
         run("cc", "-O2", "-shared", "-fPIC", HERE / "count_plugin.c", "-o", plugin)
         for target in options.target or FLAGS:
             print(f"{target + ', thousands':<28}", *(f"{column:>12}" for column in COLUMNS))
-            qemu = [f"qemu-{target}", "-cpu", "max", "-plugin", plugin, options.runners / f"{target}-runner"]
+            qemu: list[str | Path] = [f"qemu-{target}", "-cpu", "max", "-plugin", plugin]
+            qemu.append(options.runners / f"{target}-runner")
             shares = Counter[str]()
             for module in options.modules:
                 rows = []

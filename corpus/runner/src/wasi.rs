@@ -64,6 +64,9 @@ fn proc_exit(mut caller: Caller<Process>, status: i32) -> Result<()> {
 pub fn run(module: &Module, arguments: Vec<String>) -> Result<[Vec<u8>; 2]> {
     let process = Process { arguments, started: Instant::now(), written: Default::default(), status: None };
     let (mut store, mut linker) = (Store::new(module.engine(), process), Linker::new(module.engine()));
+    // For a module that was compiled to count fuel or to poll the epoch. Without fuel, setting it fails.
+    _ = store.set_fuel(u64::MAX);
+    store.set_epoch_deadline(1);
     linker.func_wrap(WASI, "fd_write", fd_write)?.func_wrap(WASI, "proc_exit", proc_exit)?;
     linker.func_wrap(WASI, "args_sizes_get", args_sizes_get)?.func_wrap(WASI, "args_get", args_get)?;
     linker.func_wrap(WASI, "clock_time_get", clock_time_get)?;

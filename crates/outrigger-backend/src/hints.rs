@@ -12,7 +12,6 @@ const FIRST_REGION: u32 = 0xfeed_0a00;
 
 const MEMORY32: (u32, &str) = (5, "outrigger memory32");
 
-/// Starts the frequencies. No real mask does, since a lane's number is below 32.
 const FREQUENCIES: [u8; 4] = *b"freq";
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -31,6 +30,10 @@ pub struct Hints {
     pub allocates: bool,
     /// Check it with regalloc2's checker too, and panic if it is wrong.
     pub verifies: bool,
+    /// Shrink-wrap the frame, and shorten its prologue and epilogue.
+    pub wraps_frame: bool,
+    /// Select scalar instructions, and run the peepholes before and after allocation.
+    pub peepholes: bool,
     pub blocks: BlockHints,
 }
 
@@ -88,15 +91,17 @@ impl Hints {
             ("outrigger layout", &mut self.places),
             ("outrigger regalloc", &mut self.allocates),
             ("outrigger verify", &mut self.verifies),
+            ("outrigger frames", &mut self.wraps_frame),
+            ("outrigger peephole", &mut self.peepholes),
         ];
         // The one left out is `MEMORY32`.
-        [0, 1, 2, 3, 4, 6, 7, 8].into_iter().zip(switches).map(|(number, (name, switch))| ((number, name), switch))
+        (0..5).chain(6..).zip(switches).map(|(number, (name, switch))| ((number, name), switch))
     }
 
     pub fn attach(mut self, func: &mut Function) {
         self.switches().filter(|(_, is_on)| **is_on).for_each(|(switch, _)| set(func, switch));
         if !self.blocks.is_empty() {
-            func.dfg.immediates.push([&FREQUENCIES[..], &self.blocks.0].concat().into());
+            attach_bytes(func, FREQUENCIES, &self.blocks.0);
         }
     }
 
@@ -109,12 +114,25 @@ impl Hints {
 
     pub fn of(func: &Function) -> Self {
         let mut this = Self::switches_of(func);
-        if this.places || this.allocates {
-            let found = func.dfg.immediates.values().rev().find_map(|mask| mask.as_slice().strip_prefix(&FREQUENCIES));
-            this.blocks.0 = found.unwrap_or_default().to_vec();
+        if this.changes_emission() {
+            this.blocks.0 = attached_bytes(func, FREQUENCIES).unwrap_or_default().to_vec();
         }
         this
     }
+
+    pub fn changes_emission(&self) -> bool {
+        self.places || self.allocates || self.wraps_frame || self.peepholes
+    }
+}
+
+/// `tag` must be text. No real mask starts with that, since a lane's number is below 32.
+pub fn attach_bytes(func: &mut Function, tag: [u8; 4], bytes: &[u8]) {
+    func.dfg.immediates.push([&tag[..], bytes].concat().into());
+}
+
+/// The last that were attached with this tag.
+pub fn attached_bytes(func: &Function, tag: [u8; 4]) -> Option<&[u8]> {
+    func.dfg.immediates.values().rev().find_map(|mask| mask.as_slice().strip_prefix(&tag))
 }
 
 /// For the CLIF tier, from an embedder that knows it of some functions only.

@@ -12,10 +12,12 @@ extern crate std;
 pub mod aarch64;
 pub mod analysis;
 pub mod carry;
+pub mod extensions;
 pub mod hints;
+pub mod layout;
 pub mod matcher;
-pub mod placement;
 pub mod rules;
+pub mod scalar;
 pub mod warning;
 pub mod x64;
 
@@ -28,7 +30,8 @@ macro_rules! sources {
 /// This crate's files, as `(path, text)`, for the patcher to write out and the library to hash.
 pub static SOURCES: &[(&str, &str)] = sources!(
     "aarch64/encode.rs" "aarch64/mod.rs" "aarch64/pairing.rs" "aarch64/select.rs"
-    "analysis/address.rs" "analysis/effects.rs" "analysis/mod.rs" "analysis/pattern.rs" "analysis/sequence.rs"
-    "analysis/traps.rs" "analysis/uses.rs" "carry.rs" "hints.rs" "lib.rs" "matcher.rs" "placement.rs" "rules.rs"
-    "warning.rs" "x64.rs"
+    "analysis/address.rs" "analysis/bits.rs" "analysis/effects.rs" "analysis/mod.rs" "analysis/pattern.rs"
+    "analysis/sequence.rs" "analysis/traps.rs" "analysis/uses.rs" "carry.rs" "extensions.rs" "hints.rs"
+    "layout/frames.rs" "layout/mod.rs" "layout/placement.rs" "layout/relaxation.rs" "layout/tails.rs" "lib.rs"
+    "matcher.rs" "rules.rs" "scalar.rs" "warning.rs" "x64.rs"
 );

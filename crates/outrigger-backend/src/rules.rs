@@ -59,7 +59,7 @@ rules!(Refusal {
     ReturnsTwice => "returns-twice", "the slot changes after a call that it lives across, which might be a `setjmp`";
     MayWrap => "may-wrap", "the two addresses are the same only if a 32-bit sum does not wrap; see `memory32`";
     OrderIsBest => "order-is-best", "the block spills, but no order that was tried does better";
-    Debugged => "debugged", "the function has value labels, whose ranges only Cranelift's own order and allocator give";
+    Debugged => "debugged", "the function has value labels or debug tags, which only Cranelift's own back half keeps";
     TooLarge => "too-large", "the function has over 2^20 instructions, and was compiled without the passes";
     BrokenPass => "broken-pass", "a pass failed, so the function was compiled without the passes; please report this bug";
     Withheld => "withheld", "`stop-after` or `chaos` ruled it out";

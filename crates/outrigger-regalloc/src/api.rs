@@ -22,6 +22,9 @@ pub struct Machine<'a> {
     pub callee_saved: PRegSet,
     /// How often each block runs for one call. Only speed depends on it.
     pub frequencies: &'a [f32],
+    /// By block, whether it could run before the frame is made, if it kept off the stack and off these registers. The
+    /// list may be empty. Only speed depends on it.
+    pub frameless: (&'a [bool], PRegSet),
     /// Whether an instruction, whose only operand is its result, may be run again anywhere with any register for it.
     pub can_rematerialize: &'a dyn Fn(Inst) -> bool,
     /// Whether an instruction can read the operand at this index from a spill slot.

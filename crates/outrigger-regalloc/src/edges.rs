@@ -65,7 +65,8 @@ pub(crate) fn reconcile(code: &impl Function, analyses: Analyses, decisions: &mu
                     spilling[web as usize].on_eviction += facts.frequency;
                     add(Place::Slot(web), When::StoredOnEviction);
                 } else if web != source_web {
-                    spilling[web as usize].at_definition += if needs_slot { 0.0 } else { facts.frequency };
+                    let cost = if facts.is_frameless { f32::INFINITY } else { facts.frequency };
+                    spilling[web as usize].at_definition += if needs_slot { 0.0 } else { cost };
                     add(Place::Slot(web), if needs_slot { When::Always } else { When::StoredAtDefinition });
                 }
             }

@@ -67,6 +67,7 @@ pub(crate) struct BlockFacts {
     pub events: Range<u32>,
     pub exposed: Range<u32>,
     pub has_call: bool,
+    pub is_frameless: bool,
     /// For a loop's header, the last block that goes back to it.
     pub last_latch: Option<u32>,
 }
@@ -182,6 +183,7 @@ impl Program {
                 events: first_event..this.events.len() as u32,
                 exposed: first_exposed..this.exposed.len() as u32,
                 has_call,
+                is_frameless: machine.frameless.0.get(block.index()) == Some(&true),
                 last_latch: None,
             });
             this.read_edges(code, block)?;

@@ -54,6 +54,8 @@ fn is_numbered(register: PReg) -> bool {
 pub(crate) struct Registers {
     pub allocatable: Mask,
     pub callee_saved: Mask,
+    /// Those that a block without a frame must leave alone.
+    pub of_frame: Mask,
 }
 
 impl Registers {
@@ -62,7 +64,8 @@ impl Registers {
         if !all.into_iter().all(is_numbered) {
             return Err(Declined::Unsupported("a third class of registers, or more than 32 in one"));
         }
-        Ok(Self { allocatable: mask_of(all), callee_saved: mask_of(all & machine.callee_saved) })
+        let callee_saved = mask_of(all & machine.callee_saved);
+        Ok(Self { allocatable: mask_of(all), callee_saved, of_frame: callee_saved | mask_of(machine.frameless.1) })
     }
 
     pub(crate) fn class(&self, is_float: bool) -> Mask {

@@ -3,6 +3,8 @@
 use alloc::format;
 use alloc::string::String;
 
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+
 /// How an operation's operands are laid out, given the width of its source lanes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Form {
@@ -189,5 +191,69 @@ impl Pair {
     pub fn text(self, [low, high, base]: [&str; 3]) -> String {
         let (name, class) = (if self.stores { "stp" } else { "ldp" }, ['w', 'x', 's', 'd', 'q'][self.width as usize]);
         format!("{name} {class}{low}, {class}{high}, [x{base}, #{}]", i64::from(self.steps) * self.width.bytes())
+    }
+}
+
+/// An instruction that reads two registers and writes a third.
+#[derive(Clone, Copy, Debug)]
+pub enum Ternary {
+    /// `csinc`: the second source plus one if the flags meet the condition, and otherwise the first.
+    Increment { is_wide: bool, condition: IntCC },
+    /// `fmul` of a whole vector by one lane of another.
+    MultiplyByElement { is_double: bool, lane: u8 },
+}
+
+/// A condition's code, and its name.
+fn condition_code(condition: IntCC) -> (u32, &'static str) {
+    use IntCC::*;
+    match condition {
+        Equal => (0, "eq"),
+        NotEqual => (1, "ne"),
+        UnsignedGreaterThanOrEqual => (2, "hs"),
+        UnsignedLessThan => (3, "lo"),
+        UnsignedGreaterThan => (8, "hi"),
+        UnsignedLessThanOrEqual => (9, "ls"),
+        SignedGreaterThanOrEqual => (10, "ge"),
+        SignedLessThan => (11, "lt"),
+        SignedGreaterThan => (12, "gt"),
+        SignedLessThanOrEqual => (13, "le"),
+    }
+}
+
+/// The flags N, Z, C and V of a comparison that does not meet `condition`.
+pub fn flags_failing(condition: IntCC) -> [bool; 4] {
+    use IntCC::*;
+    match condition {
+        NotEqual | UnsignedLessThan | UnsignedGreaterThan | SignedLessThan | SignedGreaterThan => {
+            [false, true, true, false]
+        }
+        Equal | UnsignedLessThanOrEqual | SignedLessThanOrEqual => [false, false, true, false],
+        UnsignedGreaterThanOrEqual | SignedGreaterThanOrEqual => [true, false, false, false],
+    }
+}
+
+impl Ternary {
+    pub fn word(self, [result, first, second]: [u32; 3]) -> u32 {
+        let operation = match self {
+            Self::Increment { is_wide, condition } => {
+                0x1a80_0400 | u32::from(is_wide) << 31 | condition_code(condition.complement()).0 << 12
+            }
+            Self::MultiplyByElement { is_double: true, lane } => 0x4fc0_9000 | u32::from(lane) << 11,
+            Self::MultiplyByElement { lane, .. } => 0x4f80_9000 | u32::from(lane / 2) << 11 | u32::from(lane % 2) << 21,
+        };
+        operation | second << 16 | first << 5 | result
+    }
+
+    pub fn text(self, [result, first, second]: [&str; 3]) -> String {
+        match self {
+            Self::Increment { is_wide, condition } => {
+                let (size, unless) = (if is_wide { 'x' } else { 'w' }, condition_code(condition.complement()).1);
+                format!("csinc {size}{result}, {size}{first}, {size}{second}, {unless}")
+            }
+            Self::MultiplyByElement { is_double, lane } => {
+                let (lanes, size) = if is_double { ("2d", 'd') } else { ("4s", 's') };
+                format!("fmul v{result}.{lanes}, v{first}.{lanes}, v{second}.{size}[{lane}]")
+            }
+        }
     }
 }

@@ -105,7 +105,7 @@ fn bad_input_names_the_file_the_line_and_the_cause() {
 #[test]
 fn bad_options_list_the_good_ones() {
     let folder = Folder::with(PRODUCT);
-    assert!(folder.fails("opt FILE --passes chians").contains("on, off, chains"));
+    assert!(folder.fails("opt FILE --passes chians").contains("on, off, slots"));
     assert!(folder.fails("opt FILE --target vax").contains("x86_64, aarch64 or a full triple"));
     assert!(folder.fails("opt FILE --target x86_64 --passes cpu=apple-m1").contains("not a CPU of the target"));
 }

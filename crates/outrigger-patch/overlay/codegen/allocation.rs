@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 
 use regalloc2::{Algorithm, Inst, PRegSet, RegAllocError, RegallocOptions, SpillSlot};
 
+use super::outrigger_summaries::FrameUse;
 use super::{VCode, VCodeInst};
 use crate::dominator_tree::DominatorTree;
 use crate::entity::EntitySet;
@@ -16,11 +17,18 @@ use crate::outrigger::hints::Hints;
 use crate::outrigger::warning::warn;
 use crate::outrigger_regalloc::api::{Declined, Machine, allocate};
 use crate::outrigger_regalloc::second_opinion;
+use crate::settings::Flags;
 
 /// What emission needs to know of the hints and of the allocation.
 pub struct State<I> {
-    /// By block. Empty unless blocks are to be placed.
+    /// By block. Empty if Cranelift is to emit the function by itself.
     pub frequencies: Vec<f32>,
+    pub places: bool,
+    pub peepholes: bool,
+    /// `None` if the frame stays as Cranelift makes it.
+    pub frame_use: Option<FrameUse>,
+    /// The arguments and results of calls that are extended as they arrive, in order.
+    pub extended: Vec<u32>,
     /// Whether the allocation is ours. Only then may an operand be in a slot, or a slot stand for a constant.
     pub is_allocated: bool,
     /// The instruction that each slot past the frame's stands for.
@@ -29,7 +37,8 @@ pub struct State<I> {
 
 impl<I> Default for State<I> {
     fn default() -> Self {
-        Self { frequencies: Vec::new(), is_allocated: false, constants: Vec::new() }
+        let (frequencies, places, peepholes, frame_use, extended, is_allocated, constants) = Default::default();
+        Self { frequencies, places, peepholes, frame_use, extended, is_allocated, constants }
     }
 }
 
@@ -57,16 +66,25 @@ impl<I: VCodeInst> VCode<I> {
         &mut self,
         func: &Function,
         options: &RegallocOptions,
-        checks: bool,
+        flags: &Flags,
         ctx: &mut regalloc2::Ctx,
     ) -> Result<(), RegAllocError> {
         let hints = Hints::of(func);
-        // Value labels get their ranges only from regalloc2, and in the order of lowering.
-        if (hints.allocates || hints.places) && self.debug_value_labels.is_empty() {
-            let frequencies = self.outrigger_frequencies(&hints);
+        // These need Cranelift's own order and emission, and value labels get their ranges only from regalloc2.
+        let is_debugged = !self.debug_value_labels.is_empty() || !self.debug_tags.is_empty();
+        let is_inspected = flags.machine_code_cfg_info() || flags.bb_padding_log2_minus_one() > 0;
+        if hints.changes_emission() && !is_debugged && !is_inspected {
+            let (frequencies, frame_use) =
+                (self.outrigger_frequencies(&hints), hints.wraps_frame.then(|| self.outrigger_frame_use(func)));
+            let Hints { places, peepholes, .. } = hints;
+            self.outrigger =
+                State { frequencies, places, peepholes, frame_use: frame_use.flatten(), ..State::default() };
+            if peepholes {
+                self.outrigger_remove_extensions();
+            }
             // Whoever chose the single-pass allocator wants it.
             if hints.allocates && matches!(options.algorithm, Algorithm::Ion) {
-                match self.outrigger_try_allocator(&frequencies, hints.verifies || checks, ctx) {
+                match self.outrigger_try_allocator(hints.verifies || flags.regalloc_checker(), ctx) {
                     Ok(()) => {}
                     Err(Declined::TooLive) => {
                         log::info!("{} has too many long live ranges for Outrigger's allocator", func.name)
@@ -77,7 +95,6 @@ impl<I: VCodeInst> VCode<I> {
                     }
                 }
             }
-            self.outrigger.frequencies = if hints.places { frequencies } else { Vec::new() };
         }
         if !self.outrigger.is_allocated {
             regalloc2::run_with_ctx(self, self.abi.machine_env(), options, ctx)?;
@@ -101,12 +118,7 @@ impl<I: VCodeInst> VCode<I> {
         frequencies
     }
 
-    fn outrigger_try_allocator(
-        &mut self,
-        frequencies: &[f32],
-        asks_regalloc2: bool,
-        ctx: &mut regalloc2::Ctx,
-    ) -> Result<(), Declined> {
+    fn outrigger_try_allocator(&mut self, asks_regalloc2: bool, ctx: &mut regalloc2::Ctx) -> Result<(), Declined> {
         let env = self.abi.machine_env();
         let mut callee_saved = PRegSet::empty();
         env.non_preferred_regs_by_class.iter().for_each(|&registers| callee_saved.union_from(registers));
@@ -118,11 +130,18 @@ impl<I: VCodeInst> VCode<I> {
                 }
                 index += 1;
             });
-            trial.outrigger_fold_spill_slot(&|_| 0)
+            (I::OUTRIGGER.fold_spill_slot)(&mut trial, &|_| 0)
         };
-        let can_rematerialize = |inst: Inst| self.insts[inst.index()].outrigger_is_constant();
-        let machine =
-            Machine { env, callee_saved, frequencies, can_rematerialize: &can_rematerialize, can_fold: &can_fold };
+        let can_rematerialize = |inst: Inst| (I::OUTRIGGER.is_constant)(&self.insts[inst.index()]);
+        let (frameless, check_registers) = self.outrigger_frameless_blocks();
+        let machine = Machine {
+            env,
+            callee_saved,
+            frequencies: &self.outrigger.frequencies,
+            frameless: (&frameless, check_registers),
+            can_rematerialize: &can_rematerialize,
+            can_fold: &can_fold,
+        };
         let allocated = allocate(self, machine)?;
         if asks_regalloc2 {
             second_opinion::check(self, env, &allocated)

@@ -1,155 +1,246 @@
-//! The hooks for emission: where blocks go, and the constants and memory operands that our allocator asks for.
+//! The hook for emission: gives each block its registers and its part of the frame, and writes it where it was placed.
 
 #![cfg_attr(clippy, deny(warnings, clippy::all))]
 
+use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec;
 use alloc::vec::Vec;
 use core::fmt::Write;
 
-use regalloc2::{Allocation, Function as _, Inst, OperandKind, Output};
-use smallvec::SmallVec;
+use regalloc2::{Allocation, Edit, Function as _, Inst, InstOrEdit, OperandKind, Output};
 
 use super::{VCode, VCodeInst};
-use crate::machinst::{BlockIndex, CallType, MachBuffer, MachInstEmitState, MachLabel, MachTerminator, Reg};
-use crate::outrigger::placement::{Node, place};
+use crate::machinst::abi::outrigger_frames::FrameCode;
+use crate::machinst::outrigger_hooks::Placed;
+use crate::machinst::{
+    BlockIndex, CallType, MachBuffer, MachInstEmitState, MachLabel, MachTerminator, RealReg, Reg, Writable,
+};
+use crate::outrigger::layout::frames::{self, Frame};
+use crate::outrigger::layout::placement::{Placement, place};
+use crate::outrigger::layout::tails;
 use crate::outrigger_regalloc::api::REMATERIALIZED_STRIDE;
-use crate::settings::Flags;
 
-/// Where x64 loops start.
-const LOG2_LOOP_ALIGNMENT: u8 = 5;
+/// Where machine code goes.
+pub struct Sink<'a, I: VCodeInst> {
+    pub buffer: &'a mut MachBuffer<I>,
+    pub state: &'a mut I::State,
+    pub listing: Option<&'a mut String>,
+}
 
-/// Empty unless blocks are placed.
-#[derive(Default)]
-pub struct Layout {
-    /// By block, the next whose label is bound with its own. The entry, which is never one, ends the list.
-    also_binds: Vec<u32>,
-    is_aligned: Vec<bool>,
-    /// By block, whether its last instruction is a jump over nothing but padding.
-    drops_jump: Vec<bool>,
+impl<I: VCodeInst> Sink<'_, I> {
+    fn line(&mut self, text: impl FnOnce(&I::State) -> String) {
+        if let Some(listing) = &mut self.listing {
+            writeln!(listing, "{}", text(self.state)).expect("a string takes any text");
+        }
+    }
+
+    fn put(&mut self, inst: &I, info: &I::Info) {
+        if !inst.is_args() {
+            self.line(|state| alloc::format!("  {}", inst.pretty_print_inst(&mut state.clone())));
+        }
+        inst.emit(self.buffer, info, self.state);
+        // A branch or a constant is about to be out of reach.
+        if self.buffer.island_needed(I::worst_case_size() + I::worst_case_island_growth()) {
+            let shore = self.buffer.get_label();
+            I::gen_jump(shore).emit(self.buffer, info, self.state);
+            self.buffer.emit_island(0, self.state.ctrl_plane_mut());
+            self.buffer.bind_label(shore, self.state.ctrl_plane_mut());
+        }
+    }
+
+    fn start_block(&mut self, block: u32) {
+        self.buffer.bind_label(MachLabel::from_block(index(block)), self.state.ctrl_plane_mut());
+        self.line(|_| alloc::format!("block{block}:"));
+    }
+}
+
+fn index(block: u32) -> BlockIndex {
+    BlockIndex::new(block as usize)
+}
+
+fn added<I>(inst: I) -> Placed<I> {
+    Placed { inst, origin: None }
 }
 
 impl<I: VCodeInst> VCode<I> {
-    /// Replaces `order`, if the function asks for it.
-    pub(super) fn outrigger_place(
-        &self,
+    /// Emits the whole function if it asks for that, and says whether it did. `order` is Cranelift's.
+    pub(super) fn outrigger_emit(&mut self, regalloc: &Output, order: &[BlockIndex], mut sink: Sink<I>) -> bool {
+        if self.outrigger.frequencies.is_empty() {
+            return false;
+        }
+        let (graph, places) = (self.outrigger_allocated_graph(regalloc), self.outrigger.places);
+        let frames = self.abi.outrigger_can_wrap().then(|| frames::wrap(&graph)).flatten().unwrap_or_default();
+        let frame = |block: u32| frames.get(block as usize).copied().unwrap_or(Frame::Present);
+        let mut copies: Vec<bool> = graph.blocks().map(|block| frame(block) == Frame::AbsentWithCopy).collect();
+        let jumps = I::OUTRIGGER.jumps.filter(|_| places);
+        let placement = if places {
+            tails::choose(&graph, jumps.is_some(), &mut copies);
+            place(&graph, &frames, &copies)
+        } else {
+            let mut order: Vec<u32> = order.iter().map(|block| block.raw_u32()).collect();
+            order.sort_by_key(|&block| !frame(block).is_absent());
+            Placement { order, destinations: graph.blocks().collect(), is_aligned: Vec::new() }
+        };
+        // By block, the next whose label is bound with its own. The entry, which is never one, ends the list.
+        let mut also_binds = vec![0; copies.len()];
+        for (&destination, block) in placement.destinations.iter().zip(0..).filter(|&(&to, block)| to != block) {
+            also_binds[block as usize] = core::mem::replace(&mut also_binds[destination as usize], block);
+        }
+
+        let ends_in_tail_call =
+            |block| self.insts[self.block_insns(index(block)).last().index()].is_term() == MachTerminator::RetCall;
+        let frame_use = self.outrigger.frame_use.as_ref().filter(|_| !graph.blocks().any(ends_in_tail_call));
+        let frame_code = self
+            .abi
+            .outrigger_frame_code(frame_use.is_some(), frame_use.is_some_and(|found| !found.reads_frame_pointer));
+        let first = if frames.is_empty() { &frame_code.opening } else { &frame_code.early_unwind };
+        let mut code: Vec<Placed<I>> = frame_code.entry.iter().chain(first).cloned().map(added).collect();
+        self.outrigger_write(&mut code, &mut sink);
+
+        let (mut tables, mut is_frameless) = (BTreeMap::new(), !frames.is_empty());
+        for &block in &placement.order {
+            // An unwinder takes all that follows to have saved its registers.
+            if core::mem::replace(&mut is_frameless, frame(block).is_absent()) && !is_frameless {
+                sink.buffer.outrigger_flush_traps(sink.state.ctrl_plane_mut());
+            }
+            sink.state.on_new_block();
+            let others =
+                core::iter::successors(Some(also_binds[block as usize]), |&other| Some(also_binds[other as usize]));
+            others.take_while(|&other| other != 0).chain([block]).for_each(|each| sink.start_block(each));
+            code.extend(self.outrigger_landing(index(block)).map(added));
+            if frame(block) == Frame::Opens {
+                code.extend(frame_code.opening.iter().cloned().map(added));
+                self.outrigger_write(&mut code, &mut sink);
+            }
+            let mut last = block;
+            for each in tails::tail(&graph, block).take(if copies[block as usize] { usize::MAX } else { 1 }) {
+                code.truncate(code.len() - usize::from(each != block));
+                self.outrigger_gather(regalloc, index(each), &frame_code, is_frameless, &mut code);
+                last = each;
+            }
+            if let Some((jumps, entries)) =
+                jumps.as_ref().and_then(|jumps| Some((jumps, (jumps.entries)(&code.last()?.inst)?)))
+            {
+                let (label, _) = tables.entry(last).or_insert_with(|| (sink.buffer.get_label(), entries));
+                let Placed { inst, origin } = code.pop().expect("a block ends in a terminator");
+                code.extend((jumps.jump)(&inst, *label).into_iter().map(|inst| Placed { inst, origin }));
+            }
+            if self.outrigger.peepholes {
+                (I::OUTRIGGER.polish)(&mut code);
+            }
+            self.outrigger_write(&mut code, &mut sink);
+        }
+        if let Some(jumps) = jumps {
+            let loops = placement.order.iter().filter(|&&block| placement.is_aligned[block as usize]);
+            let (ctrl_plane, [jump, entry]) = (sink.state.ctrl_plane_mut(), jumps.uses);
+            sink.buffer.outrigger_relax(jump, loops.map(|&block| MachLabel::from_block(index(block))), ctrl_plane);
+            tables
+                .into_values()
+                .for_each(|(label, entries)| sink.buffer.outrigger_put_table(label, &entries, entry, ctrl_plane));
+        }
+        true
+    }
+
+    /// Appends a block's instructions with their registers, and the allocator's moves.
+    fn outrigger_gather(
+        &mut self,
         regalloc: &Output,
-        flags: &Flags,
-        order: &mut SmallVec<[BlockIndex; 16]>,
-    ) -> Layout {
-        // Cranelift reports a graph of the machine code only for its own order.
-        if self.outrigger.frequencies.is_empty() || flags.machine_code_cfg_info() {
-            return Layout::default();
-        }
-        let last = |block: BlockIndex| self.block_insns(block).last();
-        let is_branch = |block| {
-            let inst = &self.insts[last(block).index()];
-            inst.is_term() == MachTerminator::Branch && inst.call_type() == CallType::None
-        };
-        let is_jump = |block| {
-            is_branch(block) && self.block_succs(block).len() == 1 && self.inst_operands(last(block)).is_empty()
-        };
-        let mut edits = regalloc.edits.iter().peekable();
-        let nodes = self.outrigger.frequencies.iter().enumerate().map(|(index, &frequency)| {
-            let block = BlockIndex::new(index);
-            let moves = core::iter::from_fn(|| edits.next_if(|(point, _)| point.inst() <= last(block))).count();
-            let landing = I::gen_block_start(
-                self.block_order.is_indirect_branch_target(block),
-                self.abi.is_forward_edge_cfi_enabled(),
-            );
-            Node {
-                frequency,
-                is_cold: self.block_order.is_cold(block),
-                can_fall_through: self.block_succs(block).len() <= 2,
-                is_empty: moves == 0 && self.block_insns(block).len() == 1 && is_jump(block) && landing.is_none(),
-            }
-        });
-        let successors =
-            |block: u32| self.block_succs(BlockIndex::new(block as usize)).iter().map(|successor| successor.raw_u32());
-        let placement = place(&Vec::from_iter(nodes), successors);
-        *order = placement.order.iter().map(|&block| BlockIndex::new(block as usize)).collect();
-
-        let count = self.num_blocks();
-        let mut layout =
-            Layout { also_binds: vec![0; count], is_aligned: placement.is_aligned, drops_jump: vec![false; count] };
-        for (block, &destination) in
-            placement.destinations.iter().enumerate().filter(|&(block, &to)| block != to as usize)
-        {
-            layout.also_binds[block] = core::mem::replace(&mut layout.also_binds[destination as usize], block as u32);
-        }
-        if I::OUTRIGGER_ALIGNS_LOOPS {
-            for pair in order.windows(2).filter(|pair| layout.is_aligned[pair[1].index()] && is_jump(pair[0])) {
-                let target = placement.destinations[self.block_succs(pair[0])[0].index()];
-                layout.drops_jump[pair[0].index()] = target == pair[1].raw_u32();
-            }
-        }
-        layout
-    }
-
-    /// Just before the block's own label is bound.
-    pub(super) fn outrigger_start_block(
-        &self,
-        layout: &Layout,
         block: BlockIndex,
-        buffer: &mut MachBuffer<I>,
-        state: &mut I::State,
-        mut disasm: Option<&mut String>,
+        frame_code: &FrameCode<I>,
+        is_frameless: bool,
+        code: &mut Vec<Placed<I>>,
     ) {
-        let Some(&first) = layout.also_binds.get(block.index()) else { return };
-        if I::OUTRIGGER_ALIGNS_LOOPS && layout.is_aligned[block.index()] {
-            buffer.optimize_branches(state.ctrl_plane_mut());
-            buffer.set_log2_min_function_alignment(LOG2_LOOP_ALIGNMENT);
-            let start = buffer.cur_offset().next_multiple_of(1 << LOG2_LOOP_ALIGNMENT);
-            while buffer.cur_offset() < start {
-                I::gen_nop((start - buffer.cur_offset()) as usize).emit(
-                    buffer,
-                    &self.emit_info,
-                    &mut Default::default(),
-                );
+        let mut calls = Vec::new();
+        for step in regalloc.block_insts_and_edits(self, block) {
+            let at = match step {
+                InstOrEdit::Edit(&Edit::Move { from, to }) => {
+                    code.push(added(self.outrigger_move(regalloc, from, to)));
+                    continue;
+                }
+                InstOrEdit::Inst(at) => at,
+            };
+            let (inst, origin) = (&self.insts[at.index()], Some((at, self.srclocs[at.index()])));
+            let (operands, places) = (self.inst_operands(at), regalloc.inst_allocs(at));
+            if inst.is_term() == MachTerminator::Ret {
+                let epilogue = if is_frameless { &frame_code.frameless_epilogue } else { &frame_code.epilogue };
+                code.extend(epilogue.iter().map(|inst| Placed { inst: inst.clone(), origin }));
+                continue;
+            } else if inst.call_type() != CallType::None {
+                // It is costly to clone, and its block is never copied.
+                calls.push((code.len(), at));
+                code.push(Placed { inst: (I::OUTRIGGER.nothing)(), origin });
+            } else if !matches!((operands, places), ([only], &[place]) if only.kind() == OperandKind::Def && self.outrigger_constant(regalloc, place).is_some())
+            {
+                code.push(Placed { inst: self.outrigger_assign(inst.clone(), places), origin });
+            }
+            if inst.is_args() || inst.call_type() == CallType::Regular {
+                for (operand, place) in
+                    operands.iter().zip(places).filter(|(operand, _)| operand.kind() == OperandKind::Def)
+                {
+                    let is_extended = self.outrigger.extended.binary_search(&(operand.vreg().vreg() as u32)).is_ok();
+                    let register =
+                        place.as_reg().filter(|_| is_extended).map(|register| Writable::from_reg(register.into()));
+                    code.extend(register.map(I::OUTRIGGER.extension).map(added));
+                }
             }
         }
-        for other in core::iter::successors(Some(first), |&other| Some(layout.also_binds[other as usize]))
-            .take_while(|&other| other != 0)
-        {
-            buffer.bind_label(MachLabel::from_block(BlockIndex::new(other as usize)), state.ctrl_plane_mut());
-            disasm.iter_mut().for_each(|text| writeln!(text, "block{other}:").expect("a string takes any text"));
+        for (position, at) in calls {
+            let call = core::mem::replace(&mut self.insts[at.index()], (I::OUTRIGGER.nothing)());
+            code[position].inst = self.outrigger_assign(call, regalloc.inst_allocs(at));
         }
     }
 
-    /// Whether `inst` is a jump that is not needed, or a constant that is made where it is used.
-    pub(super) fn outrigger_omits(&self, layout: &Layout, regalloc: &Output, block: BlockIndex, inst: Inst) -> bool {
-        let is_deferred = || match (self.inst_operands(inst), regalloc.inst_allocs(inst)) {
-            ([operand], &[place]) => {
-                operand.kind() == OperandKind::Def && self.outrigger_constant(regalloc, place).is_some()
-            }
-            _ => false,
+    fn outrigger_assign(&self, mut inst: I, places: &[Allocation]) -> I {
+        let mut rest = places.iter();
+        inst.get_operands(&mut |register: &mut Reg, _, _, _| {
+            let place = rest.next().expect("every operand has a place");
+            *register = place.as_reg().map(Reg::from).or(place.as_stack().map(Reg::from)).unwrap_or(*register);
+        });
+        if places.iter().any(|place| place.is_stack()) {
+            let offset_of = |slot| i32::try_from(self.abi.get_spillslot_offset(slot)).expect("a frame is under 2 GiB");
+            (I::OUTRIGGER.fold_spill_slot)(&mut inst, &offset_of);
+        }
+        inst
+    }
+
+    fn outrigger_move(&self, regalloc: &Output, from: Allocation, to: Allocation) -> I {
+        let slot = |place: Allocation| place.as_stack().expect("no move goes from one slot to another");
+        let Some(register) = to.as_reg() else {
+            return self.abi.gen_spill(slot(to), from.as_reg().expect("no move goes from one slot to another").into());
         };
-        (layout.drops_jump.get(block.index()) == Some(&true) && inst == self.block_insns(block).last())
-            || (!self.outrigger.constants.is_empty() && is_deferred())
+        match (from.as_reg(), self.outrigger_constant(regalloc, from)) {
+            (Some(from), _) => {
+                I::gen_move(Writable::from_reg(register.into()), from.into(), I::canonical_type_for_rc(from.class()))
+            }
+            (None, Some(constant)) => self.outrigger_assign(constant.clone(), &[to]),
+            (None, None) => self.abi.gen_reload(Writable::from_reg(RealReg::from(register)), slot(from)),
+        }
     }
 
-    fn outrigger_constant(&self, regalloc: &Output, place: Allocation) -> Option<&I> {
+    /// The instruction that `place` stands for, if it is a slot past the frame's.
+    pub(super) fn outrigger_constant(&self, regalloc: &Output, place: Allocation) -> Option<&I> {
         let past_frame = place.as_stack()?.index().checked_sub(regalloc.num_spillslots)?;
         self.outrigger.constants.get(past_frame / REMATERIALIZED_STRIDE)
     }
 
-    /// What to emit in place of a reload, if `from` stands for a constant.
-    pub(super) fn outrigger_rematerialize(&self, regalloc: &Output, from: regalloc2::SpillSlot, to: Reg) -> Option<I> {
-        let mut inst = self.outrigger_constant(regalloc, Allocation::stack(from))?.clone();
-        inst.get_operands(&mut |register: &mut Reg, _, _, _| *register = to);
-        Some(inst)
-    }
-
-    /// Once `inst` has its registers, makes a spill slot that it reads a memory operand.
-    pub(super) fn outrigger_fold(
-        inst: &mut I,
-        places: &[Allocation],
-        abi: &crate::machinst::Callee<I::ABIMachineSpec>,
-    ) {
-        if places.iter().any(|place| place.is_stack()) {
-            inst.outrigger_fold_spill_slot(&|slot| {
-                i32::try_from(abi.get_spillslot_offset(slot)).expect("a frame is under 2 GiB")
-            });
+    /// Empties `code` into the sink.
+    fn outrigger_write(&mut self, code: &mut Vec<Placed<I>>, sink: &mut Sink<I>) {
+        let mut location = Default::default();
+        sink.buffer.start_srcloc(location);
+        for Placed { inst, origin } in code.drain(..) {
+            if let Some((_, new)) = origin.filter(|&(_, new)| new != location) {
+                sink.buffer.end_srcloc();
+                location = sink.buffer.start_srcloc(new).1;
+            }
+            if inst.is_safepoint() {
+                let backwards = |(at, _): (Inst, _)| super::BackwardsInsnIndex::new(self.insts.len() - 1 - at.index());
+                let map = origin.map(backwards).and_then(|at| self.user_stack_maps.remove(&at));
+                map.iter().for_each(|map| sink.line(|_| alloc::format!("  ; {map:?}")));
+                sink.state.pre_safepoint(map);
+            }
+            sink.put(&inst, &self.emit_info);
         }
+        sink.buffer.end_srcloc();
     }
 }

@@ -5,14 +5,15 @@
 use alloc::vec::Vec;
 use core::cell::RefCell;
 
-use super::Lower;
+use super::{InputSourceInst, Lower, ValueUseState};
 use crate::entity::SecondaryMap;
 use crate::ir::{Function, Inst, Value};
-use crate::machinst::{InstOutput, Reg, VCodeInst};
+use crate::machinst::{InstOutput, Reg, VCodeInst, ValueRegs};
 use crate::outrigger::analysis::uses::Uses;
 use crate::outrigger::carry::{Limb, MAX_DISTANCE};
 use crate::outrigger::hints::Hints;
 use crate::outrigger::matcher::Matcher;
+use crate::outrigger::scalar::{Scalars, Test};
 
 /// The name of a rewrite or of a refusal.
 pub type Remark = (Inst, Result<&'static str, &'static str>);
@@ -24,6 +25,8 @@ pub struct State<'func> {
     last_machine_inst: SecondaryMap<Inst, Option<u32>>,
     /// The limbs that were lowered.
     limbs: Vec<Inst>,
+    /// An operation that was lowered with the branch on its flag, and its result.
+    lowered_early: Option<(Inst, Reg)>,
     pub remarks: Option<&'func RefCell<Vec<Remark>>>,
 }
 
@@ -31,9 +34,10 @@ impl State<'_> {
     /// `None` for a function that has not asked for the tier.
     pub fn new(func: &Function) -> Option<Self> {
         let hints = Hints::switches_of(func);
-        (hints.selects || hints.limbs).then(|| Self {
+        (hints.selects || hints.limbs || hints.peepholes).then(|| Self {
+            uses: if hints.selects { Uses::compute(func) } else { Uses::default() },
             hints,
-            uses: Uses::compute(func),
+            lowered_early: None,
             last_machine_inst: SecondaryMap::new(),
             limbs: Vec::new(),
             remarks: None,
@@ -46,9 +50,44 @@ impl<I: VCodeInst> Lower<'_, I> {
         Some(Matcher { func: self.f, uses: &self.outrigger.as_ref().filter(|state| state.hints.selects)?.uses })
     }
 
+    /// Asks the scalar matchers, if the function wants them.
+    pub fn outrigger_scalars<T>(&self, ask: impl FnOnce(Scalars) -> Option<T>) -> Option<T> {
+        self.outrigger.as_ref().filter(|state| state.hints.peepholes)?;
+        let is_private =
+            |value| matches!(self.get_value_as_source_or_const(value).inst, InputSourceInst::UniqueUse(..));
+        ask(Scalars { func: self.f, is_private: &is_private })
+    }
+
+    /// Has `lower` lower a `brif` by what it tests, if it can. Cranelift lets no branch take in a load, and this does.
+    pub fn outrigger_branch(&mut self, branch: Inst, lower: impl FnOnce(&mut Self, Test) -> Option<()>) -> Option<()> {
+        let before = self.cur_scan_entry_color.replace(self.side_effect_inst_entry_colors[branch]);
+        let test = self.outrigger_scalars(|scalars| scalars.test(branch)).filter(|test| match *test {
+            Test::Overflow(inst) => self.value_ir_uses[self.f.dfg.inst_results(inst)[1]] == ValueUseState::Once,
+            _ => true,
+        });
+        let lowered = test.and_then(|test| lower(self, test));
+        self.cur_scan_entry_color = before;
+        lowered
+    }
+
+    /// Gives what has been emitted for this instruction the source location of `load`, at which it may trap.
+    pub fn outrigger_take_load(&mut self, load: Inst) {
+        self.sink_inst(load);
+        self.finish_ir_inst(self.srcloc(load));
+    }
+
+    pub fn outrigger_lower_early(&mut self, inst: Inst, result: Reg) {
+        self.outrigger.iter_mut().for_each(|state| state.lowered_early = Some((inst, result)));
+    }
+
+    pub fn outrigger_lowered_early(&mut self, inst: Inst) -> Option<InstOutput> {
+        let (_, result) = self.outrigger.as_mut()?.lowered_early.take_if(|early| early.0 == inst)?;
+        Some([ValueRegs::one(result), ValueRegs::invalid()].into())
+    }
+
     /// Notes that `inst` is about to be lowered.
     pub fn outrigger_begin(&mut self, inst: Inst) {
-        if let Some(state) = &mut self.outrigger {
+        if let Some(state) = self.outrigger.as_mut().filter(|state| state.hints.selects) {
             state.last_machine_inst[inst] = Some(self.vcode.vcode.insts.len() as u32);
         }
     }

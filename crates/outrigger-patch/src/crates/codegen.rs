@@ -12,14 +12,18 @@ const ARM_INST: &str = "src/isa/aarch64/inst/mod.rs";
 const ARM_ISLE: &str = "src/isa/aarch64/inst.isle";
 const ARM_LOWER: &str = "src/isa/aarch64/lower.rs";
 const X64_LOWER: &str = "src/isa/x64/lower.rs";
+const MACHINST: &str = "src/machinst/mod.rs";
+const TARGETS_HOOKS: &str =
+    "$0    const OUTRIGGER: crate::machinst::outrigger_hooks::Hooks<Self> = super::outrigger_hooks::HOOKS;\n\n";
 const INSTRUCTION_TYPE: &str = "    type MInst = Inst;\n";
 const OUR_PASSES: &str =
     "$0\n    fn after_lowering(&self, ctx: &mut Lower<Inst>) {\n        super::outrigger::after_lowering(ctx)\n    }\n";
 const STOCK_RULES: &str = "isle::lower(ctx, self, ir_inst)";
+const STOCK_BRANCHES: &str = "isle::lower_branch(ctx, self, ir_inst, targets)";
 const OURS_FIRST: &str = "super::outrigger::lower(ctx, self, ir_inst).or_else(|| $0)";
 
 /// Every place where Cranelift calls the tier, by the hook that it belongs to.
-const HOOKS: [&[Edit]; 4] = [SELECTION, BLOCK_ORDER, ALLOCATION, EMISSION];
+const HOOKS: [&[Edit]; 5] = [SELECTION, BLOCK_ORDER, ALLOCATION, FRAMES, EMISSION];
 
 const SELECTION: &[Edit] = &[
     Edit { file: "src/lib.rs", find: "\nmod opts;\n", replace: "$0mod outrigger;\n" },
@@ -54,9 +58,14 @@ const SELECTION: &[Edit] = &[
     Edit {
         file: "src/isa/aarch64/mod.rs",
         find: "\nmod lower;\n",
-        replace: "$0#[allow(missing_docs, reason = \"it is not exported\")]\npub(crate) mod outrigger;\n",
+        replace: "$0#[allow(missing_docs, reason = \"it is not exported\")]\npub(crate) mod outrigger;\nmod outrigger_hooks;\nmod outrigger_scalars;\n",
     },
     Edit { file: ARM_LOWER, find: STOCK_RULES, replace: OURS_FIRST },
+    Edit {
+        file: ARM_LOWER,
+        find: STOCK_BRANCHES,
+        replace: "super::outrigger_scalars::lower_branch(ctx, ir_inst, targets).or_else(|| $0)",
+    },
     Edit { file: ARM_LOWER, find: INSTRUCTION_TYPE, replace: OUR_PASSES },
     Edit { file: ARM_ISLE, find: "       (Nop0)\n", replace: "$0\n       (Outrigger (extra Extra))\n" },
     Edit { file: ARM_ISLE, find: "(type UImm5 (primitive UImm5))\n", replace: "$0(type Extra (primitive Extra))\n" },
@@ -81,7 +90,21 @@ const SELECTION: &[Edit] = &[
         replace: "$0            Inst::Outrigger { extra } => extra.emit(sink),\n",
     },
     // x64: our lowering and our pass.
-    Edit { file: "src/isa/x64/mod.rs", find: "\nmod lower;\n", replace: "$0mod outrigger;\n" },
+    Edit {
+        file: "src/isa/x64/mod.rs",
+        find: "\nmod lower;\n",
+        replace: "$0mod outrigger;\nmod outrigger_hooks;\nmod outrigger_operands;\nmod outrigger_peepholes;\nmod outrigger_scalars;\n",
+    },
+    Edit {
+        file: X64_LOWER,
+        find: STOCK_BRANCHES,
+        replace: "super::outrigger_scalars::lower_branch(ctx, self, ir_inst, targets).or_else(|| $0)",
+    },
+    Edit {
+        file: "src/isa/x64/lower/isle.rs",
+        find: "self.lower_ctx.sink_inst(load.inst);\n",
+        replace: "$0        if let Some(address) = crate::isa::x64::outrigger_scalars::sunk_address(self.lower_ctx, self.backend, load.inst) { return address; }\n",
+    },
     Edit { file: X64_LOWER, find: STOCK_RULES, replace: OURS_FIRST },
     Edit { file: X64_LOWER, find: INSTRUCTION_TYPE, replace: OUR_PASSES },
 ];
@@ -97,108 +120,99 @@ const ALLOCATION: &[Edit] = &[
     Edit {
         file: VCODE,
         find: "\npub type InsnIndex = regalloc2::Inst;\n",
-        replace: "$0\n#[allow(missing_docs, reason = \"it is not exported\")]\npub mod outrigger_allocation;\nmod outrigger_emission;\n",
+        replace: "$0\n#[allow(missing_docs, reason = \"it is not exported\")]\npub mod outrigger_allocation;\nmod outrigger_emission;\nmod outrigger_extensions;\n#[allow(missing_docs, reason = \"it is not exported\")]\npub mod outrigger_summaries;\n",
     },
     Edit {
         file: VCODE,
         find: "    block_order: BlockLoweringOrder,\n\n",
         replace: "$0    pub(crate) outrigger: outrigger_allocation::State<I>,\n\n",
     },
-    Edit { file: VCODE, find: "            debug_value_labels: vec![],\n", replace: "$0            outrigger: Default::default(),\n" },
+    Edit {
+        file: VCODE,
+        find: "            debug_value_labels: vec![],\n",
+        replace: "$0            outrigger: Default::default(),\n",
+    },
     Edit { file: COMPILE, find: "let vcode = {", replace: "let mut vcode = {" },
     Edit {
         file: COMPILE,
         find: "regalloc2::run_with_ctx(&vcode, vcode.abi.machine_env(), &options, regalloc_ctx)",
-        replace: "vcode.outrigger_allocate(f, &options, b.flags().regalloc_checker(), regalloc_ctx)",
+        replace: "vcode.outrigger_allocate(f, &options, b.flags(), regalloc_ctx)",
     },
     Edit {
         file: COMPILE,
         find: "if b.flags().regalloc_checker() {",
         replace: "if b.flags().regalloc_checker() && !vcode.outrigger.is_allocated {",
     },
-    // What each target tells the allocator of its instructions.
+    // What each target says of its instructions.
     Edit {
-        file: "src/machinst/mod.rs",
+        file: MACHINST,
+        find: "\npub mod isle;\n",
+        replace: "$0#[allow(dead_code, missing_docs, reason = \"it is not exported\")]\npub mod outrigger_hooks;\n",
+    },
+    Edit {
+        file: MACHINST,
         find: "pub trait MachInst: Clone + Debug {\n",
-        replace: "$0    /// Whether hot loops are worth padding.
-    const OUTRIGGER_ALIGNS_LOOPS: bool = false;
-
-    /// Whether this can run again anywhere, with any register for its result.
-    fn outrigger_is_constant(&self) -> bool { false }
-
-    /// Makes an operand that names a spill slot a memory operand. After `false` the instruction is not to be emitted, unless it is a call.
-    fn outrigger_fold_spill_slot(&mut self, _: &dyn Fn(regalloc2::SpillSlot) -> i32) -> bool { false }\n\n",
+        replace: "$0    #[doc(hidden)]\n    const OUTRIGGER: outrigger_hooks::Hooks<Self> = outrigger_hooks::Hooks::NONE;\n\n",
     },
-    Edit {
-        file: ARM_INST,
-        find: "impl MachInst for Inst {\n",
-        replace: "$0    fn outrigger_is_constant(&self) -> bool { super::outrigger::is_constant(self) }\n\n",
-    },
-    Edit { file: "src/isa/x64/mod.rs", find: "\nmod lower;\n", replace: "$0mod outrigger_operands;\n" },
-    Edit {
-        file: "src/isa/x64/inst/mod.rs",
-        find: "impl MachInst for Inst {\n",
-        replace: "$0    const OUTRIGGER_ALIGNS_LOOPS: bool = true;
-
-    fn outrigger_is_constant(&self) -> bool { super::outrigger_operands::is_constant(self) }
-
-    fn outrigger_fold_spill_slot(&mut self, offset_of: &dyn Fn(regalloc2::SpillSlot) -> i32) -> bool {
-        super::outrigger_operands::fold_spill_slot(self, offset_of)
-    }\n\n",
-    },
+    Edit { file: ARM_INST, find: "impl MachInst for Inst {\n", replace: TARGETS_HOOKS },
+    Edit { file: "src/isa/x64/inst/mod.rs", find: "impl MachInst for Inst {\n", replace: TARGETS_HOOKS },
 ];
+
+const FRAMES: &[Edit] = &[Edit {
+    file: "src/machinst/abi.rs",
+    find: "\nuse smallvec::smallvec;\n",
+    replace: "$0\n#[allow(missing_docs, reason = \"it is not exported\")]\npub(crate) mod outrigger_frames;\n",
+}];
 
 const EMISSION: &[Edit] = &[
+    Edit { file: "src/machinst/buffer.rs", find: "\nuse smallvec::SmallVec;\n", replace: "$0\nmod outrigger_buffer;\n" },
     Edit {
         file: VCODE,
-        find: "final_order.extend(cold_blocks.clone());\n",
-        replace: "$0        let layout = self.outrigger_place(regalloc, flags, &mut final_order);\n",
-    },
-    Edit {
-        file: VCODE,
-        find: "buffer.bind_label(MachLabel::from_block(block), state.ctrl_plane_mut());",
-        replace: "self.outrigger_start_block(&layout, block, &mut buffer, &mut state, want_disasm.then_some(&mut disasm));\n            $0",
-    },
-    Edit {
-        file: VCODE,
-        find: "InstOrEdit::Inst(iix) => {",
-        replace: "InstOrEdit::Inst(iix) if self.outrigger_omits(&layout, regalloc, block, iix) => {}\n                    $0",
-    },
-    Edit {
-        file: VCODE,
-        find: "debug_assert!(allocs.next().is_none());\n",
-        replace: "$0                            Self::outrigger_fold(&mut self.insts[iix.index()], regalloc.inst_allocs(iix), &self.abi);\n",
-    },
-    Edit {
-        file: VCODE,
-        find: "self.abi.gen_reload(to_rreg, from)",
-        replace: "self.outrigger_rematerialize(regalloc, from, to.into()).unwrap_or_else(|| $0)",
+        find: "        for &block in final_order.iter() {\n",
+        replace: "        let sink = outrigger_emission::Sink { buffer: &mut buffer, state: &mut state, listing: want_disasm.then_some(&mut disasm) };
+        if self.outrigger_emit(regalloc, &final_order, sink) { final_order.clear(); }\n$0",
     },
 ];
 
-const GLUE: [(&str, &str); 7] = [
-    ("src/machinst/vcode/outrigger_allocation.rs", include_str!("../../overlay/codegen/allocation.rs")),
-    ("src/machinst/vcode/outrigger_emission.rs", include_str!("../../overlay/codegen/emission.rs")),
-    ("src/isa/x64/outrigger_operands.rs", include_str!("../../overlay/codegen/x64_operands.rs")),
-    ("src/outrigger/context.rs", include_str!("../../overlay/codegen/context.rs")),
-    ("src/machinst/lower/outrigger_lowering.rs", include_str!("../../overlay/codegen/lowering.rs")),
-    ("src/isa/aarch64/outrigger.rs", include_str!("../../overlay/codegen/aarch64.rs")),
-    ("src/isa/x64/outrigger.rs", include_str!("../../overlay/codegen/x64.rs")),
-];
+macro_rules! glue {
+    ($($file:literal => $path:literal,)*) => {
+        &[$(($path, include_str!(concat!("../../overlay/codegen/", $file)))),*]
+    };
+}
 
-const X64_TERMS: &str = include_str!("../../overlay/codegen/x64.isle");
+/// Each file is a child of the module whose private parts it needs.
+const GLUE: &[(&str, &str)] = glue! {
+    "context.rs" => "src/outrigger/context.rs",
+    "hooks.rs" => "src/machinst/outrigger_hooks.rs",
+    "lowering.rs" => "src/machinst/lower/outrigger_lowering.rs",
+    "extensions.rs" => "src/machinst/vcode/outrigger_extensions.rs",
+    "summaries.rs" => "src/machinst/vcode/outrigger_summaries.rs",
+    "allocation.rs" => "src/machinst/vcode/outrigger_allocation.rs",
+    "frames.rs" => "src/machinst/abi/outrigger_frames.rs",
+    "emission.rs" => "src/machinst/vcode/outrigger_emission.rs",
+    "buffer.rs" => "src/machinst/buffer/outrigger_buffer.rs",
+    "aarch64/select.rs" => "src/isa/aarch64/outrigger.rs",
+    "aarch64/hooks.rs" => "src/isa/aarch64/outrigger_hooks.rs",
+    "aarch64/scalars.rs" => "src/isa/aarch64/outrigger_scalars.rs",
+    "x64/select.rs" => "src/isa/x64/outrigger.rs",
+    "x64/hooks.rs" => "src/isa/x64/outrigger_hooks.rs",
+    "x64/operands.rs" => "src/isa/x64/outrigger_operands.rs",
+    "x64/peepholes.rs" => "src/isa/x64/outrigger_peepholes.rs",
+    "x64/scalars.rs" => "src/isa/x64/outrigger_scalars.rs",
+};
+
+const X64_TERMS: &str = include_str!("../../overlay/codegen/x64/terms.isle");
 
 pub(super) fn apply(tree: &mut Tree) -> Result<(), Error> {
     let edits = || HOOKS.into_iter().flatten();
     edits().try_for_each(|edit| tree.edit(edit))?;
     tree.append("src/isa/x64/lower.isle", X64_TERMS)?;
-    GLUE.into_iter().for_each(|(file, text)| tree.add(file, text));
+    GLUE.iter().for_each(|&(file, text)| tree.add(file, text));
     add_as_module(tree, "outrigger", outrigger_backend::SOURCES, "mod context;\n");
     add_as_module(tree, "outrigger_regalloc", outrigger_regalloc::SOURCES, "");
 
     let mut hasher = DefaultHasher::new();
-    let texts =
-        outrigger_backend::SOURCES.iter().chain(outrigger_regalloc::SOURCES).chain(&GLUE).map(|(_, text)| *text);
+    let texts = outrigger_backend::SOURCES.iter().chain(outrigger_regalloc::SOURCES).chain(GLUE).map(|(_, text)| *text);
     texts.chain(edits().map(|edit| edit.replace)).chain([X64_TERMS]).for_each(|text| hasher.write(text.as_bytes()));
     tree.add("src/outrigger/hash", format!("{:016x}", hasher.finish()));
     Ok(())

@@ -24,7 +24,7 @@ impl Scan<'_> {
 
     /// Those of `allowed` that are free, and worth using here.
     pub(super) fn free(&self, allowed: Mask) -> Mask {
-        allowed & !self.occupied & if self.frequency < WORTH_A_SAVE { !self.unpaid() } else { !0 }
+        allowed & !(self.occupied | self.shunned) & if self.frequency < WORTH_A_SAVE { !self.unpaid() } else { !0 }
     }
 
     /// The registers that coming instructions of this block take while `value` lives, and those that its last use does.
@@ -108,6 +108,8 @@ impl Scan<'_> {
     pub(super) fn acquire(&mut self, value: Value, allowed: Mask) -> Option<(Reg, Option<Value>)> {
         let allowed = allowed & self.class(value);
         match (self.free(allowed), allowed & self.occupied) {
+            // A store would need the frame too.
+            (0, taken) if allowed & self.shunned & !taken != 0 => Some((self.choose(value, allowed & !taken), None)),
             (0, 0) => (allowed != 0).then(|| (self.choose(value, allowed), None)),
             (0, _) => {
                 let victim = self.victim(allowed)?;
@@ -137,7 +139,7 @@ impl Scan<'_> {
     /// A free register among `allowed` for `value` to wait in, if that beats its slot.
     pub(super) fn refuge(&mut self, value: Value, allowed: Mask, is_call: bool) -> Option<Reg> {
         let (at, hint) = (*self.at(value), bit(self.hints[self.webs.of(value) as usize]));
-        let allowed = allowed & self.class(value);
+        let allowed = allowed & self.class(value) & !self.shunned;
         if allowed & hint & !self.occupied != 0 {
             return Some(lowest(hint));
         }

@@ -181,7 +181,7 @@ impl Scan<'_> {
                     [[ballot.register, hint], [hint, ballot.register]][usize::from(is_guess)].get(round).copied();
                 let register = match wanted {
                     _ if self.at(value).registers != 0 => None,
-                    Some(wanted) => (bit(wanted) & !self.occupied != 0).then_some(wanted),
+                    Some(wanted) => (bit(wanted) & !(self.occupied | self.shunned) != 0).then_some(wanted),
                     None => self.make_room(value),
                 };
                 if let Some(register) = register {

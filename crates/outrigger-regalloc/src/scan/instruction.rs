@@ -301,7 +301,7 @@ impl Scan<'_> {
         // A constant that would not keep its register until it is used is made then.
         let waits = self.program.is_constant(def.value)
             && (def.next_use > self.next_call
-                || def.next_use == NONE
+                || def.next_use >= self.block_end
                 || self.free(allowed & self.class(def.value)) == 0);
         self.decisions.places[claims.start + def.index] = match waits {
             true => self.slot(def.value),

@@ -107,6 +107,8 @@ pub(crate) struct Scan<'a> {
     loops: Vec<Block>,
     /// The registers that values of other blocks are expected in.
     reserved: Mask,
+    /// The registers that would cost this block a frame. It has none to lose if this is empty.
+    shunned: Mask,
     votes: Votes,
     inst: u32,
     block_end: u32,
@@ -145,6 +147,7 @@ impl<'a> Scan<'a> {
             occupied: 0,
             loops: Vec::new(),
             reserved: 0,
+            shunned: 0,
             votes: Votes::new(values),
             inst: 0,
             block_end: 0,
@@ -174,6 +177,7 @@ impl<'a> Scan<'a> {
         for (index, facts) in program.blocks.iter().enumerate() {
             (self.inst, self.block_end, self.frequency) = (facts.insts.start, facts.insts.end, facts.frequency);
             self.events = &program.events[facts.events.start as usize..facts.events.end as usize];
+            self.shunned = if facts.is_frameless { self.registers.of_frame } else { 0 };
             self.find_next_call();
             self.enter(code, Block::new(index));
             self.decisions.entries[index] = self.snapshot();
@@ -282,7 +286,7 @@ impl<'a> Scan<'a> {
         if next_use != NONE {
             self.put(register, value);
             self.spilling(value).at_definition +=
-                if origin == Origin::Terminator { f32::INFINITY } else { self.frequency };
+                if origin == Origin::Terminator || self.shunned != 0 { f32::INFINITY } else { self.frequency };
         }
     }
 }

@@ -17,7 +17,10 @@ pub(super) fn check(bytes: &[u8]) -> Result<()> {
 
 fn with_allocation(bytes: &[u8], judge: impl FnOnce(&AbstractCode, Machine, Allocated) -> Result<()>) -> Result<()> {
     let code = AbstractCode::generate(&mut Choices(&mut Unstructured::new(bytes)));
+    // Any blocks may be said to have no frame.
+    let frameless: Vec<bool> = bytes.iter().rev().take(16).map(|byte| byte % 4 == 0).collect();
     let machine = Machine {
+        frameless: (&frameless, code.env.preferred_regs_by_class[0].into_iter().take(2).collect()),
         env: &code.env,
         callee_saved: code.env.non_preferred_regs_by_class[0] | code.env.non_preferred_regs_by_class[1],
         frequencies: &code.frequencies,

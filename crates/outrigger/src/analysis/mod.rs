@@ -1,6 +1,5 @@
 //! Read-only facts about a function. The editor computes each when a pass first asks, and drops it when it is spoilt.
 
-pub(crate) mod bits;
 pub(crate) mod block_graph;
 pub(crate) mod block_order;
 pub(crate) mod bytes;
@@ -18,4 +17,4 @@ pub(crate) mod sums;
 pub(crate) mod trace;
 
 // The backend tier needs these too, inside Cranelift.
-pub(crate) use outrigger_backend::analysis::{address, effects, pattern, sequence, traps, uses};
+pub(crate) use outrigger_backend::analysis::{address, bits, effects, pattern, sequence, traps, uses};

@@ -9,30 +9,27 @@ use crate::Report;
 use crate::analysis::index::Kinds;
 use crate::edit::{Editor, Pass, Scope};
 use crate::model::report::Outcome;
-use crate::model::rules::{Refusal, rewrites};
+use crate::model::rules::{Refusal, Rewrite, rewrites};
 use crate::model::target::Target;
 use crate::model::tier;
 
 rewrites! {
     ALLOCATE: Order = "allocate-registers", "allocated registers by how often each block runs";
+    WRAP_FRAME: Order = "wrap-frame", "made the frame only on the paths that need it, and shortened its code";
+    PEEPHOLES: Order = "peepholes", "chose shorter scalar instructions, and dropped repeated extensions and comparisons";
 }
 
-pub(super) const REGALLOC: Pass = Pass {
-    name: "regalloc",
-    word: "regalloc",
-    scope: Scope::Function,
-    needs: Kinds::ALL,
-    run: ask_for_allocator,
-    rewrites: REWRITES,
-};
-pub(super) const SELECTION: Pass = Pass {
-    name: "selection",
-    word: "",
-    scope: Scope::Function,
-    needs: Kinds::ALL,
-    run: ask_for_selection,
-    rewrites: &[],
-};
+const fn row(word: &'static str, run: fn(&mut Editor), rewrites: &'static [Rewrite]) -> Pass {
+    Pass { name: word, word, scope: Scope::Function, needs: Kinds::ALL, run, rewrites }
+}
+
+pub(super) const REGALLOC: Pass = row("regalloc", ask_for_allocator, REWRITES);
+pub(super) const FRAMES: Pass = row("frames", ask_for_frames, &[]);
+pub(super) const PEEPHOLE: Pass = row("peephole", ask_for_peepholes, &[]);
+pub(super) const SELECTION: Pass = Pass { name: "selection", ..row("", ask_for_selection, &[]) };
+
+/// The words that would do nothing without `backend`, and so bring it with them.
+pub(super) const PARTS_OF_THE_TIER: [&str; 3] = [REGALLOC.word, FRAMES.word, PEEPHOLE.word];
 
 const LIMBS: Kinds = Kinds::any(&[Opcode::UaddOverflowCin, Opcode::UsubOverflowBin]);
 
@@ -40,6 +37,20 @@ fn ask_for_allocator(cx: &mut Editor) {
     if cx.target.backend.is_some() && cx.decide_for_function(ALLOCATE) {
         cx.hints.allocates = true;
         cx.hints.verifies = cx.options.verify;
+        cx.hint_frequencies();
+    }
+}
+
+fn ask_for_frames(cx: &mut Editor) {
+    if cx.target.backend.is_some() && cx.target.unwinds_anywhere && cx.decide_for_function(WRAP_FRAME) {
+        cx.hints.wraps_frame = true;
+        cx.hint_frequencies();
+    }
+}
+
+fn ask_for_peepholes(cx: &mut Editor) {
+    if cx.target.backend.is_some() && cx.decide_for_function(PEEPHOLES) {
+        cx.hints.peepholes = true;
         cx.hint_frequencies();
     }
 }

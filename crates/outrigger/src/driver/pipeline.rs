@@ -61,6 +61,8 @@ pub(crate) const PIPELINE: &[Pass] = &[
     // The rest change no instruction. They tell Cranelift how to lower the function.
     layout::PASS,
     hand_over::REGALLOC,
+    hand_over::FRAMES,
+    hand_over::PEEPHOLE,
     hand_over::SELECTION,
 ];
 

@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
+use super::hand_over::PARTS_OF_THE_TIER;
 use super::pipeline::WORDS;
 use crate::model::cpus;
 use crate::model::options::Options;
@@ -158,8 +159,7 @@ impl FromStr for Spec {
             } else if word == "on" {
                 named = !0;
             } else if let Some(bit) = pass_bit(word) {
-                // The allocator is a part of the backend tier, and would do nothing without it.
-                named |= bit | pass_bit("backend").filter(|_| word == "regalloc").unwrap_or(0);
+                named |= bit | pass_bit("backend").filter(|_| PARTS_OF_THE_TIER.contains(&word)).unwrap_or(0);
             } else if let Some(bit) = word.strip_prefix("no-").and_then(pass_bit) {
                 excluded |= bit;
             } else {

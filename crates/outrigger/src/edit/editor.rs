@@ -244,7 +244,9 @@ impl<'a> Editor<'a> {
     pub(crate) fn decide_for_function(&self, rewrite: Rewrite) -> bool {
         let first = self.func.layout.entry_block().and_then(|entry| self.func.layout.last_inst(entry));
         let outcome = match self.options.chaos {
-            _ if self.func.dfg.values_labels.is_some() => Outcome::Refused(Refusal::Debugged),
+            _ if self.func.dfg.values_labels.is_some() || !self.func.debug_tags.is_empty() => {
+                Outcome::Refused(Refusal::Debugged)
+            }
             seed if seed != 0 && first.is_some_and(|at| is_heads(seed ^ rewrite.name.len() as u32, at)) => {
                 Outcome::Refused(Refusal::Withheld)
             }

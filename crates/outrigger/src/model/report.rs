@@ -113,7 +113,9 @@ impl Report {
         if pass == "cranelift" && remarks.start == 0 {
             stages.clear();
         }
-        if stages.is_empty() || self.remarks[remarks.clone()].iter().any(|remark| remark.gain().is_some()) {
+        // A remark on the whole function is about its layout or its lowering, and changes no instruction.
+        let is_change = |remark: &Remark| remark.gain().is_some() && remark.subject != AnyEntity::Function;
+        if stages.is_empty() || self.remarks[remarks.clone()].iter().any(is_change) {
             stages.push(Stage { pass, func: func.clone(), remarks });
         }
     }

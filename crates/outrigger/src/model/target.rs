@@ -3,7 +3,7 @@
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::settings;
 use outrigger_backend::{aarch64, x64};
-use target_lexicon::{Architecture, Endianness, PointerWidth};
+use target_lexicon::{Architecture, BinaryFormat, Endianness, PointerWidth};
 
 use crate::model::machine::{self, Machine};
 use crate::model::selection::Backend;
@@ -31,6 +31,8 @@ pub(crate) struct Target {
     pub backend: Option<Backend>,
     /// False under Wasmtime's fuel, where work moved out of a loop would go unmetered.
     pub may_hoist: bool,
+    /// Whether unwind information can describe a prologue that is not at the start. Windows' and Apple's cannot.
+    pub unwinds_anywhere: bool,
     pinned_register: bool,
 }
 
@@ -77,6 +79,7 @@ impl Target {
             fma: arch == Arch::Aarch64 || (has("has_avx") && has("has_fma")),
             backend: (tier::BACKEND.is_some() && selects).then_some(backend),
             may_hoist: flag("enable_licm") != Some(false),
+            unwinds_anywhere: triple.binary_format == BinaryFormat::Elf,
             pinned_register: has("enable_pinned_reg"),
         }))
     }

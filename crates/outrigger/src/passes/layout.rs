@@ -8,7 +8,7 @@
 //! ```
 //!
 //! Any Cranelift emits cold blocks last. One with the backend tier is also given every block's frequency, by which
-//! `outrigger_backend::placement` chains blocks and aligns loops once registers are allocated.
+//! `outrigger_backend::layout` chains blocks and aligns loops once registers are allocated.
 //!
 //! Safe because: no instruction and no edge changes.
 //! Pays when: the estimates are right about which way branches go.

@@ -44,6 +44,9 @@ const ACCESSES: Kinds = {
         .or(Kinds::vectors(&[Uload8x8, Sload8x8, Uload16x4, Sload16x4, Uload32x2, Sload32x2]))
 };
 
+/// A byte swap has one of these.
+const MOVES_BYTES: Kinds = Kinds::any(&[Opcode::Rotl, Opcode::Rotr, Opcode::Ushr]);
+
 pub(crate) const MERGE: Pass = Pass {
     name: "merge-accesses",
     word: "memory",
@@ -65,8 +68,8 @@ pub(crate) const PAIR_AND_ANCHOR: Pass = Pass {
 
 fn merge(cx: &mut Editor) {
     let has_stores = |cx: &Editor, block: Block| cx.index.blocks[block].stores > 1 && cx.offers(block, &ACCESSES);
-    let may_join_loads = |block| cx.offers(block, &loads::JOINS) && cx.offers(block, &ACCESSES);
-    if !cx.flow.domtree.cfg_postorder().iter().any(|&block| may_join_loads(block) || has_stores(cx, block)) {
+    let may_join = |block| cx.offers(block, &loads::JOINS) && cx.offers(block, &ACCESSES.or(MOVES_BYTES));
+    if !cx.flow.domtree.cfg_postorder().iter().any(|&block| may_join(block) || has_stores(cx, block)) {
         return;
     }
     let (flow, mut known, mut sequence) = (cx.flow.clone(), cx.known(), Sequence::default());

@@ -1,4 +1,4 @@
-//! Joins the backend tier to the x64 backend. The terms that it calls are in `x64.isle`.
+//! Joins the backend tier to the x64 backend. The terms that it calls are in `terms.isle`.
 
 #![cfg_attr(clippy, deny(warnings, clippy::all))]
 
@@ -16,6 +16,11 @@ use crate::outrigger::x64::{Features, Selected, select};
 /// `None` leaves the instruction to Cranelift's own rules.
 pub fn lower(ctx: &mut Lower<MInst>, backend: &X64Backend, inst: Inst) -> Option<InstOutput> {
     ctx.outrigger_begin(inst);
+    if let Some(output) =
+        ctx.outrigger_lowered_early(inst).or_else(|| super::outrigger_scalars::lower(ctx, backend, inst))
+    {
+        return Some(output);
+    }
     if let Some(Limb { subtracts, operands: [a, b], carry }) = ctx.outrigger_limb(inst) {
         let isle = &mut IsleContext { lower_ctx: ctx, backend };
         let operation = if subtracts { ChainFlagsOp::Sbb } else { ChainFlagsOp::Adc };

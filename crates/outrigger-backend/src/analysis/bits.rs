@@ -1,4 +1,4 @@
-//! Known bits: how many of an integer's top bits must be zero. `bytes` follows whole bytes, wherever they move.
+//! Known bits: how many of an integer's top bits must be zero.
 
 use cranelift_codegen::ir::{DataFlowGraph, Opcode, Value, ValueDef};
 
@@ -9,7 +9,7 @@ use super::pattern;
 const MAX_DEPTH: u32 = 6;
 
 /// The most bits that `value`, or any of its lanes, can need as an unsigned number.
-pub(crate) fn width(dfg: &DataFlowGraph, value: Value) -> u32 {
+pub fn width(dfg: &DataFlowGraph, value: Value) -> u32 {
     width_within(dfg, value, MAX_DEPTH)
 }
 

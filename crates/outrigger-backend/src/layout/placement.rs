@@ -6,6 +6,9 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
+use super::frames::Frame;
+use super::{End, Graph};
+
 /// A loop is aligned if it runs this often for one call, and this much more often than it is entered from above.
 const MIN_ALIGNED_FREQUENCY: f32 = 8.0;
 const MIN_ALIGNED_TURNS: f32 = 4.0;
@@ -16,16 +19,6 @@ const JUMP_WORTH: f32 = 2.0;
 /// A block that runs less often than this for one call goes after the others.
 const RARE: f32 = 1e-3;
 
-/// A block of machine code. Critical edges have been split, and the entry is the first.
-pub struct Node {
-    pub frequency: f32,
-    pub is_cold: bool,
-    /// It ends in a jump, or in a branch with two targets. No other can fall through.
-    pub can_fall_through: bool,
-    /// It has nothing but a jump.
-    pub is_empty: bool,
-}
-
 #[derive(Debug, Default, PartialEq)]
 pub struct Placement {
     /// The blocks that have code.
@@ -35,27 +28,36 @@ pub struct Placement {
     pub is_aligned: Vec<bool>,
 }
 
-pub fn place<S: ExactSizeIterator<Item = u32>>(nodes: &[Node], successors: impl Fn(u32) -> S) -> Placement {
-    let blocks = 0..nodes.len() as u32;
-    let node = |block: u32| &nodes[block as usize];
+/// `frames` is empty if the frame is made at the entry. A block that `copies` its tail goes nowhere.
+pub fn place(graph: &Graph, frames: &[Frame], copies: &[bool]) -> Placement {
+    let (blocks, node) = (graph.blocks(), |block: u32| &graph[block]);
+    let frame = |block: u32| frames.get(block as usize).copied().unwrap_or(Frame::Present);
+    let successors = |block: u32| if copies[block as usize] { &[] } else { graph.successors(block) }.iter().copied();
+    let is_empty = |block: u32| {
+        node(block).length == 0
+            && node(block).end == End::Jump
+            && !copies[block as usize]
+            && frame(block) != Frame::Opens
+    };
     let mut destinations: Vec<u32> = blocks.clone().collect();
-    for block in blocks.clone().skip(1).rev().filter(|&block| node(block).is_empty) {
+    for block in blocks.clone().skip(1).rev().filter(|&block| is_empty(block)) {
         // A cycle of empty blocks must keep one.
-        let target = successors(block).next().filter(|&target| target > block || !node(target).is_empty);
+        let target = successors(block).next().filter(|&target| target > block || !is_empty(target));
         destinations[block as usize] = target.map_or(block, |target| destinations[target as usize]);
     }
     let kept = || blocks.clone().filter(|&block| destinations[block as usize] == block);
     let is_cold = |block: u32| block != 0 && (node(block).is_cold || node(block).frequency < RARE);
+    let section = |block: u32| if frame(block).is_absent() { 0 } else { 1 + u8::from(is_cold(block)) };
 
     // Each edge out of a block that is kept, with how often it is taken.
     let edges_of = |from: u32| {
         let (is_jump, destinations) = (successors(from).len() == 1, &destinations);
         successors(from).map(move |to| (node(if is_jump { from } else { to }).frequency, destinations[to as usize]))
     };
-    let mut links: Vec<(f32, u32, u32)> = Vec::with_capacity(nodes.len());
-    for from in kept().filter(|&from| node(from).can_fall_through) {
+    let mut links: Vec<(f32, u32, u32)> = Vec::with_capacity(blocks.len());
+    for from in kept().filter(|&from| successors(from).len() <= 2) {
         let worth = if successors(from).len() == 1 { JUMP_WORTH } else { 1.0 };
-        let possible = edges_of(from).filter(|&(_, to)| to != 0 && is_cold(from) == is_cold(to));
+        let possible = edges_of(from).filter(|&(_, to)| to != 0 && section(from) == section(to));
         // A branch back to a header is as good where it is. A jump back is saved by rotating the loop.
         links.extend(
             possible.filter(|&(_, to)| to > from || worth > 1.0).map(|(weight, to)| (weight * worth, from, to)),
@@ -64,7 +66,7 @@ pub fn place<S: ExactSizeIterator<Item = u32>>(nodes: &[Node], successors: impl 
     links.sort_unstable_by_key(|&(weight, from, to)| (!weight.to_bits(), to.wrapping_sub(from), from));
 
     // The two ends of a chain name each other, so that no link closes one on itself.
-    let (mut next, mut is_head) = (vec![None; nodes.len()], vec![true; nodes.len()]);
+    let (mut next, mut is_head) = (vec![None; blocks.len()], vec![true; blocks.len()]);
     let mut other_end: Vec<u32> = blocks.clone().collect();
     for &(_, from, to) in &links {
         let (head, tail) = (other_end[from as usize], other_end[to as usize]);
@@ -75,11 +77,11 @@ pub fn place<S: ExactSizeIterator<Item = u32>>(nodes: &[Node], successors: impl 
     }
     let chain = |head: u32| core::iter::successors(Some(head), |&block| next[block as usize]);
     let mut heads: Vec<u32> = kept().filter(|&block| is_head[block as usize]).collect();
-    heads.sort_by_cached_key(|&head| (is_cold(head), chain(head).min()));
+    heads.sort_by_cached_key(|&head| (section(head), chain(head).min()));
     let order: Vec<u32> = heads.into_iter().flat_map(chain).collect();
 
     // By block, how often something at or after it branches to it.
-    let (mut looping, mut is_placed) = (vec![0.0; nodes.len()], vec![false; nodes.len()]);
+    let (mut looping, mut is_placed) = (vec![0.0; blocks.len()], vec![false; blocks.len()]);
     for &from in &order {
         is_placed[from as usize] = true;
         edges_of(from)
@@ -96,38 +98,38 @@ pub fn place<S: ExactSizeIterator<Item = u32>>(nodes: &[Node], successors: impl 
 mod tests {
     use super::*;
 
-    fn placed(blocks: &[(f32, bool, &[u32])]) -> Placement {
-        let node = |&(frequency, is_empty, _): &(f32, bool, &[u32])| Node {
-            frequency,
-            is_cold: false,
-            can_fall_through: true,
-            is_empty,
-        };
-        place(&Vec::from_iter(blocks.iter().map(node)), |block| blocks[block as usize].2.iter().copied())
+    fn placed(blocks: &[(f32, u32, &[u32])]) -> Placement {
+        place(&crate::layout::sketch(blocks), &[], &vec![false; blocks.len()])
+    }
+
+    #[test]
+    fn blocks_without_a_frame_come_first() {
+        let graph = crate::layout::sketch(&[(1.0, 1, &[1, 2]), (0.7, 99, &[]), (0.3, 1, &[])]);
+        assert_eq!(place(&graph, &[Frame::Absent, Frame::Opens, Frame::Absent], &[false; 3]).order, [0, 2, 1]);
     }
 
     #[test]
     fn the_likely_arm_falls_through_to_the_join() {
-        let diamond = [(1.0, false, &[1, 2][..]), (0.1, false, &[3]), (0.9, false, &[3]), (1.0, false, &[])];
+        let diamond = [(1.0, 1, &[1, 2][..]), (0.1, 1, &[3]), (0.9, 1, &[3]), (1.0, 1, &[])];
         assert_eq!(placed(&diamond).order, [0, 2, 3, 1]);
     }
 
     #[test]
     fn a_hot_loop_is_aligned_and_its_empty_back_edge_is_dropped() {
-        let placement = placed(&[(1.0, false, &[1]), (13.0, false, &[2, 3]), (12.0, true, &[1]), (1.0, false, &[])]);
+        let placement = placed(&[(1.0, 1, &[1]), (13.0, 1, &[2, 3]), (12.0, 0, &[1]), (1.0, 1, &[])]);
         assert_eq!((placement.order, placement.destinations), (vec![0, 1, 3], vec![0, 1, 1, 3]));
         assert_eq!(placement.is_aligned, [false, true, false, false]);
     }
 
     #[test]
     fn a_loop_with_moves_on_its_back_edge_is_rotated() {
-        let placement = placed(&[(1.0, false, &[1]), (13.0, false, &[2, 3]), (12.0, false, &[1]), (1.0, false, &[])]);
+        let placement = placed(&[(1.0, 1, &[1]), (13.0, 1, &[2, 3]), (12.0, 1, &[1]), (1.0, 1, &[])]);
         assert_eq!((placement.order, placement.is_aligned), (vec![0, 2, 1, 3], vec![false, false, true, false]));
     }
 
     #[test]
     fn an_endless_loop_of_empty_blocks_keeps_one() {
-        let placement = placed(&[(1.0, true, &[1]), (64.0, true, &[2]), (64.0, true, &[1])]);
+        let placement = placed(&[(1.0, 0, &[1]), (64.0, 0, &[2]), (64.0, 0, &[1])]);
         assert_eq!((placement.order, placement.destinations), (vec![0, 2], vec![0, 2, 2]));
     }
 }

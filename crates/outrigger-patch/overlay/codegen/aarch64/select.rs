@@ -19,7 +19,7 @@ use crate::machinst::{
     BlockLoweringOrder, InstOutput, Lower, MachBuffer, OperandVisitor, OperandVisitorImpl, Reg, SigSet, ValueRegs,
     Writable,
 };
-use crate::outrigger::aarch64::encode::{Pair, Vector, Width};
+use crate::outrigger::aarch64::encode::{Pair, Ternary, Vector, Width};
 use crate::outrigger::aarch64::pairing::{self, Lowered, Plan};
 use crate::outrigger::aarch64::select::{Features, Selected, select};
 use crate::outrigger::analysis::traps::StoreRules;
@@ -32,6 +32,7 @@ use crate::settings::Configurable;
 pub enum Extra {
     Vector { vector: Vector, result: Writable<Reg>, accumulator: Reg, sources: [Reg; 2] },
     Pair { pair: Pair, data: [Writable<Reg>; 2], base: Reg, trap: Option<TrapCode> },
+    Ternary { operation: Ternary, result: Writable<Reg>, sources: [Reg; 2] },
 }
 
 impl Extra {
@@ -45,6 +46,10 @@ impl Extra {
                     visitor.reg_def(result);
                 }
                 sources.iter_mut().take(vector.operation.sources()).for_each(|source| visitor.reg_use(source));
+            }
+            Self::Ternary { result, sources, .. } => {
+                visitor.reg_def(result);
+                sources.iter_mut().for_each(|source| visitor.reg_use(source));
             }
             Self::Pair { pair, data, base, .. } => {
                 visitor.reg_use(base);
@@ -61,6 +66,7 @@ impl Extra {
                 [result.to_reg(), sources[0], sources[vector.operation.sources() - 1]]
             }
             Self::Pair { data: [low, high], base, .. } => [low.to_reg(), high.to_reg(), base],
+            Self::Ternary { result, sources: [a, b], .. } => [result.to_reg(), a, b],
         }
     }
 
@@ -69,6 +75,7 @@ impl Extra {
         let numbers = self.registers().map(|register| u32::from(number(register)));
         match *self {
             Self::Vector { vector, .. } => sink.put4(vector.word(numbers)),
+            Self::Ternary { operation, .. } => sink.put4(operation.word(numbers)),
             Self::Pair { pair, trap, .. } => {
                 trap.into_iter().for_each(|code| sink.add_trap(code));
                 sink.put4(pair.word(numbers));
@@ -85,6 +92,7 @@ impl Extra {
         match self {
             Self::Vector { vector, .. } => vector.text(names),
             Self::Pair { pair, .. } => pair.text(names),
+            Self::Ternary { operation, .. } => operation.text(names),
         }
     }
 }
@@ -92,6 +100,9 @@ impl Extra {
 /// `None` leaves the instruction to Cranelift's own rules.
 pub fn lower(ctx: &mut Lower<MInst>, backend: &AArch64Backend, inst: Inst) -> Option<InstOutput> {
     ctx.outrigger_begin(inst);
+    if let Some(output) = ctx.outrigger_lowered_early(inst).or_else(|| super::outrigger_scalars::lower(ctx, inst)) {
+        return Some(output);
+    }
     if let Some(limb) = ctx.outrigger_limb(inst) {
         return Some(lower_limb(ctx, limb));
     }
@@ -234,18 +245,4 @@ pub fn remarks(func: &Function, domtree: &DominatorTree, isa: &dyn TargetIsa) ->
     lower.outrigger.as_mut()?.remarks = Some(&remarks);
     lower.lower(&backend, &mut Default::default()).ok()?;
     Some(remarks.into_inner())
-}
-
-/// Whether `inst` makes a constant from nothing, and so can run again anywhere.
-pub fn is_constant(inst: &MInst) -> bool {
-    use crate::isa::aarch64::inst::AMode::Const;
-    matches!(
-        inst,
-        MInst::MovWide { .. }
-            | MInst::VecDupImm { .. }
-            | MInst::FpuMoveFPImm { .. }
-            | MInst::ULoad64 { mem: Const { .. }, .. }
-            | MInst::FpuLoad64 { mem: Const { .. }, .. }
-            | MInst::FpuLoad128 { mem: Const { .. }, .. }
-    )
 }

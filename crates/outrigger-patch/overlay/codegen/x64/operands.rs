@@ -9,6 +9,11 @@ use super::inst::Inst as MInst;
 use super::inst::args::{Gpr, SyntheticAmode, WritableGpr, WritableXmm, Xmm};
 use super::inst::external::{CraneliftRegisters, PairedGpr, PairedXmm};
 
+macro_rules! is_one_of {
+    ($inst:ident: $($form:ident)*) => { matches!($inst, $($form(_))|*) };
+}
+pub(super) use is_one_of;
+
 /// Whether `inst` makes a constant from nothing and leaves the flags alone, and so can run again anywhere.
 pub fn is_constant(inst: &MInst) -> bool {
     use asm::Inst::*;
@@ -39,10 +44,7 @@ pub fn fold_spill_slot(inst: &mut MInst, offset_of: &dyn Fn(SpillSlot) -> i32) -
 /// vector lanes do not, and nor does any SSE instruction without VEX.
 fn reads_memory_alike(inst: &asm::Inst<CraneliftRegisters>) -> bool {
     use asm::Inst::*;
-    macro_rules! is_one_of {
-        ($($form:ident)*) => { matches!(inst, $($form(_))|*) };
-    }
-    is_one_of! {
+    is_one_of! { inst:
         addl_rm addq_rm subl_rm subq_rm andl_rm andq_rm orl_rm orq_rm xorl_rm xorq_rm adcq_rm sbbq_rm
         imull_rm imulq_rm imull_rmi imulq_rmi_sxl imull_rmi_sxb imulq_rmi_sxb mulxq_rvm
         andnl_rvm andnq_rvm rorxl_rmi rorxq_rmi shlxl_rmv shlxq_rmv shrxl_rmv shrxq_rmv sarxl_rmv sarxq_rmv

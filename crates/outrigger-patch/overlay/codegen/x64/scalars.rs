@@ -1,0 +1,210 @@
+//! Lowers the scalar idioms and the branches that `scalar` has matched, for x64.
+
+#![cfg_attr(clippy, deny(warnings, clippy::all))]
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+
+use cranelift_assembler_x64 as asm;
+
+use super::X64Backend;
+use super::inst::Inst as MInst;
+use super::inst::args::{Amode, CC, Gpr, SyntheticAmode, WritableGpr};
+use super::inst::external::{AsmInst, PairedGpr};
+use super::lower::isle::generated_code as terms;
+use crate::ir::condcodes::{CondCode, IntCC};
+use crate::ir::{Inst, InstructionData, Opcode, Value, types};
+use crate::machinst::isle::IsleContext;
+use crate::machinst::{InstOutput, Lower, MachLabel, ValueRegs, Writable};
+use crate::outrigger::analysis::pattern;
+use crate::outrigger::scalar::{Comparison, Idiom, Memory, Operand, Test};
+
+/// Builds the instruction of this name, or of the first or the second name as a condition holds.
+macro_rules! make {
+    ($name:ident($($operand:expr),*)) => { AsmInst::from(asm::inst::$name::new($($operand),*)) };
+    ($condition:expr => $first:ident | $second:ident $operands:tt) => {
+        if $condition { make!($first $operands) } else { make!($second $operands) }
+    };
+}
+pub(super) use make;
+
+fn read(ctx: &mut Lower<MInst>, value: Value) -> Gpr {
+    Gpr::unwrap_new(ctx.put_value_in_regs(value).regs()[0])
+}
+
+fn fresh(ctx: &mut Lower<MInst>) -> WritableGpr {
+    ctx.alloc_tmp(types::I64).regs()[0].map(Gpr::unwrap_new)
+}
+
+fn is_wide(ctx: &Lower<MInst>, value: Value) -> bool {
+    ctx.value_ty(value) == types::I64
+}
+
+fn immediate(ctx: &Lower<MInst>, value: Value) -> Option<i32> {
+    i32::try_from(pattern::signed(ctx.dfg(), value)?).ok()
+}
+
+fn address(ctx: &mut Lower<MInst>, backend: &X64Backend, memory: Memory) -> SyntheticAmode {
+    terms::constructor_to_amode(
+        &mut IsleContext { lower_ctx: ctx, backend },
+        memory.flags,
+        memory.pointer,
+        memory.offset.into(),
+    )
+}
+
+/// The address of a load that becomes an operand. Cranelift folds less into this than into any other load's.
+pub fn sunk_address(ctx: &mut Lower<MInst>, backend: &X64Backend, load: Inst) -> Option<SyntheticAmode> {
+    let InstructionData::Load { arg: pointer, offset, .. } = *ctx.data(load) else { return None };
+    let flags = ctx.outrigger_scalars(|_| ctx.data(load).memflags_data(ctx.dfg()))?;
+    Some(address(ctx, backend, Memory { flags, pointer, offset: offset.into(), bytes: 0 }))
+}
+
+fn compare_immediate(is_wide: bool, operand: asm::GprMem<Gpr, Gpr>, bits: i32) -> AsmInst {
+    match i8::try_from(bits) {
+        Ok(byte) => make!(is_wide => cmpq_mi_sxb | cmpl_mi_sxb(operand, byte)),
+        Err(_) if is_wide => make!(cmpq_mi(operand, bits)),
+        Err(_) => make!(cmpl_mi(operand, bits as u32)),
+    }
+}
+
+/// Adds or subtracts the carry of an unsigned comparison.
+fn count(
+    ctx: &mut Lower<MInst>,
+    total: Value,
+    subtracts: bool,
+    comparison: Comparison,
+) -> Option<(AsmInst, WritableGpr)> {
+    let Comparison { condition, operands: [a, b] } = comparison;
+    let (condition, a, b) = match condition {
+        IntCC::UnsignedLessThan | IntCC::UnsignedGreaterThanOrEqual => (condition, a, b),
+        IntCC::UnsignedGreaterThan | IntCC::UnsignedLessThanOrEqual => (condition.swap_args(), b, a),
+        _ => return None,
+    };
+    let (left, is_on_carry) = (read(ctx, a), condition == IntCC::UnsignedLessThan);
+    let inst = match immediate(ctx, b) {
+        Some(bits) => compare_immediate(is_wide(ctx, a), asm::GprMem::Gpr(left), bits),
+        None => make!(is_wide(ctx, a) => cmpq_rm | cmpl_rm(left, read(ctx, b))),
+    };
+    ctx.emit(MInst::External { inst });
+    let (write, bias) = (fresh(ctx), if is_on_carry { 0i8 } else { -1 });
+    let total_register = asm::GprMem::Gpr(PairedGpr { read: read(ctx, total), write });
+    Some(match is_on_carry != subtracts {
+        true => (make!(is_wide(ctx, total) => adcq_mi_sxb | adcl_mi_sxb(total_register, bias)), write),
+        false => (make!(is_wide(ctx, total) => sbbq_mi_sxb | sbbl_mi_sxb(total_register, bias)), write),
+    })
+}
+
+fn update(ctx: &mut Lower<MInst>, at: SyntheticAmode, is_byte: bool, opcode: Opcode, operand: Value) -> AsmInst {
+    macro_rules! with {
+        ($immediate:ident $byte:ident $word:ident) => {
+            match pattern::signed(ctx.dfg(), operand) {
+                Some(bits) if is_byte => make!($immediate(at, bits as u8)),
+                _ => make!(is_byte => $byte | $word(at, read(ctx, operand))),
+            }
+        };
+    }
+    match opcode {
+        Opcode::Iadd => with!(addb_mi addb_mr addw_mr),
+        Opcode::Isub => with!(subb_mi subb_mr subw_mr),
+        Opcode::Band => with!(andb_mi andb_mr andw_mr),
+        Opcode::Bor => with!(orb_mi orb_mr orw_mr),
+        _ => with!(xorb_mi xorb_mr xorw_mr),
+    }
+}
+
+pub fn lower(ctx: &mut Lower<MInst>, backend: &X64Backend, inst: Inst) -> Option<InstOutput> {
+    let idiom = ctx.outrigger_scalars(|scalars| scalars.idiom(inst))?;
+    let defining = |ctx: &mut Lower<MInst>, make: &dyn Fn(WritableGpr) -> AsmInst| {
+        let result = fresh(ctx);
+        (make(result), Some(result))
+    };
+    let (inst, result) = match idiom {
+        // Unlike `xor`, this can be made again anywhere. A peephole turns it into that where the flags are dead.
+        Idiom::Zero => defining(ctx, &|result| make!(movl_oi(result, 0u32))),
+        Idiom::Displace(value, by) => {
+            let (is_wide, sum) = (is_wide(ctx, value), Amode::imm_reg(by, read(ctx, value).to_reg()));
+            defining(ctx, &|result| make!(is_wide => leaq_rm | leal_rm(result, sum.clone())))
+        }
+        Idiom::Mask(value, bytes) => {
+            let source = read(ctx, value);
+            defining(ctx, &|result| match bytes {
+                4 => make!(movl_rm(result, source)),
+                _ => make!(bytes == 1 => movzbl_rm | movzwl_rm(result, source)),
+            })
+        }
+        Idiom::SignedLoad(memory) => {
+            let at = address(ctx, backend, memory);
+            defining(ctx, &|result| make!(memory.bytes == 1 => movsbl_rm | movswl_rm(result, at.clone())))
+        }
+        Idiom::StoreConstant(memory, bits) => match (address(ctx, backend, memory), memory.bytes) {
+            (at, 1) => (make!(movb_mi(at, bits as u8)), None),
+            (at, 2) => (make!(movw_mi(at, bits as u16)), None),
+            (at, _) => (make!(movl_mi(at, bits as u32)), None),
+        },
+        Idiom::Update { load, memory, opcode, operand } => {
+            let at = address(ctx, backend, memory);
+            let inst = update(ctx, at, memory.bytes == 1, opcode, operand);
+            ctx.emit(MInst::External { inst });
+            ctx.outrigger_take_load(load);
+            return Some(InstOutput::new());
+        }
+        Idiom::Count { total, subtracts, comparison } => {
+            count(ctx, total, subtracts, comparison).map(|(inst, sum)| (inst, Some(sum)))?
+        }
+    };
+    ctx.emit(MInst::External { inst });
+    Some(result.map(|result| ValueRegs::one(result.to_reg().to_reg())).into_iter().collect())
+}
+
+pub fn lower_branch(ctx: &mut Lower<MInst>, backend: &X64Backend, branch: Inst, targets: &[MachLabel]) -> Option<()> {
+    if let InstructionData::BranchTable { arg, .. } = *ctx.data(branch) {
+        return unclamped_table(ctx, arg, targets);
+    }
+    let &[taken, not_taken] = targets else { return None };
+    ctx.outrigger_branch(branch, |ctx, test| {
+        let (inst, cc, load) = match test {
+            Test::Memory { load, memory, condition, operand, masks } => {
+                let (at, is_wide) = (address(ctx, backend, memory), memory.bytes == 8);
+                let inst = match operand {
+                    Operand::Register(value) => make!(is_wide => cmpq_mr | cmpl_mr(at, read(ctx, value))),
+                    Operand::Immediate(bits) if memory.bytes == 1 => make!(masks => testb_mi | cmpb_mi(at, bits as u8)),
+                    Operand::Immediate(bits) if masks && is_wide => make!(testq_mi(at, bits)),
+                    Operand::Immediate(bits) if masks => make!(testl_mi(at, bits as u32)),
+                    Operand::Immediate(bits) => compare_immediate(is_wide, at.into(), bits),
+                };
+                (inst, CC::from_intcc(condition), Some(load))
+            }
+            Test::Overflow(operation) => {
+                let InstructionData::Binary { opcode, args: [a, b] } = *ctx.data(operation) else { return None };
+                let (sum, other) = (PairedGpr { read: read(ctx, a), write: fresh(ctx) }, read(ctx, b));
+                ctx.outrigger_lower_early(operation, sum.write.to_reg().to_reg());
+                let inst = match opcode {
+                    Opcode::UaddOverflow | Opcode::SaddOverflow => {
+                        make!(is_wide(ctx, a) => addq_rm | addl_rm(sum, other))
+                    }
+                    _ => make!(is_wide(ctx, a) => subq_rm | subl_rm(sum, other)),
+                };
+                (inst, if matches!(opcode, Opcode::UaddOverflow | Opcode::UsubOverflow) { CC::B } else { CC::O }, None)
+            }
+            Test::Both(_) | Test::Either(_) => return None,
+        };
+        ctx.emit(MInst::External { inst });
+        ctx.emit(MInst::JmpCond { cc, taken, not_taken });
+        load.into_iter().for_each(|load| ctx.outrigger_take_load(load));
+        Some(())
+    })
+}
+
+/// The default comes first in `targets`, and last in the table.
+fn unclamped_table(ctx: &mut Lower<MInst>, index: Value, targets: &[MachLabel]) -> Option<()> {
+    let count = ctx.outrigger_scalars(|scalars| scalars.unclamped_entries(index, targets.len()))?;
+    let entries: Vec<MachLabel> =
+        targets[1..].iter().copied().chain(core::iter::repeat(targets[0])).take(count - 1).collect();
+    let (extended, [tmp1, tmp2]) = (fresh(ctx), [(); 2].map(|()| Writable::from_reg(fresh(ctx).to_reg().to_reg())));
+    let inst = make!(movl_rm(extended, read(ctx, index)));
+    ctx.emit(MInst::External { inst });
+    let idx = extended.to_reg().to_reg();
+    ctx.emit(MInst::JmpTableSeq { idx, tmp1, tmp2, default_target: targets[0], targets: Box::new(entries) });
+    Some(())
+}
