@@ -71,7 +71,7 @@ fn assembly(machine: &Machine, expression: &str) -> Result<String> {
     let features = if machine.is_x64() { EVEX_VNNI } else { &["has_dotprod"] };
     let (binary, isa) =
         (Binary::parse(Path::new("f.wat"), text.as_bytes())?, isa_with(machine, &["opt_level=speed"], features));
-    let mut ctx = Context::for_function(Translator::new(&binary, &*isa)?.translate(0)?);
+    let mut ctx = Context::for_function(Translator::new(&binary, &*isa, Default::default())?.translate(0)?);
     ctx.set_disasm(true);
     let outrigger = Outrigger::new(isa, "on+verify+linear-memory".parse()?)?;
     Ok(outrigger.compile(&mut ctx)?.vcode.clone().unwrap_or_default())
@@ -93,7 +93,8 @@ fn each_rule_fires() -> Result<()> {
 fn a_read_modify_write_stays_one_instruction() -> Result<()> {
     let binary = Binary::parse(Path::new("f.wat"), include_bytes!("../faults/read-modify-write.wat"))?;
     let isa = isa_with(&"x86_64".parse()?, &["opt_level=speed"], &[]);
-    let (translator, outrigger) = (Translator::new(&binary, &*isa)?, Outrigger::new(isa.clone(), "on".parse()?)?);
+    let (translator, outrigger) =
+        (Translator::new(&binary, &*isa, Default::default())?, Outrigger::new(isa.clone(), "on".parse()?)?);
     for (index, fused) in ["addl $0x1, 0xc(", "addl %", "orq $0x8, 0x10(", "addl $0x1, 0x400("].into_iter().enumerate()
     {
         let mut ctx = Context::for_function(translator.translate(index)?);

@@ -60,6 +60,7 @@ rules!(Refusal {
     MayWrap => "may-wrap", "the two addresses are the same only if a 32-bit sum does not wrap; see `memory32`";
     OrderIsBest => "order-is-best", "the block spills, but no order that was tried does better";
     Debugged => "debugged", "the function has value labels or debug tags, which only Cranelift's own back half keeps";
+    StaleProfile => "stale-profile", "the module has a profile, but this function has changed since it was recorded";
     TooLarge => "too-large", "the function has over 2^20 instructions, and was compiled without the passes";
     BrokenPass => "broken-pass", "a pass failed, so the function was compiled without the passes; please report this bug";
     Withheld => "withheld", "`stop-after` or `chaos` ruled it out";

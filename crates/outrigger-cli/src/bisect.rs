@@ -85,7 +85,7 @@ impl Bisect {
     }
 
     fn log(&self, source: &Source) -> Result<String> {
-        let functions = source.functions(&self.codegen)?;
+        let functions = source.functions(&self.codegen, Default::default())?;
         let logs = functions.names.iter().enumerate().map(|(index, name)| {
             let mut report = Report::default();
             functions.attempt(index, || functions.optimize(index, &mut report))?;

@@ -4,12 +4,12 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use cranelift_codegen::Context;
 use outrigger::Outrigger;
 use outrigger_exec::{ClifFile, describe_failure};
-use outrigger_patch::write_whole;
 
+use crate::output::Output;
 use crate::{Codegen, disassembly, object_file};
 
 #[derive(clap::Args)]
@@ -20,7 +20,7 @@ pub(crate) struct Compile {
     #[command(flatten)]
     codegen: Codegen,
 
-    /// Write an object file that exports each function under its name, without the `%`
+    /// Write an object file that exports each function under its name, without the `%`. `-` is standard output
     #[arg(short, value_name = "OUT.o")]
     output: Option<PathBuf>,
 }
@@ -29,11 +29,8 @@ impl Compile {
     pub(crate) fn execute(self) -> Result<ExitCode> {
         let file = ClifFile::read(&self.file)?;
         let outrigger = Outrigger::new(file.isa(&self.codegen.machine())?, self.codegen.passes)?;
-        match self.output {
-            Some(path) => {
-                let object = object_file::build(&file, &outrigger)?;
-                write_whole(&path, &object).with_context(|| format!("cannot write {}", path.display()))?;
-            }
+        match &self.output {
+            Some(path) => Output::new(path, [&self.file])?.write(&object_file::build(&file, &outrigger)?)?,
             None => io::stdout().write_all(listing(&file, &outrigger)?.as_bytes())?,
         }
         Ok(ExitCode::SUCCESS)

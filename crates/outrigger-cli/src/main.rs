@@ -8,11 +8,14 @@ mod explain;
 mod install;
 mod object_file;
 mod opt;
+mod output;
 mod patch;
+mod profile;
 mod prove;
 mod run;
 mod source;
 mod terminal;
+mod wasmtime;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -24,8 +27,9 @@ use outrigger_exec::Machine;
 /// Optimises Cranelift IR and WebAssembly with Outrigger.
 #[derive(Parser)]
 #[command(name = "outrigger", version = version(), after_help = "Examples:
-  outrigger bench
   outrigger explain app.wasm
+  outrigger bench app.wasm
+  outrigger profile app.wasm -o app.tuned.wasm -- input.txt
   outrigger install-wasmtime --root ~/.local")]
 struct Cli {
     #[command(subcommand)]
@@ -40,11 +44,20 @@ enum Command {
   outrigger explain app.wasm --function decode --pass memory
   outrigger explain app.wasm --html app.html")]
     Explain(explain::Explain),
-    /// Time WASI commands, or the built-in kernels, with Outrigger off and on
+    /// Time modules, CLIF files or the built-in kernels, with Outrigger off and on
     #[command(after_help = "Examples:
   outrigger bench
-  outrigger bench app.wasm --chart speed.svg -- --app-argument")]
+  outrigger bench app.wasm --chart speed.svg -- --app-argument
+  outrigger bench lib.wasm --stub-imports --invoke 'malloc(65536)' --invoke 'hash($1, 65536)'
+  outrigger bench app.wasm --wasmtime-arg=-Wfuel=100000000000")]
     Bench(bench::Bench),
+    /// Run a module once, and write it with its profile inside, for the flag to optimise by
+    #[command(after_help = "Examples:
+  outrigger profile app.wasm -o app.tuned.wasm --dir . -- input.txt
+  outrigger profile lib.wasm -o lib.tuned.wasm --invoke 'run(1000)'
+  outrigger profile plugin.wasm --instrument -o counting.wasm
+  outrigger profile plugin.wasm --merge monday.counts tuesday.counts -o plugin.tuned.wasm")]
+    Profile(profile::Profile),
     /// Build a Wasmtime that has the `-C cranelift-outrigger=SPEC` flag
     #[command(after_help = "Examples:
   outrigger install-wasmtime --root ~/.local")]
@@ -130,6 +143,7 @@ fn main() -> ExitCode {
         Command::Compile(command) => command.execute(),
         Command::Run(command) => command.execute(),
         Command::Bench(command) => command.execute(),
+        Command::Profile(command) => command.execute(),
         Command::InstallWasmtime(command) => command.execute(),
         Command::Patch(command) => command.execute(),
     };

@@ -1,15 +1,20 @@
-//! Turns a CLIF file's functions into an object file, through `ObjectModule`.
+//! Turns a CLIF file's functions into an object file, or defines them in any other `Module`.
 
 use anyhow::Result;
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{ExternalName, Function, GlobalValueData, UserExternalName};
-use cranelift_module::{FuncOrDataId, Linkage, Module, default_libcall_names};
+use cranelift_module::{FuncId, FuncOrDataId, Linkage, Module, default_libcall_names};
 use cranelift_object::{ObjectBuilder, ObjectModule};
 use outrigger::Outrigger;
 use outrigger_exec::{ClifFile, describe_failure};
 
 pub(crate) fn build(file: &ClifFile, outrigger: &Outrigger) -> Result<Vec<u8>> {
     let mut module = ObjectModule::new(ObjectBuilder::new(outrigger.isa(), "outrigger", default_libcall_names())?);
+    define_all(&mut module, file, outrigger)?;
+    Ok(module.finish().emit()?)
+}
+
+pub(crate) fn define_all(module: &mut impl Module, file: &ClifFile, outrigger: &Outrigger) -> Result<Vec<FuncId>> {
     let mut ids = Vec::new();
     for function in &file.functions {
         let name = symbol(&function.func.name.to_string());
@@ -19,16 +24,14 @@ pub(crate) fn build(file: &ClifFile, outrigger: &Outrigger) -> Result<Vec<u8>> {
             })?,
         );
     }
-    for (function, id) in file.functions.iter().zip(ids) {
+    for (function, &id) in file.functions.iter().zip(&ids) {
         file.attempt(function, || {
             let mut ctx = Context::for_function(function.func.clone());
-            declare_references(&mut module, &mut ctx.func)?;
-            outrigger
-                .define_function(&mut module, id, &mut ctx)
-                .map_err(|error| describe_failure(error, &*outrigger.isa()))
+            declare_references(module, &mut ctx.func)?;
+            outrigger.define_function(module, id, &mut ctx).map_err(|error| describe_failure(error, &*outrigger.isa()))
         })?;
     }
-    Ok(module.finish().emit()?)
+    Ok(ids)
 }
 
 /// `%sum` is `sum`, and `u0:3` is `u0_3`.
@@ -37,7 +40,7 @@ fn symbol(clif_name: &str) -> String {
 }
 
 /// A module knows functions and data by its own numbers, so each name in the text is replaced by one of those.
-fn declare_references(module: &mut ObjectModule, func: &mut Function) -> Result<()> {
+fn declare_references(module: &mut impl Module, func: &mut Function) -> Result<()> {
     let params = func.params.clone();
     let written = |name: &ExternalName| {
         matches!(name, ExternalName::User(_) | ExternalName::TestCase(_))

@@ -7,7 +7,7 @@ use cranelift_codegen::Context;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use outrigger::{Outrigger, Report};
 use outrigger_exec::{ClifFile, describe_failure, read_input, without_panicking};
-use outrigger_wasm::{Binary, Translator};
+use outrigger_wasm::{Binary, Metering, Translator};
 
 use crate::Codegen;
 
@@ -61,7 +61,7 @@ impl Source {
         })
     }
 
-    pub(crate) fn functions(&self, codegen: &Codegen) -> Result<Functions<'_>> {
+    pub(crate) fn functions(&self, codegen: &Codegen, metering: Metering) -> Result<Functions<'_>> {
         let (machine, mut spec) = (codegen.machine(), codegen.passes.clone());
         let (isa, file, bodies) = match self {
             Self::Clif(file) => (file.isa(&machine)?, &file.name, Bodies::Clif(file)),
@@ -69,8 +69,8 @@ impl Source {
                 if !spec.is_off() {
                     spec = format!("{spec}+linear-memory").parse()?;
                 }
-                let isa = machine.isa(outrigger_wasm::flags(false)?)?;
-                (isa.clone(), &binary.name, Bodies::Wasm(Translator::new(binary, &*isa)?))
+                let isa = machine.isa(outrigger_wasm::flags(false, metering)?)?;
+                (isa.clone(), &binary.name, Bodies::Wasm(Translator::new(binary, &*isa, metering)?))
             }
         };
         Ok(Functions { names: self.names()?, outrigger: Outrigger::new(isa.clone(), spec)?, isa, file, bodies })
@@ -84,6 +84,11 @@ impl Functions<'_> {
             Bodies::Clif(file) => file.functions[index].func.clone(),
             Bodies::Wasm(translator) => translator.translate(index)?,
         }))
+    }
+
+    /// How often the profile's runs called the function, and its share of the instructions that they executed.
+    pub(crate) fn heat(&self, index: usize) -> Option<(u64, f64)> {
+        if let Bodies::Wasm(translator) = &self.bodies { translator.heat(index) } else { None }
     }
 
     /// Runs the passes, and gives the context together with the ISA that would lower it.

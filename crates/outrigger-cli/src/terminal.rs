@@ -19,3 +19,7 @@ pub(crate) fn progress(what: &'static str, count: usize) -> ProgressBar {
 pub(crate) fn plain(name: &str) -> String {
     name.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()
 }
+
+pub(crate) fn warn(text: impl std::fmt::Display) {
+    anstream::eprintln!("{DOUBTFUL}warning:{DOUBTFUL:#} {text}");
+}

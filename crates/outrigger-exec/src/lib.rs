@@ -18,3 +18,4 @@ pub use crate::input::read_input;
 pub use crate::machine::Machine;
 pub use crate::program::Program;
 pub use crate::run_lines::{Runner, Tally};
+pub use crate::trampoline::{SLOT, trampoline};

@@ -5,9 +5,9 @@ use cranelift_codegen::ir::{AbiParam, Function, InstBuilder, MemFlagsData, Signa
 use cranelift_codegen::isa::CallConv;
 
 /// The bytes that the buffer gives each value. The first slot holds the callee's address.
-pub(crate) const SLOT: usize = 16;
+pub const SLOT: usize = 16;
 
-pub(crate) fn trampoline(callee: &Signature, host_convention: CallConv) -> Function {
+pub fn trampoline(callee: &Signature, host_convention: CallConv) -> Function {
     let mut signature = Signature::new(host_convention);
     signature.params.push(AbiParam::new(types::I64));
     let mut func = Function::with_name_signature(UserFuncName::default(), signature);

@@ -12,18 +12,20 @@ use wasmtime_environ::{
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 /// Custom descriptors would give every `ref.func` an exact type, which Wasmtime cannot translate.
-const FEATURES: WasmFeatures = WasmFeatures::all().difference(WasmFeatures::CUSTOM_DESCRIPTORS);
+pub(crate) const FEATURES: WasmFeatures = WasmFeatures::all().difference(WasmFeatures::CUSTOM_DESCRIPTORS);
 
 pub struct Binary {
     /// For messages.
     pub name: String,
-    bytes: Vec<u8>,
+    pub bytes: Vec<u8>,
     modules: Vec<Range<usize>>,
 }
 
 pub struct FunctionName {
     /// From the name section or an export, or else `function N`.
     pub name: String,
+    /// In its module, counting the imports first.
+    pub index: u32,
     /// Its name in CLIF, such as `u0:7`.
     pub clif_name: String,
     /// Where its body starts in the binary.
@@ -64,6 +66,10 @@ impl Binary {
         Ok(Self { name, modules: modules.collect(), bytes })
     }
 
+    pub fn is_component(&self) -> bool {
+        Parser::is_component(&self.bytes)
+    }
+
     pub fn function_names(&self) -> Result<Vec<FunctionName>> {
         Ok(self.modules(&Tunables::default_u64())?.iter().flat_map(Module::function_names).collect())
     }
@@ -101,7 +107,13 @@ impl Module<'_> {
                 None => name = format!("function {}", index.as_u32()),
             }
             let (namespace, number) = key.into_raw_parts();
-            FunctionName { name, clif_name: format!("u{namespace}:{number}"), offset: input.body.range().start, key }
+            FunctionName {
+                name,
+                index: index.as_u32(),
+                clif_name: format!("u{namespace}:{number}"),
+                offset: input.body.range().start,
+                key,
+            }
         });
         functions.collect()
     }

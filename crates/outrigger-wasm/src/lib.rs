@@ -1,9 +1,16 @@
-//! Translates WebAssembly to the CLIF that Wasmtime gives Outrigger, with Wasmtime's own translator and its default
-//! settings. It serves the `outrigger` command and the test kit, and is not a stable interface.
+//! Translates WebAssembly to the CLIF that Wasmtime gives Outrigger, records its profile, and drives it for timing.
+//! It serves the `outrigger` command and the test kit, and is not a stable interface.
 
 mod binary;
 mod capture;
+mod describe;
+pub mod harness;
+pub mod profile;
+mod sections;
 mod translate;
 
 pub use crate::binary::{Binary, FunctionName, is_wasm};
-pub use crate::translate::{Translator, flags};
+pub use crate::translate::{Metering, Translator, flags};
+
+/// The source of `describe`, for the patcher.
+pub const DESCRIBE: &str = include_str!("describe.rs");

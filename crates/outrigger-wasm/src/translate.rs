@@ -5,37 +5,47 @@ use cranelift_codegen::Context;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::settings::{self, Configurable, Flags};
-use outrigger::{Outrigger, WasmModule};
+use outrigger::{ModuleInfo, Outrigger};
 use wasmtime_environ::wasmparser::FuncToValidate;
-use wasmtime_environ::{Collector, Compiler, FuncKey, FunctionBodyData, IndexType, Tunables};
+use wasmtime_environ::{Collector, Compiler, FuncKey, FunctionBodyData, Tunables};
 
 use crate::binary::{Binary, FunctionName, Module};
-use crate::capture;
+use crate::{capture, describe};
 
 /// Wasmtime's defaults, where they are not Cranelift's and its CLIF depends on them.
 const SETTINGS: [(&str, &str); 3] =
     [("opt_level", "speed"), ("preserve_frame_pointers", "true"), ("enable_multi_ret_implicit_sret", "true")];
 
 /// The settings with which a translated function compiles.
-pub fn flags(verifies: bool) -> Result<Flags> {
+pub fn flags(verifies: bool, metering: Metering) -> Result<Flags> {
     let mut flags = settings::builder();
     SETTINGS.into_iter().try_for_each(|(name, value)| flags.set(name, value))?;
     flags.set("enable_verifier", &verifies.to_string())?;
+    // As Wasmtime does. The earliest releases have no such setting.
+    _ = flags.set("enable_licm", &(!metering.fuel).to_string());
     Ok(Flags::new(flags))
+}
+
+/// Wasmtime's settings of the same names.
+#[derive(Clone, Copy, Default)]
+pub struct Metering {
+    pub fuel: bool,
+    pub epochs: bool,
 }
 
 pub struct Translator<'data> {
     pub functions: Vec<FunctionName>,
     modules: Vec<Module<'data>>,
     compiler: Box<dyn Compiler>,
-    known: Vec<WasmModule>,
+    known: Vec<ModuleInfo>,
 }
 
 impl<'data> Translator<'data> {
-    pub fn new(binary: &'data Binary, isa: &dyn TargetIsa) -> Result<Self> {
+    pub fn new(binary: &'data Binary, isa: &dyn TargetIsa, metering: Metering) -> Result<Self> {
         let build = || -> wasmtime_environ::error::Result<_> {
             let mut tunables = Tunables::default_for_target(isa.triple())?;
             tunables.collector = Some(Collector::DeferredReferenceCounting);
+            (tunables.consume_fuel, tunables.epoch_interruption) = (metering.fuel, metering.epochs);
             let mut builder = wasmtime_cranelift::builder(Some(isa.triple().clone()))?;
             SETTINGS.into_iter().try_for_each(|(name, value)| builder.set(name, value))?;
             isa.isa_flags().iter().try_for_each(|flag| builder.set(flag.name, &flag.value_string()))?;
@@ -46,10 +56,7 @@ impl<'data> Translator<'data> {
             build().map_err(|error| anyhow!("Wasmtime cannot compile for {}: {error:#}", isa.triple()))?;
         let modules = binary.modules(&tunables)?;
         let functions: Vec<FunctionName> = modules.iter().flat_map(Module::function_names).collect();
-        let has_memory32 = |module: &Module| {
-            module.translation.module.memories.values().all(|memory| memory.idx_type == IndexType::I32)
-        };
-        let known = modules.iter().map(|module| WasmModule::default().with_memory32(has_memory32(module))).collect();
+        let known = modules.iter().map(|module| describe::module(&module.translation, &tunables)).collect();
         Ok(Self { functions, modules, compiler, known })
     }
 
@@ -71,11 +78,18 @@ impl<'data> Translator<'data> {
 
     /// Does to a translated function what the flag does before the passes. Every call must give the same `outrigger`.
     pub fn prepare(&self, index: usize, outrigger: &Outrigger, ctx: &mut Context) -> Result<()> {
-        let known = &self.known[self.functions[index].key.unwrap_defined_wasm_function().0.as_u32() as usize];
-        Ok(outrigger.prepare(ctx, known, |name| {
+        Ok(outrigger.prepare(ctx, self.known(index), |name| {
             let key = FuncKey::from_raw_parts(name.namespace, name.index);
-            let callee = self.functions.binary_search_by_key(&key, |function| function.key).ok()?;
-            WasmModule::may_inline(self.input(callee).1.body.as_bytes()).then(|| self.translate(callee).ok())?
+            self.translate(self.functions.binary_search_by_key(&key, |function| function.key).ok()?).ok()
         })?)
+    }
+
+    /// How often the profile's runs called a function, and its share of the instructions that they executed.
+    pub fn heat(&self, index: usize) -> Option<(u64, f64)> {
+        self.known(index).heat(&describe::name(self.functions[index].key))
+    }
+
+    fn known(&self, index: usize) -> &ModuleInfo {
+        &self.known[self.functions[index].key.unwrap_defined_wasm_function().0.as_u32() as usize]
     }
 }

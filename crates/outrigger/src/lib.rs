@@ -31,15 +31,21 @@ mod passes;
 
 pub use cranelift_codegen;
 
+pub use crate::driver::counts::BranchCounts;
 pub use crate::driver::error::Error;
 #[doc(hidden)]
 pub use crate::driver::pipeline::rewrite_names;
-pub use crate::driver::plugin::{Outrigger, WasmModule};
+pub use crate::driver::plugin::{ModuleInfo, Outrigger};
 pub use crate::driver::spec::{Spec, SpecError};
+#[doc(hidden)]
+pub use crate::model::module::Runtime;
 #[doc(hidden)]
 pub use crate::model::report::Stage;
 pub use crate::model::report::{Remark, Report};
 pub use crate::model::tier::tiers;
+#[cfg(feature = "wasm")]
+#[doc(hidden)]
+pub use crate::model::wasm::profile;
 
 /// This crate's source files, as `(path, text)`, for the patcher to write into a build of Wasmtime.
 #[cfg(feature = "sources")]

@@ -21,10 +21,10 @@ const STACK_BYTES: usize = 512 << 10;
 
 /// Prints the seconds that compiling took, and the most megabytes that it held at once.
 fn compile(shape: Shape, size: usize, spec: &str) -> Result<()> {
-    let (text, isa) = (shape(size), Machine::host().isa(outrigger_wasm::flags(false)?)?);
+    let (text, isa) = (shape(size), Machine::host().isa(outrigger_wasm::flags(false, Default::default())?)?);
     let binary =
         text.starts_with("(module").then(|| Binary::parse(Path::new("shape.wat"), text.as_bytes())).transpose()?;
-    let translator = binary.as_ref().map(|binary| Translator::new(binary, &*isa)).transpose()?;
+    let translator = binary.as_ref().map(|binary| Translator::new(binary, &*isa, Default::default())).transpose()?;
     let func = match &translator {
         Some(translator) => translator.translate(translator.functions.len() - 1)?,
         None => {

@@ -1,6 +1,7 @@
 //! `outrigger bench`: off against on.
 
 mod chart;
+mod clif;
 mod jit;
 mod kernels;
 mod race;
@@ -14,14 +15,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use outrigger::Spec;
-use outrigger_patch::write_whole;
 
 use self::table::Row;
+use crate::output::Output;
+use crate::source::Source;
 use crate::terminal;
 
 #[derive(clap::Args)]
 pub(crate) struct Bench {
-    /// WASI commands. One that prints `ns=N` on standard error is timed by that, any other from start to exit
+    /// Modules, or CLIF files with run lines. A program that prints `ns=N` on standard error is timed by that
     files: Vec<PathBuf>,
 
     /// What to compare with `off`
@@ -36,7 +38,7 @@ pub(crate) struct Bench {
     #[arg(long)]
     json: bool,
 
-    /// Also write the speed-ups as a chart
+    /// Also write the speed-ups as a chart. `-` is standard output, in place of the table
     #[arg(long, value_name = "OUT.svg")]
     chart: Option<PathBuf>,
 
@@ -46,46 +48,64 @@ pub(crate) struct Bench {
 
 impl Bench {
     pub(crate) fn execute(self) -> Result<ExitCode> {
-        let mut rows = Vec::new();
-        let count = if self.files.is_empty() { kernels::KERNELS.len() } else { self.files.len() };
-        let progress = terminal::progress("Timing", count);
+        let chart = self.chart.as_deref().map(|path| Output::new(path, &self.files)).transpose()?;
+        let is_quiet = chart.as_ref().is_some_and(Output::is_standard_output);
+        ensure!(!(is_quiet && self.json), "--json and --chart cannot both go to standard output");
+        let sources = self.files.iter().map(|file| Source::read(file)).collect::<Result<Vec<_>>>()?;
+        let has_wasm = sources.iter().any(|source| matches!(source, Source::Wasm(_)));
+        ensure!(
+            has_wasm || !self.wasm.wasmtime.is_given(),
+            "arguments after `--`, and options such as --invoke, are for a module, and none was given"
+        );
+        let harnesses = sources.iter().map(|source| match source {
+            Source::Wasm(binary) if binary.is_component() => {
+                ensure!(
+                    self.wasm.wasmtime.invoke.is_empty(),
+                    "{} is a component, and --invoke takes a core module",
+                    binary.name
+                );
+                Ok(None)
+            }
+            Source::Wasm(binary) => self.wasm.wasmtime.harness(&binary.bytes).map(Some).context(binary.name.clone()),
+            Source::Clif(_) => Ok(None),
+        });
+        let (harnesses, track) =
+            (harnesses.collect::<Result<Vec<_>>>()?, has_wasm.then(|| wasm::Track::new(&self.wasm)).transpose()?);
+
+        let progress =
+            terminal::progress("Timing", if sources.is_empty() { kernels::all().count() } else { sources.len() });
         progress.tick();
-        let mut add = |row: Row| -> io::Result<()> {
-            if !self.json {
+        let mut rows = Vec::new();
+        let mut add = |row: Row| -> Result<()> {
+            if !self.json && !is_quiet {
                 let header = if rows.is_empty() { table::HEADER } else { "" };
                 progress.suspend(|| writeln!(io::stdout(), "{header}{row}"))?;
             }
-            progress.inc(1);
             rows.push(row);
             Ok(())
         };
-        if self.files.is_empty() {
-            ensure!(self.wasm.arguments.is_empty(), "arguments after `--` are for a WASI command, and none was given");
-            for kernel in kernels::KERNELS {
-                add(jit::measure(kernel, &self.passes, self.seconds.unwrap_or(Duration::from_secs(1)))
-                    .context(kernel.name)?)?;
+        let [short, long] = [1, 6].map(|default| self.seconds.unwrap_or(Duration::from_secs(default)));
+        for kernel in kernels::all().filter(|_| sources.is_empty()) {
+            add(jit::measure(kernel, &self.passes, short).context(kernel.name)?)?;
+            progress.inc(1);
+        }
+        for ((file, source), harness) in self.files.iter().zip(&sources).zip(&harnesses) {
+            match (source, &track) {
+                (Source::Wasm(binary), Some(track)) => add(track
+                    .measure(file, binary, harness.as_ref(), &self.passes, long)
+                    .context(binary.name.clone())?)?,
+                (Source::Clif(file), _) => clif::measure(file, &self.passes, short, &mut add)?,
+                (Source::Wasm(_), None) => unreachable!("a module has a Wasmtime"),
             }
-        } else {
-            for file in &self.files {
-                ensure!(
-                    file.metadata().with_context(|| format!("cannot read {}", file.display()))?.is_file(),
-                    "{} is not a file",
-                    file.display()
-                );
-            }
-            let wasmtime = wasm::Wasmtime::find(&self.wasm)?;
-            for file in &self.files {
-                let row = wasmtime.measure(file, &self.passes, self.seconds.unwrap_or(Duration::from_secs(6)));
-                add(row.with_context(|| file.display().to_string())?)?;
-            }
+            progress.inc(1);
         }
         drop(progress);
-        let ending = if self.json { format!("{:#}", table::json(&self.passes, &rows)) } else { table::summary(&rows) };
-        writeln!(io::stdout(), "{ending}")?;
-        if let Some(path) = &self.chart {
-            write_whole(path, chart::svg(&rows).as_bytes())
-                .with_context(|| format!("cannot write {}", path.display()))?;
+        if !is_quiet {
+            let ending =
+                if self.json { format!("{:#}", table::json(&self.passes, &rows)) } else { table::summary(&rows) };
+            writeln!(io::stdout(), "{ending}")?;
         }
+        chart.map_or(Ok(()), |chart| chart.write(chart::svg(&rows).as_bytes()))?;
         Ok(ExitCode::SUCCESS)
     }
 }

@@ -23,8 +23,13 @@ impl fmt::Display for Row {
         let Standing { off_seconds, speedup, control, .. } = self.standing;
         let [compile_off, compile_on] = self.compile_seconds.map(|seconds| seconds * 1e3);
         let [size_off, size_on] = self.code_bytes;
-        write!(f, "{:23} {:9.2} {speedup:8.3}x {control:7.3}x", self.name, off_seconds * 1e3)?;
-        write!(f, " {compile_off:12.2} -> {compile_on:8.2} {size_off:15} -> {size_on:8}")
+        write!(f, "{:23} {:9.3} {speedup:8.3}x {control:7.3}x", crate::terminal::plain(&self.name), off_seconds * 1e3)?;
+        write!(f, " {compile_off:12.2} -> {compile_on:8.2} {size_off:15} -> {size_on:8}")?;
+        let notes = [
+            (self.standing.is_within_noise(), "within noise"),
+            (!self.standing.is_checked, "output varies by itself, so was not compared"),
+        ];
+        notes.iter().filter(|note| note.0).try_for_each(|note| write!(f, "  ({})", note.1))
     }
 }
 
@@ -51,6 +56,8 @@ pub(super) fn json(spec: &Spec, rows: &[Row]) -> serde_json::Value {
             "name": name,
             "speedup": standing.speedup,
             "control": standing.control,
+            "within_noise": standing.is_within_noise(),
+            "output_checked": standing.is_checked,
             "rounds": standing.rounds,
             "off_seconds": standing.off_seconds,
             "compile_seconds": { "off": compile_seconds[0], "on": compile_seconds[1] },

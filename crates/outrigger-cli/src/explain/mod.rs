@@ -56,7 +56,7 @@ pub(crate) struct Explain {
 impl Explain {
     pub(crate) fn execute(self) -> Result<ExitCode> {
         let source = Source::read(&self.file)?;
-        let functions = source.functions(&self.codegen)?;
+        let functions = source.functions(&self.codegen, Default::default())?;
         let is_wanted = |&index: &usize| {
             self.function.is_empty() || self.function.iter().any(|part| functions.names[index].shown.contains(part))
         };

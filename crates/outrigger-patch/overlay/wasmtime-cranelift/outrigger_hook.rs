@@ -36,7 +36,7 @@ const REPORT_VARIABLE: &str = "OUTRIGGER_REPORT";
 #[derive(Default)]
 pub(crate) struct Hook {
     pub(crate) outrigger: Option<Outrigger>,
-    pub(crate) modules: crate::outrigger_routines::Modules,
+    pub(crate) modules: crate::outrigger_modules::Modules,
     report: Option<(OsString, Mutex<File>)>,
 }
 
@@ -83,7 +83,11 @@ impl Hook {
     ) -> Vec<(&'static str, FlagValue<'static>)> {
         if let Some(outrigger) = &self.outrigger {
             let mut hasher = DefaultHasher::new();
-            let glue = [include_str!("outrigger_hook.rs"), include_str!("outrigger_routines.rs")];
+            let glue = [
+                include_str!("outrigger_hook.rs"),
+                include_str!("outrigger_modules.rs"),
+                include_str!("outrigger_describe.rs"),
+            ];
             // Code from the cache would leave a new report empty.
             (outrigger.fingerprint(), glue, self.report.as_ref().map(|(path, _)| path)).hash(&mut hasher);
             flags.push((intern(format!("outrigger_{:016x}", hasher.finish())), FlagValue::Bool(false)));

@@ -9,7 +9,11 @@ const BUILDER: &str = "src/builder.rs";
 const COMPILER: &str = "src/compiler.rs";
 
 const EDITS: &[Edit] = &[
-    Edit { file: "src/lib.rs", find: "\nmod builder;\n", replace: "$0mod outrigger_hook;\nmod outrigger_routines;\n" },
+    Edit {
+        file: "src/lib.rs",
+        find: "\nmod builder;\n",
+        replace: "$0mod outrigger_describe;\nmod outrigger_hook;\nmod outrigger_modules;\n",
+    },
     // Accept the setting.
     Edit { file: BUILDER, find: "\nstruct Builder {\n", replace: "$0    outrigger: crate::outrigger_hook::Setting,\n" },
     Edit { file: BUILDER, find: " = Builder {\n", replace: "$0        outrigger: Default::default(),\n" },
@@ -40,14 +44,14 @@ const EDITS: &[Edit] = &[
         replace: "impl Compiler {\n    pub(crate) fn new(\n        outrigger: crate::outrigger_hook::Hook,\n",
     },
     Edit { file: COMPILER, find: "contexts: Default::default(),\n", replace: "$0            outrigger,\n" },
-    // Inline the routines that a function calls.
+    // Inline what a function calls, and apply its profile.
     Edit {
         file: COMPILER,
         find: "let FunctionBodyData { validator, body } = input;\n",
-        replace: "$0        let caller = crate::outrigger_routines::Caller {
+        replace: "$0        let caller = crate::outrigger_modules::Caller {
             translation,
             tunables: &self.tunables,
-            validator: crate::outrigger_routines::copy(&validator),
+            validator: crate::outrigger_modules::copy(&validator),
         };\n",
     },
     Edit {
@@ -75,7 +79,8 @@ const EDITS: &[Edit] = &[
 pub(super) fn apply(tree: &mut Tree) -> Result<(), Error> {
     EDITS.iter().try_for_each(|edit| tree.edit(edit))?;
     tree.add("src/outrigger_hook.rs", include_str!("../../overlay/wasmtime-cranelift/outrigger_hook.rs"));
-    tree.add("src/outrigger_routines.rs", include_str!("../../overlay/wasmtime-cranelift/outrigger_routines.rs"));
+    tree.add("src/outrigger_modules.rs", include_str!("../../overlay/wasmtime-cranelift/outrigger_modules.rs"));
+    tree.add("src/outrigger_describe.rs", outrigger_wasm::DESCRIBE);
     tree.edit_manifest(|manifest| {
         let library = [("package", "outrigger-in-wasmtime"), ("path", "../outrigger")];
         manifest["dependencies"]["outrigger"] = value(InlineTable::from_iter(library));

@@ -46,10 +46,10 @@ impl WasmOracle {
     /// Wasmtime is another process, so this is what counts the rewrites and shows a fuzzer what it has covered.
     fn compile_here(&mut self, case: &WasmCase) -> Result<u64> {
         let binary = Binary::parse(Path::new("case.wasm"), &case.wasm)?;
-        let isa = Machine::host().isa(outrigger_wasm::flags(false)?)?;
+        let isa = Machine::host().isa(outrigger_wasm::flags(false, Default::default())?)?;
         let spec = format!("{}+linear-memory", case.spec.replace("+verify", ""));
         let outrigger = Outrigger::new(isa.clone(), spec.parse()?)?;
-        let translator = Translator::new(&binary, &*isa)?;
+        let translator = Translator::new(&binary, &*isa, Default::default())?;
         let compared = case.functions.unwrap_or(translator.functions.len());
         for index in 0..compared {
             let mut ctx = Context::for_function(translator.translate(index)?);

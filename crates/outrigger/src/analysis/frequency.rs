@@ -1,4 +1,4 @@
-//! How often each block and each edge runs for one call, estimated after Ball and Larus, and Wu and Larus.
+//! How often each block and each edge runs for one call: from a profile, or estimated after Ball and Larus, and Wu and Larus.
 
 use std::cell::LazyCell;
 use std::ops::Range;
@@ -12,6 +12,7 @@ use super::flow::Flow;
 use super::incoming::Incoming;
 use super::index::{Index, Kinds};
 use super::induction::trip_count;
+use super::measured::Measured;
 use super::pattern;
 
 // An edge's weight is the product of those that apply to it. An ordinary edge has 1.
@@ -25,6 +26,9 @@ const TO_A_DEFAULT: f32 = 0.25;
 /// Caps the turns that a loop is taken to make, and the levels of a nest that are solved exactly.
 const MAX_TURNS: f32 = 64.0;
 const MAX_LEVELS: u32 = 5;
+
+/// The estimate counts as this many runs beside those of a profile, so that no edge is impossible.
+const PRIOR_RUNS: f32 = 0.25;
 
 const CALLS: Kinds = Kinds::any(&[Opcode::Call, Opcode::CallIndirect]);
 
@@ -69,8 +73,26 @@ fn by_condition(dfg: &DataFlowGraph, condition: Value, holds: bool) -> f32 {
     }
 }
 
+fn normalise(edges: &mut [(Block, f32)]) {
+    let total: f32 = edges.iter().map(|edge| edge.1).sum();
+    edges.iter_mut().for_each(|edge| edge.1 /= total);
+}
+
+/// A table's gaps all go to one place, which is no likelier for that. `counts` is all zeros before and after.
+fn share_among_duplicates(edges: &mut [(Block, f32)], counts: &mut SecondaryMap<Block, f32>) {
+    edges.iter().for_each(|edge| counts[edge.0] += 1.0);
+    edges.iter_mut().for_each(|edge| edge.1 /= counts[edge.0]);
+    edges.iter().for_each(|edge| counts[edge.0] = 0.0);
+}
+
 impl Frequencies {
-    pub(crate) fn estimate(func: &Function, flow: &Flow, index: &Index, cold: &EntitySet<Block>) -> Self {
+    pub(crate) fn estimate(
+        func: &Function,
+        flow: &Flow,
+        index: &Index,
+        cold: &EntitySet<Block>,
+        measured: &Measured,
+    ) -> Self {
         let (dfg, loops) = (&func.dfg, &flow.loops);
         let mut this = Self { blocks: SecondaryMap::with_capacity(dfg.num_blocks()), edges: Vec::new() };
         let incoming = LazyCell::new(|| Incoming::compute(func));
@@ -80,6 +102,7 @@ impl Frequencies {
                 leaving[each] = 1.0 / (count as f32 - 1.0).clamp(0.1, MAX_TURNS);
             }
         }
+        let (mut anchors, mut duplicates) = (Vec::new(), SecondaryMap::new());
         for &block in flow.domtree.cfg_postorder() {
             let (branch, start) =
                 (func.layout.last_inst(block).expect("a block ends in a terminator"), this.edges.len());
@@ -103,35 +126,59 @@ impl Frequencies {
                 };
                 this.edges.push((target, weight));
             }
-            let total: f32 = this.edges[start..].iter().map(|edge| edge.1).sum();
-            this.edges[start..].iter_mut().for_each(|edge| edge.1 /= total);
+            let own = &mut this.edges[start..];
+            if own.len() > 2 {
+                share_among_duplicates(own, &mut duplicates);
+            }
+            normalise(own);
+            if let Some(counts) = measured.edges(func, branch) {
+                own.iter_mut().zip(counts).for_each(|(edge, count)| edge.1 = count + PRIOR_RUNS * edge.1);
+                normalise(own);
+            }
+            anchors.extend(measured.frequency(branch).map(|frequency| (block, frequency)));
             this.blocks[block].1 = start as u32..this.edges.len() as u32;
         }
-        this.propagate(flow);
+        this.propagate(flow, anchors);
         this
     }
 
-    /// Each sweep measures what share of a header's runs come back to it, and so settles one more level of a nest.
-    fn propagate(&mut self, flow: &Flow) {
+    /// Each sweep measures what share of a header's runs come back to it, and so settles one more level of a nest. Where a
+    /// profile gives frequencies as `anchors`, the blocks between them only add up what enters them.
+    fn propagate(&mut self, flow: &Flow, anchors: Vec<(Block, f32)>) {
+        #[derive(Clone, Default)]
+        struct State {
+            position: u32,
+            anchor: Option<f32>,
+            /// For each entry.
+            turns: f32,
+            /// Forwards and backwards, and backwards in the sweep before.
+            entered: [f32; 2],
+            came_back: f32,
+        }
         let order = || flow.domtree.cfg_rpo().copied();
         let levels = flow.loops.loops().map(|each| flow.loops.loop_level(flow.loops.loop_header(each)).level());
-        // By block: its position, its turns for each entry, and what has entered it forwards and backwards.
-        let mut state = SecondaryMap::<Block, (u32, f32, [f32; 2])>::with_capacity(self.blocks.capacity());
-        order().zip(0..).for_each(|(block, position)| state[block] = (position, 1.0, [0.0; 2]));
-        for _ in 0..=(levels.max().unwrap_or(0) as u32).min(MAX_LEVELS) {
-            order().take(1).for_each(|entry| state[entry].2[0] = 1.0);
+        let mut state = SecondaryMap::<Block, State>::with_capacity(self.blocks.capacity());
+        order()
+            .zip(0..)
+            .for_each(|(block, position)| state[block] = State { position, turns: 1.0, ..State::default() });
+        anchors.iter().for_each(|&(block, frequency)| state[block].anchor = Some(frequency));
+        let is_measured = anchors.len() > 1;
+        for _ in 0..=(levels.max().unwrap_or(0) as u32).clamp(is_measured.into(), MAX_LEVELS) {
+            order().take(1).for_each(|entry| state[entry].entered[0] = 1.0);
             for block in order() {
-                let (position, turns, [entered, _]) = state[block];
-                let frequency = (entered * turns).clamp(1e-9, 1e9);
+                let State { position, anchor, turns, entered: [entered, _], came_back } = state[block];
+                let estimate = if is_measured { entered + came_back } else { entered * turns };
+                let frequency = anchor.unwrap_or(estimate).clamp(1e-9, 1e9);
                 self.blocks[block].0 = frequency;
                 for &(target, likelihood) in self.edges(block) {
-                    let (other, _, entered) = &mut state[target];
-                    entered[usize::from(*other <= position)] += frequency * likelihood;
+                    let other = &mut state[target];
+                    other.entered[usize::from(other.position <= position)] += frequency * likelihood;
                 }
             }
             for block in order() {
-                let (_, turns, entered) = &mut state[block];
-                *turns = 1.0 / (1.0 - std::mem::take(entered)[1] / self.blocks[block].0).max(1.0 / MAX_TURNS);
+                let State { turns, entered, came_back, .. } = &mut state[block];
+                *came_back = std::mem::take(entered)[1];
+                *turns = 1.0 / (1.0 - *came_back / self.blocks[block].0).max(1.0 / MAX_TURNS);
             }
         }
     }
@@ -179,7 +226,8 @@ mod tests {
             }";
         let func = cranelift_reader::parse_functions(text).unwrap().remove(0);
         let flow = Flow::compute(&func);
-        let frequencies = Frequencies::estimate(&func, &flow, &Index::default(), &cold_blocks(&func, &flow));
+        let frequencies =
+            Frequencies::estimate(&func, &flow, &Index::default(), &cold_blocks(&func, &flow), &Measured::default());
         let rounded = (0..7).map(|block| frequencies.of(Block::new(block)).round());
         assert_eq!(Vec::from_iter(rounded), [1.0, 5.0, 65.0, 5.0, 5.0, 1.0, 0.0]);
     }

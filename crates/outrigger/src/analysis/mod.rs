@@ -4,6 +4,7 @@ pub(crate) mod block_graph;
 pub(crate) mod block_order;
 pub(crate) mod bytes;
 pub(crate) mod chain;
+pub(crate) mod conditions;
 pub(crate) mod flow;
 pub(crate) mod frequency;
 pub(crate) mod hot_blocks;
@@ -12,7 +13,9 @@ pub(crate) mod index;
 pub(crate) mod induction;
 pub(crate) mod loops;
 pub(crate) mod lowering;
+pub(crate) mod measured;
 pub(crate) mod pressure;
+pub(crate) mod runtime;
 pub(crate) mod sums;
 pub(crate) mod trace;
 

@@ -1,6 +1,7 @@
 //! The public interface, and the pipeline behind it.
 
 mod checks;
+pub(crate) mod counts;
 pub(crate) mod error;
 mod hand_over;
 pub(crate) mod pipeline;

@@ -22,8 +22,17 @@ use crate::{Error, Report, Spec};
 
 pub(crate) const PIPELINE: &[Pass] = &[
     straighten::PASS,
+    // These report what `prepare` has done.
+    calls::PROFILE,
+    calls::DIRECT,
+    calls::INLINE,
+    calls::ROUTINES,
     // First, so that the others see the values that were in slots.
     slots::PASS,
+    branches::PASS,
+    branches::SELECTS,
+    bulk::PASS,
+    loops::fields::PASS,
     // The other passes work within a block, so first what the e-graph has parted is brought together.
     order::hoist::PASS,
     // Before any pass that would take a product's shifts and masks for something else.

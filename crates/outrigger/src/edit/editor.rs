@@ -23,6 +23,7 @@ use crate::analysis::hot_blocks::hot_blocks;
 use crate::analysis::incoming::Incoming;
 use crate::analysis::index::{Index, Kinds};
 use crate::analysis::lowering::Lowering;
+use crate::analysis::measured::Measured;
 use crate::analysis::traps::StoreRules;
 use crate::analysis::uses::Uses;
 use crate::model::Cycles;
@@ -46,6 +47,8 @@ pub(crate) struct Pass {
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Scope {
     HotBlocks,
+    /// The whole function, unless a profile says that it never ran.
+    UsedFunction,
     Function,
 }
 
@@ -84,6 +87,8 @@ pub(crate) struct Editor<'a> {
     pub index: Rc<Index>,
     /// What the backend tier will be told.
     pub hints: Hints,
+    /// A pass that makes a branch says here how it went.
+    pub measured: Measured,
     cold: EntitySet<Block>,
     hot: EntitySet<Block>,
     hot_kinds: Kinds,
@@ -122,6 +127,7 @@ impl<'a> Editor<'a> {
             hot: EntitySet::new(),
             hot_kinds: Kinds::default(),
             flow: Rc::new(flow),
+            measured: if runs("profile") { Measured::attached_to(func) } else { Measured::default() },
             func,
             hints: Hints::default(),
             frequencies: Rc::default(),
@@ -173,7 +179,11 @@ impl<'a> Editor<'a> {
     }
 
     pub(crate) fn has_candidates(&self, pass: &Pass) -> bool {
-        pass.needs.meets(if pass.scope == Scope::HotBlocks { &self.hot_kinds } else { &self.index.kinds })
+        match pass.scope {
+            Scope::HotBlocks => pass.needs.meets(&self.hot_kinds),
+            Scope::UsedFunction if self.measured.never_ran() => false,
+            Scope::UsedFunction | Scope::Function => pass.needs.meets(&self.index.kinds),
+        }
     }
 
     /// The instructions of these kinds in such blocks, in layout order.
@@ -305,17 +315,15 @@ impl<'a> Editor<'a> {
     pub(crate) fn tidy(&mut self) {
         let Some(spoilt) = self.spoilt.take().filter(|&spoilt| spoilt > Spoils::Order) else { return };
         if spoilt == Spoils::ControlFlow {
-            self.flow = Rc::new(Flow::compute(self.func));
-            if super::control_flow::remove_unreachable(self.func, &self.flow) {
-                self.flow = Rc::new(Flow::compute(self.func));
-            }
+            self.flow = Rc::new(super::control_flow::remove_unreachable(self.func));
         }
         let is_new_graph = spoilt == Spoils::ControlFlow || self.index.blocks.is_empty();
         self.index = Rc::new(tidy(self.func, &self.flow.domtree));
         if is_new_graph {
             self.cold = cold_blocks(self.func, &self.flow);
-            self.frequencies = Frequencies::estimate(self.func, &self.flow, &self.index, &self.cold).into();
-            self.hot = hot_blocks(&self.flow, &self.index, &self.frequencies, &self.cold);
+            self.frequencies =
+                Frequencies::estimate(self.func, &self.flow, &self.index, &self.cold, &self.measured).into();
+            self.hot = hot_blocks(&self.flow, &self.index, &self.frequencies, &self.cold, &self.measured);
             if self.options.stress || self.options.chaos != 0 {
                 self.hot.extend(self.func.layout.blocks());
             }

@@ -8,6 +8,7 @@ mod edges;
 mod editor;
 pub(crate) mod load_group;
 pub(crate) mod place;
+pub(crate) mod ssa;
 mod tidy;
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};

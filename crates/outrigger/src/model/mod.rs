@@ -5,6 +5,7 @@ pub(crate) mod cpus;
 mod host;
 mod machine;
 pub(crate) mod memory;
+pub(crate) mod module;
 pub(crate) mod options;
 pub(crate) mod report;
 pub(crate) mod rules;
@@ -13,6 +14,8 @@ pub(crate) mod shuffle;
 pub(crate) mod target;
 pub(crate) mod tier;
 pub(crate) mod timing;
+#[cfg(feature = "wasm")]
+pub(crate) mod wasm;
 
 use cranelift_codegen::ir::{Type, types};
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use cranelift_codegen::ir::entities::AnyEntity;
-use cranelift_codegen::ir::{Function, Inst, SourceLoc};
+use cranelift_codegen::ir::{FuncRef, Function, Inst, SourceLoc};
 
 use crate::model::Cycles;
 use crate::model::rules::{Refusal, Rewrite};
@@ -64,7 +64,7 @@ impl Report {
     /// Lines of a function's name, a step of `stop-after`, a source location and a remark, with tabs between.
     pub fn log(&self, function: &impl fmt::Display) -> String {
         let line = |step, srcloc, text: &dyn fmt::Display| format!("{function}\t{step}\t{srcloc}\t{text}\n");
-        let mut log = line(0, SourceLoc::default(), &"inlining routines and joining blocks");
+        let mut log = line(0, SourceLoc::default(), &"inlining and joining blocks");
         log.extend(self.remarks.iter().map(|remark| line(remark.step, remark.srcloc, remark)));
         if self.steps > self.remarks.last().map_or(0, |remark| remark.step) {
             log += &line(self.steps, SourceLoc::default(), &"lowering with the backend tier");
@@ -98,6 +98,19 @@ impl Report {
         self.remarks.push(Remark { pass, subject, srcloc, outcome, step: self.steps, frequency: 1.0 });
     }
 
+    /// For what was done before the pipeline, to a call or to the whole function.
+    pub(crate) fn add_for_call(
+        &mut self,
+        pass: &'static str,
+        callee: Option<FuncRef>,
+        srcloc: SourceLoc,
+        outcome: Outcome,
+        frequency: f32,
+    ) {
+        let subject = callee.map_or(AnyEntity::Function, AnyEntity::from);
+        self.remarks.push(Remark { pass, subject, srcloc, outcome, step: 0, frequency });
+    }
+
     /// Puts the time since `clock` down to `row`, and restarts it.
     pub(crate) fn time(&mut self, row: &'static str, clock: &mut Option<Instant>) {
         if let Some((timings, start)) = self.timings.as_mut().zip(clock.as_mut()) {
@@ -113,8 +126,10 @@ impl Report {
         if pass == "cranelift" && remarks.start == 0 {
             stages.clear();
         }
-        // A remark on the whole function is about its layout or its lowering, and changes no instruction.
-        let is_change = |remark: &Remark| remark.gain().is_some() && remark.subject != AnyEntity::Function;
+        // A remark on the whole function changes no instruction, and one on a call is part of the starting point.
+        let is_change = |remark: &Remark| {
+            remark.gain().is_some() && !matches!(remark.subject, AnyEntity::Function | AnyEntity::FuncRef(_))
+        };
         if stages.is_empty() || self.remarks[remarks.clone()].iter().any(is_change) {
             stages.push(Stage { pass, func: func.clone(), remarks });
         }

@@ -2,6 +2,9 @@
 
 pub(crate) mod alignment;
 pub(crate) mod backend;
+pub(crate) mod branches;
+pub(crate) mod bulk;
+pub(crate) mod calls;
 pub(crate) mod chains;
 pub(crate) mod counters;
 pub(crate) mod halves;
@@ -12,7 +15,6 @@ pub(crate) mod memory;
 pub(crate) mod order;
 pub(crate) mod pairs;
 pub(crate) mod reductions;
-pub(crate) mod routines;
 pub(crate) mod shuffles;
 pub(crate) mod slots;
 pub(crate) mod straighten;

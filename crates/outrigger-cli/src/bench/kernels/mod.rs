@@ -18,7 +18,11 @@ pub(super) struct Kernel {
     step: fn(&mut Body, &mut [Value]),
 }
 
-pub(super) const KERNELS: &[Kernel] = &[
+pub(super) fn all() -> impl Iterator<Item = &'static Kernel> {
+    KERNELS.iter()
+}
+
+const KERNELS: &[Kernel] = &[
     Kernel { name: "sum of 16 loads", state: (I64, 1), step: |body, state| chain(body, state, Opcode::Iadd, 16, 16) },
     Kernel { name: "vector add chain", state: (I32X4, 1), step: |body, state| chain(body, state, Opcode::Iadd, 8, 32) },
     Kernel {

@@ -5,9 +5,9 @@
 
 #[cfg(feature = "module")]
 mod module;
+mod prepare;
 #[cfg(test)]
 mod tests;
-mod wasm;
 
 use std::fmt;
 use std::hash::Hasher;
@@ -19,7 +19,7 @@ use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{CodegenError, CodegenResult, CompiledCode, Context};
 
-pub use self::wasm::WasmModule;
+pub use self::prepare::ModuleInfo;
 use super::pipeline::{Job, PIPELINE};
 use crate::edit::Pass;
 use crate::model::rules::Refusal;

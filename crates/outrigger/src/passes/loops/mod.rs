@@ -1,5 +1,6 @@
 //! Rewrites of what innermost loops carry round.
 
 pub(crate) mod accumulators;
+pub(crate) mod fields;
 pub(crate) mod pointers;
 pub(crate) mod steps;

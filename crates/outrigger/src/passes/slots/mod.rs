@@ -32,7 +32,7 @@ rewrites! {
 pub(crate) const PASS: Pass = Pass {
     name: "slots",
     word: "slots",
-    scope: Scope::Function,
+    scope: Scope::UsedFunction,
     needs: Kinds::words(&[Opcode::StackAddr]),
     run,
     rewrites: REWRITES,

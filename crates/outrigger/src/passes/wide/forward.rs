@@ -123,7 +123,9 @@ impl State {
             let is_alike =
                 place.is_some_and(|place| place.base == known.place.base) && access.flags == known.access.flags;
             let regions = access.flags.alias_region().zip(known.access.flags.alias_region());
-            if regions.is_some_and(|(one, other)| one != other) && !is_word(func, inst) {
+            // A store of the fuel, which cannot trap, must not displace words of the heap.
+            let is_less_use = !is_word(func, inst) || (access.trap.is_none() && known.access.trap.is_some());
+            if regions.is_some_and(|(one, other)| one != other) && is_less_use {
                 return;
             } else if !is_alike {
                 self.stored.clear();

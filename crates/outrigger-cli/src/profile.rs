@@ -1,0 +1,95 @@
+//! `outrigger profile`: a training run, and the module with its profile inside.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail, ensure};
+use outrigger_exec::read_input;
+use outrigger_wasm::Binary;
+use outrigger_wasm::profile::{self, COUNTERS, Merged, Recording};
+
+use crate::output::Output;
+use crate::terminal;
+use crate::wasmtime::{self, Finished, Streams, Wasmtime};
+
+#[derive(clap::Args)]
+pub(crate) struct Profile {
+    /// A module or, with --instrument or --merge, a component. If it has a profile, this adds to it
+    file: PathBuf,
+
+    /// The module to write. `-` is standard output
+    #[arg(short, value_name = "OUT.wasm")]
+    output: PathBuf,
+
+    /// Run nothing: write a copy that counts, for a host of your own to run
+    #[arg(long, conflicts_with = "merge")]
+    instrument: bool,
+
+    /// Run nothing: take the counts from these files, which such a host has saved
+    #[arg(long, value_name = "COUNTERS", num_args = 1..)]
+    merge: Vec<PathBuf>,
+
+    #[command(flatten)]
+    wasmtime: wasmtime::Options,
+}
+
+impl Profile {
+    pub(crate) fn execute(self) -> Result<ExitCode> {
+        let runs = !self.instrument && self.merge.is_empty();
+        ensure!(
+            runs || !self.wasmtime.is_given(),
+            "--instrument and --merge run nothing, so they take no options for a run"
+        );
+        let bytes = read_input(&self.file)?;
+        let binary = Binary::parse(&self.file, &bytes)?;
+        // A binary may get its profile in place, since it loses nothing.
+        let precious = (self.instrument || bytes != binary.bytes).then_some(&self.file);
+        let arguments = self.wasmtime.arguments.iter().map(PathBuf::from);
+        let output = Output::new(&self.output, self.merge.iter().chain(precious).cloned().chain(arguments))?;
+        if self.instrument {
+            output.write(&profile::instrument(&binary)?)?;
+            eprintln!(
+                "Wrote {}. After it has run, save the bytes of its export `{COUNTERS}` for --merge.",
+                self.output.display()
+            );
+            return Ok(ExitCode::SUCCESS);
+        }
+        let saved =
+            self.merge.iter().map(|path| Ok(Recording { name: path.display().to_string(), bytes: read_input(path)? }));
+        let recordings = if runs { vec![self.record(&binary, &output)?] } else { saved.collect::<Result<_>>()? };
+        let Merged { bytes, functions, functions_that_ran, section_bytes, warnings } =
+            profile::merge(&binary, &recordings)?;
+        warnings.iter().for_each(terminal::warn);
+        output.write(&bytes)?;
+        eprintln!(
+            "Wrote {}: {functions_that_ran} of {functions} functions have run. The profile takes {section_bytes} bytes, {:.1}% of the module.",
+            self.output.display(),
+            100.0 * section_bytes as f64 / binary.bytes.len() as f64
+        );
+        Ok(ExitCode::SUCCESS)
+    }
+
+    fn record(&self, binary: &Binary, output: &Output) -> Result<Recording> {
+        let (name, diverts_output) = (binary.name.clone(), output.is_standard_output());
+        ensure!(
+            !binary.is_component(),
+            "{name} is a component, which needs a host of its own: see --instrument and --merge"
+        );
+        // The original goes first, so that a message lists only its own exports.
+        self.wasmtime.harness(&binary.bytes).context(name.clone())?;
+        let (harness, wasmtime) =
+            (self.wasmtime.harness(&profile::instrument(binary)?)?, Wasmtime::new(&self.wasmtime)?);
+        let program = wasmtime.write("counting.wasm", &harness.program)?;
+        let finished = wasmtime.run(&self.file, &program, Some((&harness, 1)), Streams::Shown { diverts_output });
+        let Finished { status, report, advice, .. } =
+            finished.context("any Wasmtime will do; name one with --wasmtime")?;
+        ensure!(status.success(), "the run of {name} ended with {status}, so nothing was written{advice}");
+        let Some(outcome) = harness.outcome(&report) else {
+            bail!("{name} closed its standard error, which carries the counts, so nothing was written")
+        };
+        let mut shown: Box<dyn Write> = if diverts_output { Box::new(io::stderr()) } else { Box::new(io::stdout()) };
+        outcome.results.iter().try_for_each(|result| writeln!(shown, "{result}"))?;
+        Ok(Recording { name: "the run's report".into(), bytes: outcome.counters })
+    }
+}

@@ -1,0 +1,38 @@
+//! Tells Outrigger what Wasmtime's CLIF means. The patcher copies this file into Wasmtime, so the flag and `explain` agree.
+
+#![cfg_attr(clippy, deny(warnings, clippy::all))]
+
+use cranelift_codegen::ir::UserExternalName;
+use outrigger::{ModuleInfo, Runtime};
+use wasmtime_environ::{
+    BuiltinFunctionIndex, DefinedFuncIndex, DefinedMemoryIndex, FuncKey, Inlining, ModuleTranslation, Tunables,
+    VMOffsets,
+};
+
+pub(crate) fn name(key: FuncKey) -> UserExternalName {
+    let (namespace, index) = key.into_raw_parts();
+    UserExternalName { namespace, index }
+}
+
+pub(crate) fn module(translation: &ModuleTranslation, tunables: &Tunables) -> ModuleInfo {
+    let (module, builtin) = (&translation.module, |index| Some(name(FuncKey::WasmToBuiltinTrampoline(index))));
+    let has_one_own_memory =
+        module.num_imported_memories == 0 && module.memories.values().map(|memory| memory.shared).eq([false]);
+    let memory_fields = has_one_own_memory.then(|| {
+        let (offsets, first) =
+            (VMOffsets::new(8u8, module), module.owned_memory_index(DefinedMemoryIndex::from_u32(0)));
+        [offsets.vmctx_vmmemory_definition_base(first), offsets.vmctx_vmmemory_definition_current_length(first)]
+            .map(|offset| offset as i32)
+    });
+    let first = name(FuncKey::DefinedWasmFunction(translation.module_index(), DefinedFuncIndex::from_u32(0)));
+    ModuleInfo::from_wasm(translation.wasm, translation.wasm_module_offset as usize, first).with_runtime(Runtime {
+        is_debugged: tunables.debug_native || tunables.debug_guest,
+        mixes_modules: tunables.inlining != Inlining::No,
+        out_of_gas: builtin(BuiltinFunctionIndex::out_of_gas()).filter(|_| tunables.consume_fuel),
+        new_epoch: builtin(BuiltinFunctionIndex::new_epoch()).filter(|_| tunables.epoch_interruption),
+        memory_copy: builtin(BuiltinFunctionIndex::memory_copy()),
+        memory_fill: builtin(BuiltinFunctionIndex::memory_fill()),
+        lazy_table_entry: builtin(BuiltinFunctionIndex::table_get_lazy_init_func_ref()),
+        memory_fields,
+    })
+}

@@ -1,0 +1,53 @@
+//! A component cannot export a memory. So for each instance of its own modules it gets a function that lists the bytes.
+
+use anyhow::{Result, ensure};
+use wasm_encoder::{
+    Alias, CanonicalFunctionSection, CanonicalOption, ComponentAliasSection, ComponentExportKind,
+    ComponentExportSection, ComponentSectionId, ComponentTypeSection, ComponentValType, ExportKind, PrimitiveValType,
+};
+use wasmtime_environ::wasmparser::{BinaryReader, Instance, InstanceSectionReader, Validator};
+
+use super::COUNTERS;
+use super::instrument::LIST;
+use crate::binary::FEATURES;
+use crate::sections::Sections;
+
+pub(super) fn export_counters(bytes: &[u8]) -> Result<Vec<u8>> {
+    let (original, mut component) = (Sections::of(bytes)?, Sections::of(bytes)?);
+    let types = Validator::new_with_features(FEATURES).validate_all(bytes)?;
+    let (types, of_kind) = (types.as_ref(), |id| original.list.iter().filter(move |section| section.0 == id as u8));
+    let defined = of_kind(ComponentSectionId::CoreModule).count();
+    ensure!(
+        types.module_count() as usize == defined,
+        "a component that imports or exports a core module cannot be profiled"
+    );
+    let mut instances = Vec::new();
+    for (_, contents) in of_kind(ComponentSectionId::CoreInstance) {
+        for instance in InstanceSectionReader::new(BinaryReader::new(contents, 0))? {
+            instances.push(matches!(instance?, Instance::Instantiate { .. }));
+        }
+    }
+    ensure!(instances.contains(&true), "its code is all in nested components; profile those before they are composed");
+
+    let (mut signatures, list) = (ComponentTypeSection::new(), types.component_type_count());
+    signatures.defined_type().list(PrimitiveValType::U8);
+    signatures.function().params::<_, ComponentValType>([]).result(Some(ComponentValType::Type(list)));
+    let (mut aliases, mut lifts, mut exports) =
+        (ComponentAliasSection::new(), CanonicalFunctionSection::new(), ComponentExportSection::new());
+    for ((instance, _), count) in (0..).zip(instances).filter(|instance| instance.1).zip(0..) {
+        aliases.alias(Alias::CoreInstanceExport { instance, kind: ExportKind::Func, name: LIST });
+        aliases.alias(Alias::CoreInstanceExport { instance, kind: ExportKind::Memory, name: COUNTERS });
+        lifts.lift(types.function_count() + count, list + 1, [CanonicalOption::Memory(types.memory_count() + count)]);
+        exports.export(
+            &*format!("{COUNTERS}-n{count}"),
+            ComponentExportKind::Func,
+            types.component_function_count() + count,
+            None,
+        );
+    }
+    let mut more = wasm_encoder::Component::new();
+    more.section(&signatures).section(&aliases).section(&lifts).section(&exports);
+    let more = more.finish();
+    component.list.extend(Sections::of(&more)?.list);
+    Ok(component.finish())
+}

@@ -1,0 +1,157 @@
+//! Restores SSA form after blocks have been copied: a use of a block's value gets the copy that reaches it, through new
+//! phis where several do. The work is that of the values' live ranges.
+
+use std::collections::{BTreeMap, HashMap};
+
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, Value};
+
+use super::control_flow::remove_unreachable;
+use super::edges::change_edges;
+use crate::analysis::flow::Flow;
+use crate::analysis::pattern;
+
+/// Caps the sweeps that find the phis. After that every join gets one, which is always right.
+const MAX_SWEEPS: usize = 8;
+
+/// A block and its copies, each with its names for the block's parameters and results. The block itself is first.
+pub(crate) struct Copies(Vec<(Block, Vec<Value>)>);
+
+impl Copies {
+    pub(crate) fn of(func: &Function, block: Block) -> Self {
+        let results = func.layout.block_insts(block).flat_map(|inst| func.dfg.inst_results(inst));
+        Self(vec![(block, func.dfg.block_params(block).iter().chain(results).copied().collect())])
+    }
+
+    pub(crate) fn add(&mut self, copy: Block, renamed: &HashMap<Value, Value>) {
+        self.0.push((copy, self.0[0].1.iter().map(|value| renamed[value]).collect()));
+    }
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Source {
+    /// The values are not live here.
+    #[default]
+    Dead,
+    Unknown,
+    Copy(u32),
+    Phi(Block),
+}
+
+/// The function must have no aliases. Unreachable blocks are removed, and this gives the flow of the rest.
+pub(crate) fn repair(func: &mut Function, groups: &[Copies]) -> Flow {
+    let flow = remove_unreachable(func);
+    // By value, its group and its position there.
+    let mut owners = SecondaryMap::<Value, Option<(u32, u32)>>::new();
+    for (copies, group) in groups.iter().zip(0..) {
+        copies.0[0].1.iter().zip(0..).for_each(|(&value, position)| owners[value] = Some((group, position)));
+    }
+    let mut readers: Vec<Vec<(Block, Inst)>> = vec![Vec::new(); groups.len()];
+    let mut rank = SecondaryMap::<Block, u32>::new();
+    for (&block, position) in flow.domtree.cfg_rpo().zip(0..) {
+        rank[block] = position;
+        for inst in func.layout.block_insts(block) {
+            pattern::for_each_operand(&func.dfg, inst, |value| {
+                let Some((group, _)) = owners[value].filter(|&(group, _)| groups[group as usize].0[0].0 != block)
+                else {
+                    return;
+                };
+                let own = &mut readers[group as usize];
+                own.extend((own.last() != Some(&(block, inst))).then_some((block, inst)));
+            });
+        }
+    }
+    let mut repair = Repair { flow: &flow, rank, leaving: SecondaryMap::new(), arguments: BTreeMap::new() };
+    for ((copies, readers), group) in
+        groups.iter().zip(&readers).zip(0..).filter(|((_, readers), _)| !readers.is_empty())
+    {
+        repair
+            .group(func, copies, readers, |value| owners[value].filter(|owner| owner.0 == group).map(|owner| owner.1));
+    }
+    for (branch, passed) in repair.arguments {
+        change_edges(func, branch, |_, target, arguments| arguments.extend(passed.get(&target).into_iter().flatten()));
+    }
+    flow
+}
+
+struct Repair<'a> {
+    flow: &'a Flow,
+    rank: SecondaryMap<Block, u32>,
+    /// For the group in hand, where the values come from at the end of each block. It is all `Dead` between groups.
+    leaving: SecondaryMap<Block, Source>,
+    /// What each branch must also pass to each target.
+    arguments: BTreeMap<Inst, HashMap<Block, Vec<BlockArg>>>,
+}
+
+impl Repair<'_> {
+    fn group(
+        &mut self,
+        func: &mut Function,
+        Copies(copies): &Copies,
+        readers: &[(Block, Inst)],
+        position_of: impl Fn(Value) -> Option<u32>,
+    ) {
+        copies.iter().zip(0..).for_each(|((block, _), index)| self.leaving[*block] = Source::Copy(index));
+        let live = self.find_sources(readers.iter().map(|reader| reader.0));
+        let (mut phis, mut unfilled) = (HashMap::<(Block, u32), Value>::new(), Vec::new());
+        let leaving = &self.leaving;
+        let mut value_in =
+            |func: &mut Function, unfilled: &mut Vec<_>, block: Block, position: u32| match leaving[block] {
+                Source::Copy(index) => copies[index as usize].1[position as usize],
+                Source::Phi(join) => *phis.entry((join, position)).or_insert_with(|| {
+                    unfilled.push((join, position));
+                    let ty = func.dfg.value_type(copies[0].1[position as usize]);
+                    func.dfg.append_block_param(join, ty)
+                }),
+                Source::Dead | Source::Unknown => unreachable!("the block dominated every use of its values"),
+            };
+        for &(block, inst) in readers {
+            change_edges(func, inst, |_, _, _| {});
+            let mut operands = Vec::from_iter(func.dfg.inst_values(inst));
+            for operand in &mut operands {
+                *operand =
+                    position_of(*operand).map_or(*operand, |position| value_in(func, &mut unfilled, block, position));
+            }
+            func.dfg.overwrite_inst_values(inst, operands.into_iter());
+        }
+        // In the order that the parameters were made.
+        let mut next = 0;
+        while let Some(&(join, position)) = unfilled.get(next) {
+            next += 1;
+            for from in self.flow.cfg.pred_iter(join) {
+                let value = value_in(func, &mut unfilled, from.block, position);
+                self.arguments.entry(from.inst).or_default().entry(join).or_default().push(value.into());
+            }
+        }
+        live.into_iter().chain(copies.iter().map(|copy| copy.0)).for_each(|block| self.leaving[block] = Source::Dead);
+    }
+
+    /// Gives the blocks that the values are live into. Edges that are not known yet are taken to agree.
+    fn find_sources(&mut self, readers: impl Iterator<Item = Block>) -> Vec<Block> {
+        let (cfg, leaving) = (&self.flow.cfg, &mut self.leaving);
+        let (mut live, mut pending) = (Vec::new(), Vec::from_iter(readers));
+        while let Some(block) = pending.pop() {
+            if leaving[block] == Source::Dead {
+                leaving[block] = Source::Unknown;
+                live.push(block);
+                pending.extend(cfg.pred_iter(block).map(|from| from.block));
+            }
+        }
+        live.sort_unstable_by_key(|&block| self.rank[block]);
+        for sweep in 1.. {
+            let mut has_changed = false;
+            for &block in &live {
+                let passed = cfg.pred_iter(block).map(|from| leaving[from.block]);
+                let mut others = passed.filter(|&source| source != Source::Unknown && source != Source::Phi(block));
+                let first = others.next().unwrap_or(Source::Unknown);
+                let is_forced = sweep >= MAX_SWEEPS && cfg.pred_iter(block).nth(1).is_some();
+                let source = if !is_forced && others.all(|other| other == first) { first } else { Source::Phi(block) };
+                has_changed |= std::mem::replace(&mut leaving[block], source) != source;
+            }
+            if !has_changed {
+                break;
+            }
+        }
+        live
+    }
+}

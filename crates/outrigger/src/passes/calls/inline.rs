@@ -1,0 +1,237 @@
+//! Inlines small leaves, routines for wide products and, with a profile, whatever is hot.
+//!
+//! ```text
+//! v2 = call get(v1)          v2 = load.i32 v1+8
+//! ```
+//!
+//! Safe because: a callee has no frame of its own, so only its place in a backtrace is lost. It brings its checks of fuel
+//! and of the epoch with it, except where `fuel` or an earlier check of the epoch serves for them.
+//! Pays when: the call costs as much as the body, or runs often enough to be worth the growth.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use cranelift_codegen::inline::{Inline, InlineCommand};
+use cranelift_codegen::ir::{Block, FuncRef, Function, Inst, InstructionData, Opcode, UserExternalName, Value};
+use cranelift_codegen::{CodegenResult, Context};
+
+use super::{Callee, Caller, INLINE_CALL, INLINE_PRODUCT, blocks_in_loops, callee, fuel, insts, metering};
+use crate::analysis::measured::{Measured, Runs};
+use crate::edit;
+use crate::model::module::{HINTED_CALLS, callee_of};
+
+/// The size of a leaf that is inlined anywhere, and in a loop.
+const TINY: usize = 10;
+const SMALL: usize = 32;
+
+/// With a profile, a callee may have one instruction for each such share of the program's work that its calls make up.
+const SHARE_PER_INSTRUCTION: f32 = 1e-6;
+const MAX_HOT: usize = 500;
+
+/// A hint makes a call hot if it runs this often for one call of the caller.
+const HOT_HINT: f32 = 8.0;
+const MAX_HINTED: usize = 100;
+
+/// A caller may grow by half its size and this much, or with a profile by its size and this much.
+const FREE_GROWTH: usize = 100;
+const FREE_HOT_GROWTH: usize = 1500;
+
+/// Caps the calls to routines in one caller. A 1,024-bit product, written out in full, makes 256.
+const MAX_ROUTINES: usize = 256;
+
+/// Caps how deep hot calls are followed.
+const MAX_ROUNDS: usize = 3;
+
+/// A wasm body has at most about this many bytes for each instruction of its size, and this many besides.
+const BYTES_PER_INSTRUCTION: usize = 6;
+const FREE_BYTES: usize = 12;
+
+pub(crate) type Callees<'a> = &'a dyn Fn(&UserExternalName) -> Option<Arc<Callee>>;
+
+#[derive(Clone)]
+struct Choice {
+    callee: Arc<Callee>,
+    /// The same of the epoch and of fuel.
+    needs_check: bool,
+}
+
+impl Choice {
+    fn body(&self) -> &Function {
+        self.callee.unchecked.as_ref().filter(|_| !self.needs_check).unwrap_or(&self.callee.body)
+    }
+}
+
+struct Budget {
+    growth: usize,
+    routines: usize,
+}
+
+pub(crate) fn inline(ctx: &mut Context, caller: &mut Caller, callees: Callees) -> CodegenResult<()> {
+    let Caller { facts, runs, .. } = *caller;
+    let is_possible = !ctx.func.dfg.ext_funcs.is_empty()
+        && !facts.runtime.is_debugged
+        && ctx.func.dfg.values_labels.is_none()
+        && (facts.wasm.is_some() || !callee::has_regions(&ctx.func));
+    if !is_possible || caller.measured.never_ran() || !(runs("inline") || runs("wide")) {
+        return Ok(());
+    }
+    let size = ctx.func.dfg.num_insts() / 2;
+    let growth = if caller.measured.calls.is_some() { size + FREE_HOT_GROWTH } else { size / 2 + FREE_GROWTH };
+    let (mut budget, mut first_new) = (Budget { growth, routines: MAX_ROUTINES }, 0);
+    for _ in 0..MAX_ROUNDS {
+        let mut chosen = choose(&ctx.func, caller, callees, first_new, &mut budget);
+        if chosen.is_empty() {
+            break;
+        }
+        first_new = ctx.func.dfg.num_insts();
+        if facts.runtime.out_of_gas.is_some() {
+            chosen = spare_fuel_checks(&mut ctx.func, chosen);
+        }
+        let has_more = chosen.iter().any(|(_, choice)| !choice.callee.is_leaf);
+        apply(ctx, caller, chosen)?;
+        if !has_more {
+            break;
+        }
+    }
+    Ok(())
+}
+
+/// The largest callee that a call is worth, and whether that may make calls.
+fn limit(measured: &Measured, call: Inst, is_in_loop: impl FnOnce() -> bool) -> (usize, bool) {
+    match (measured.total(call), measured.program_work) {
+        (Some(runs), Some(work)) => {
+            (((runs / work.max(1.0) / SHARE_PER_INSTRUCTION) as usize).clamp(TINY, MAX_HOT), true)
+        }
+        (None, Some(_)) => (0, false),
+        (Some(runs), None) if runs >= HOT_HINT * measured.calls.unwrap_or(HINTED_CALLS as f32) => (MAX_HINTED, true),
+        _ => (if is_in_loop() { SMALL } else { TINY }, false),
+    }
+}
+
+/// In layout order. Only instructions numbered from `first_new` are considered.
+fn choose(
+    func: &Function,
+    caller: &Caller,
+    callees: Callees,
+    first_new: usize,
+    budget: &mut Budget,
+) -> Vec<(Inst, Choice)> {
+    let Caller { facts, runs, measured, .. } = caller;
+    let (in_loops, mut wanted) = (std::cell::LazyCell::new(|| blocks_in_loops(func)), Vec::new());
+    let (inlines, has_routines) = (runs("inline"), runs("wide"));
+    for call in
+        insts(func).filter(|&inst| func.dfg.insts[inst].opcode() == Opcode::Call && !edit::is_older(inst, first_new))
+    {
+        let InstructionData::Call { func_ref, .. } = func.dfg.insts[call] else { continue };
+        let (Some(name), Some(block)) = (callee_of(func, call), func.layout.inst_block(call)) else { continue };
+        let body = facts.wasm.as_ref().map(|wasm| wasm.body(name));
+        if body.is_some_and(|body| body.is_none_or(|body| !body.is_leaf && measured.total(call).is_none()))
+            || func.layout.is_cold(block)
+        {
+            continue;
+        }
+        let (size, may_call) = if inlines { limit(measured, call, || in_loops.contains(block)) } else { (0, false) };
+        let is_promising = body.flatten().is_none_or(|body| {
+            (body.may_be_routine && has_routines)
+                || (size > 0
+                    && (body.is_leaf || may_call)
+                    && body.range.len() <= BYTES_PER_INSTRUCTION * size + FREE_BYTES)
+        });
+        let data = &func.dfg.ext_funcs[func_ref];
+        let fits = |callee: &Arc<Callee>| {
+            let is_same = func.dfg.signatures[data.signature] == callee.body.signature && !data.patchable;
+            let has_no_map = func.dfg.user_stack_map_entries(call).is_none();
+            is_same
+                && has_no_map
+                && (callee.is_routine || (size > 0 && callee.size <= size && (callee.is_leaf || may_call)))
+        };
+        wanted.extend(is_promising.then(|| callees(name)).flatten().filter(fits).map(|callee| (call, size, callee)));
+    }
+    // The budget goes first to the calls that are worth most for their size.
+    wanted.sort_by_key(|(_, limit, callee)| 64 * callee.size / limit.max(&1));
+    let mut chosen = HashMap::new();
+    for (call, _, callee) in wanted {
+        let (left, cost) =
+            if callee.is_routine { (&mut budget.routines, 1) } else { (&mut budget.growth, callee.size.max(1)) };
+        if let Some(rest) = left.checked_sub(cost) {
+            *left = rest;
+            chosen.insert(call, callee);
+        }
+    }
+    let mut choices = Vec::new();
+    if !chosen.is_empty() {
+        metering::visit_calls(func, &facts.runtime, |_, call, is_fresh| {
+            let Some(callee) = chosen.remove(&call) else { return false };
+            let (is_leaf, needs_check) = (callee.is_leaf, facts.runtime.new_epoch.is_some() && !is_fresh);
+            choices.push((call, Choice { callee, needs_check }));
+            is_leaf
+        });
+    }
+    choices
+}
+
+/// Every callee keeps its check of the fuel, but for the routines that `fuel` can test for together.
+fn spare_fuel_checks(func: &mut Function, chosen: Vec<(Inst, Choice)>) -> Vec<(Inst, Choice)> {
+    let routines =
+        chosen.iter().filter_map(|(call, choice)| Some((*call, choice.callee.fuel.filter(|_| !choice.needs_check)?)));
+    let routines = Vec::from_iter(routines);
+    let copies = if routines.is_empty() { Vec::new() } else { fuel::version(func, &routines) };
+    let copies: HashMap<Inst, Inst> = copies.into_iter().map(|(copy, original)| (original, copy)).collect();
+    let with_check = |(call, choice): (Inst, Choice)| match copies.get(&call) {
+        Some(&copy) => (copy, choice),
+        None => (call, Choice { needs_check: true, ..choice }),
+    };
+    chosen.into_iter().map(with_check).collect()
+}
+
+struct Inliner<'a> {
+    chosen: &'a BTreeMap<Inst, Choice>,
+    /// Each call, and the number that Cranelift adds to its callee's blocks.
+    done: Vec<(Inst, u32)>,
+}
+
+impl Inline for Inliner<'_> {
+    fn inline(&mut self, caller: &Function, call: Inst, _: Opcode, _: FuncRef, _: &[Value]) -> InlineCommand<'_> {
+        let Some(choice) = self.chosen.get(&call) else { return InlineCommand::KeepCall };
+        self.done.push((call, caller.dfg.num_blocks() as u32));
+        InlineCommand::Inline { callee: Cow::Borrowed(choice.body()), visit_callee: false }
+    }
+}
+
+fn apply(ctx: &mut Context, caller: &mut Caller, chosen: Vec<(Inst, Choice)>) -> CodegenResult<()> {
+    // Cranelift moves all that follows a call to a new block. Splitting from the end first leaves it one jump to move.
+    for (call, choice) in chosen.iter().rev() {
+        caller.note(&ctx.func, *call, if choice.callee.is_routine { INLINE_PRODUCT } else { INLINE_CALL });
+        edit::control_flow::split_after(&mut ctx.func, *call);
+    }
+    let chosen = BTreeMap::from_iter(chosen);
+    let mut inliner = Inliner { chosen: &chosen, done: Vec::new() };
+    ctx.inline(&mut inliner)?;
+    let func = &mut ctx.func;
+    for (call, first_block) in inliner.done {
+        let (choice, srcloc) = (&chosen[&call], func.srcloc(call));
+        let (body, own) = (choice.body(), &choice.callee.measured);
+        let scale =
+            caller.measured.total(call).zip(own.calls.filter(|&calls| calls > 0.0)).map(|(here, all)| here / all);
+        let moved = |block: Block| Block::from_u32(first_block + block.as_u32());
+        for block in body.layout.blocks() {
+            for (inst, copy) in
+                Vec::from_iter(body.layout.block_insts(block).zip(func.layout.block_insts(moved(block))))
+            {
+                // A trap in the body is reported at the call.
+                if !srcloc.is_default() {
+                    func.set_srcloc(copy, srcloc);
+                }
+                if let Some(Runs { total, edges }) = own.insts.get(&inst) {
+                    let edges = edges.iter().map(|&(target, count)| (moved(target), count)).collect();
+                    caller
+                        .measured
+                        .insts
+                        .insert(copy, Runs { total: total.zip(scale).map(|(total, scale)| total * scale), edges });
+                }
+            }
+        }
+    }
+    Ok(())
+}

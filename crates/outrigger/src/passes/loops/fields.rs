@@ -1,0 +1,112 @@
+//! Carries a field that a loop updates, such as a wasm global, round the loop in a register.
+//!
+//! ```text
+//!                                    v0 = load notrap vmctx+96
+//! block1:                            block1(v1):
+//!     v1 = load notrap vmctx+96
+//!     v2 = iadd v1, v9                   v2 = iadd v1, v9
+//!     store notrap v2, vmctx+96          store notrap v2, vmctx+96
+//!     brif v8, block1, block2            brif v8, block1(v2), block2
+//! ```
+//!
+//! Safe because: the store stays, so a trap or an exit sees the same memory, and nothing else in the loop can write to the
+//! field. A field that is only read stays in memory: it may be a flag that another thread sets, as the epoch is.
+//! Pays when: always, since the value no longer waits for its own store.
+
+use cranelift_codegen::ir::{ArgumentPurpose, Inst, InstructionData, Opcode};
+
+use crate::analysis::effects::{Access, Effect};
+use crate::analysis::index::Kinds;
+use crate::analysis::loops::InnerLoop;
+use crate::edit::{self, Editor, Pass, Scope};
+use crate::model::rules::{Refusal, rewrites};
+
+rewrites! {
+    CARRY_FIELD: Values = "carry-field", "kept a field that a loop updates in a register, and only stored it";
+}
+
+pub(crate) const PASS: Pass = Pass {
+    name: "carry-fields",
+    word: "loops",
+    scope: Scope::HotBlocks,
+    needs: Kinds::any(&[Opcode::Store]),
+    run,
+    rewrites: REWRITES,
+};
+
+/// Caps the fields of one loop, since each takes a register and a walk.
+const MAX_FIELDS: usize = 3;
+
+const FORWARDING_CYCLES: f64 = 2.0;
+
+fn run(cx: &mut Editor) {
+    // Its fields can be loaded at any time.
+    let Some(context) = cx.func().special_param(ArgumentPurpose::VMContext) else { return };
+    for inner in InnerLoop::all(cx.func(), &cx.flow) {
+        let func = cx.func();
+        let is_field = |&inst: &Inst| match func.dfg.insts[inst] {
+            InstructionData::Load { opcode: Opcode::Load, arg, flags, .. } => {
+                arg == context && func.dfg.mem_flags[flags].notrap() && !func.dfg.mem_flags[flags].readonly()
+            }
+            _ => false,
+        };
+        for load in Vec::from_iter(func.layout.block_insts(inner.header).filter(is_field).take(MAX_FIELDS)) {
+            match plan(cx, &inner, load) {
+                Ok(Some(store)) => {
+                    _ = cx.rewrite(load, CARRY_FIELD, FORWARDING_CYCLES, |func| {
+                        let (loaded, stored) = (func.dfg.first_result(load), func.dfg.inst_args(store)[0]);
+                        let first = func.stencil.dfg.replace_result(loaded, func.stencil.dfg.value_type(loaded));
+                        func.dfg.attach_block_param(inner.header, loaded);
+                        func.layout.remove_inst(load);
+                        func.layout.insert_inst(load, inner.entry);
+                        for (&branch, value) in
+                            inner.latches.iter().map(|latch| (latch, stored)).chain([(&inner.entry, first)])
+                        {
+                            edit::change_edges(func, branch, |_, target, arguments| {
+                                arguments.extend(
+                                    (target == inner.header).then_some(cranelift_codegen::ir::BlockArg::from(value)),
+                                )
+                            });
+                        }
+                    })
+                }
+                Ok(None) => {}
+                Err(refusal) => cx.refuse(load, refusal),
+            }
+        }
+    }
+}
+
+/// The one store of the field, which comes between the load and every way back.
+fn plan(cx: &Editor, inner: &InnerLoop, load: Inst) -> Result<Option<Inst>, Refusal> {
+    let func = cx.func();
+    let Effect::Load(field) = Effect::of(func, load) else { return Ok(None) };
+    let is_its_store = |&inst: &Inst| match Effect::of(func, inst) {
+        Effect::Store(Access { address, flags, .. }) => {
+            let is_whole = func.dfg.insts[inst].opcode() == Opcode::Store
+                && func.dfg.ctrl_typevar(inst) == func.dfg.ctrl_typevar(load);
+            is_whole && address == field.address && flags == field.flags
+        }
+        _ => false,
+    };
+    let precedes = |a: Inst, b: Inst| cx.flow.domtree.dominates(a, b, &func.layout);
+    let store = inner.insts(func).filter(is_its_store).last();
+    let Some(store) =
+        store.filter(|&store| precedes(load, store) && inner.latches.iter().all(|&latch| precedes(store, latch)))
+    else {
+        return Ok(None);
+    };
+    for inst in inner
+        .insts(func)
+        .filter(|&inst| inst != store && !matches!(func.dfg.insts[inst].opcode(), Opcode::Jump | Opcode::Brif))
+    {
+        match Effect::of(func, inst) {
+            Effect::Barrier => return Err(Refusal::Barrier),
+            effect @ Effect::Store(_) if effect.hazard(&Effect::Load(field)) == Some(Refusal::MayAlias) => {
+                return Err(Refusal::MayAlias);
+            }
+            _ => {}
+        }
+    }
+    Ok(Some(store))
+}
