@@ -73,7 +73,7 @@ impl Bisect {
         ensure!(!self.is_good(&cut(bad), None)?, "the command does not fail every time, under `{}`", cut(bad));
 
         let ((function, step), remarks) = &steps[bad - 1];
-        let name = source.names()?.into_iter().find(|name| name.in_clif == *function);
+        let name = source.names()?.into_iter().find(|name| name.label == *function);
         let name = name.map_or(format!("{function}, which is not in the file"), |name| {
             format!("{}, at {}", terminal::plain(&name.shown), name.place)
         });
@@ -89,7 +89,7 @@ impl Bisect {
         let logs = functions.names.iter().enumerate().map(|(index, name)| {
             let mut report = Report::default();
             functions.attempt(index, || functions.optimize(index, &mut report))?;
-            Ok(report.log(&name.in_clif))
+            Ok(report.log(&name.label))
         });
         logs.collect()
     }

@@ -5,13 +5,17 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use outrigger_patch::{Flavour, Step, install_wasmtime};
+use outrigger_patch::{Flavour, Release, Step, install_wasmtime};
 
 #[derive(clap::Args)]
 pub(crate) struct InstallWasmtime {
     /// The command goes in DIR/bin
     #[arg(long, value_name = "DIR")]
     root: PathBuf,
+
+    /// The release of Wasmtime. An artifact loads in a host of the same one [default: the newest that is tested]
+    #[arg(long, value_name = "48.0.N", default_value_t = Release::TESTED, hide_default_value = true)]
+    release: Release,
 
     /// Where to build. About 2 GB stay there, to make the next build quicker [default: outrigger/wasmtime in the
     /// user's cache folder]
@@ -30,7 +34,7 @@ impl InstallWasmtime {
         let build_dir = self.build_dir.or_else(|| Some(cache()?.join("outrigger/wasmtime")));
         let build_dir = build_dir.context("there is no home folder to build in: name a folder with --build-dir")?;
         let flavour = if self.unmodified { Flavour::Unmodified } else { Flavour::Patched };
-        let installed = install_wasmtime(&self.root, &build_dir, flavour, |step| match step {
+        let installed = install_wasmtime(&self.root, &build_dir, self.release, flavour, |step| match step {
             Step::Wait => eprintln!("Waiting for another build in {}", build_dir.display()),
             Step::Fetch => eprintln!("[1/3] Fetching and patching Wasmtime's sources"),
             Step::Build => eprintln!(

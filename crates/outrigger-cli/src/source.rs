@@ -19,7 +19,9 @@ pub(crate) enum Source {
 pub(crate) struct Name {
     pub shown: String,
     /// As `stop-after` knows it.
-    pub in_clif: String,
+    pub label: String,
+    /// In its wasm module.
+    pub index: Option<u32>,
     /// A line of the file, or an offset in the binary.
     pub place: String,
 }
@@ -51,12 +53,13 @@ impl Source {
         Ok(match self {
             Self::Clif(file) => Vec::from_iter(file.functions.iter().map(|function| {
                 let name = function.func.name.to_string();
-                Name { shown: name.clone(), in_clif: name, place: format!("line {}", function.line) }
+                Name { shown: name.clone(), label: name, index: None, place: format!("line {}", function.line) }
             })),
             Self::Wasm(binary) => Vec::from_iter(binary.function_names()?.into_iter().map(|function| Name {
                 shown: function.name,
-                in_clif: function.clif_name,
-                place: format!("offset {:#x}", function.offset),
+                label: function.label,
+                index: Some(function.index),
+                place: format!("offset {:#x}, as function {}", function.offset, function.index),
             })),
         })
     }

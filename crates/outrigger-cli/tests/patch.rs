@@ -1,7 +1,8 @@
 //! `outrigger patch` on small projects. Cargo fetches their dependencies, and nothing is built.
 
+use std::collections::BTreeMap;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 
 use tempfile::TempDir;
@@ -68,21 +69,96 @@ fn the_edits_fit_the_oldest_and_the_newest_releases() {
     }
 }
 
+/// Every name in the project's folder, with the bytes of those that are files.
+fn contents(project: &Path) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
+    fs::read_dir(project)
+        .unwrap()
+        .map(|entry| entry.unwrap().path())
+        .map(|path| (path.clone(), fs::read(path).ok()))
+        .collect()
+}
+
+fn fails_and_changes_nothing(project: &Path, command: impl FnOnce() -> Output, cause: &str) {
+    let (before, output) = (contents(project), command());
+    let message = String::from_utf8_lossy(&output.stderr);
+    assert!(output.status.code() == Some(1) && message.contains(cause), "{message}");
+    assert_eq!(contents(project), before, "{message}");
+}
+
+const CRANELIFT: &str = "cranelift-codegen = '0.135'\n";
+
 #[test]
 fn a_project_that_cannot_be_patched_is_left_as_it_was() {
     let cases = [
-        ("", "uses no Cranelift"),
-        ("cranelift-codegen = '0.120'", "uses Cranelift 0.120"),
+        ("", "Cargo.toml uses no Cranelift"),
+        ("cranelift-codegen = '0.120'", "Cargo.toml uses Cranelift 0.120"),
         ("cranelift-codegen = ", "line 9"),
+        (&format!("{CRANELIFT}[replace]\n'log:0.4.99'.path = 'log'"), "move its entries to `[patch.crates-io]`"),
+        (&format!("{CRANELIFT}[workspace]\nmembers = ['*']"), "add `exclude = [\"outrigger-patches\"]`"),
     ];
     for (dependencies, cause) in cases {
         let project = project(dependencies);
-        let manifest = fs::read(project.path().join("Cargo.toml")).unwrap();
-        let output = patch(project.path(), &[]);
-        let message = String::from_utf8_lossy(&output.stderr);
-        assert!(!output.status.success() && message.contains("Cargo.toml") && message.contains(cause), "{message}");
-        assert_eq!(fs::read(project.path().join("Cargo.toml")).unwrap(), manifest);
-        assert!(!project.path().join("outrigger-patches").exists());
+        fails_and_changes_nothing(project.path(), || patch(project.path(), &[]), cause);
+    }
+}
+
+#[test]
+fn unusual_manifests_are_really_patched_and_come_back_whole() {
+    let tails = [
+        "[workspace]\nmembers = ['*']\nexclude = ['outrigger-patches']",
+        "[patch.'https://github.com/rust-lang/crates.io-index'] # Mine\r",
+    ];
+    for tail in tails {
+        let project = project(&format!("{CRANELIFT}{tail}"));
+        let (path, manifest) = (project.path(), project.path().join("Cargo.toml"));
+        cargo(path, &["generate-lockfile"]);
+        let before = contents(path);
+        succeeds(patch(path, &[]));
+        assert!(cargo(path, &["tree", "--locked", "--depth=1"]).contains("outrigger-patches"));
+        fs::write(
+            &manifest,
+            fs::read_to_string(&manifest).unwrap().replace("\"outrigger-patches/", "\"./outrigger-patches/"),
+        )
+        .unwrap();
+        assert!(succeeds(patch(path, &["--undo"])).contains("Restored"));
+        assert_eq!(contents(path), before);
+    }
+}
+
+/// Runs the command with a cargo that does `action` in place of its work, once the manifest has been changed.
+#[cfg(unix)]
+fn patch_and_then(project: &Path, options: &[&str], action: &str) -> Output {
+    use std::os::unix::fs::PermissionsExt;
+    let tools = tempfile::tempdir().unwrap();
+    let (script, original) = (tools.path().join("cargo"), tools.path().join("Cargo.toml"));
+    fs::copy(project.join("Cargo.toml"), &original).unwrap();
+    fs::write(
+        &script,
+        format!("#!/bin/sh\ncmp -s \"$ORIGINAL\" \"$MANIFEST\" || {{ {action}; }}\nexec \"$REAL\" \"$@\"\n"),
+    )
+    .unwrap();
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+    let mut command = Command::new(env!("CARGO_BIN_EXE_outrigger"));
+    command
+        .env("CARGO", &script)
+        .env("REAL", env!("CARGO"))
+        .env("ORIGINAL", original)
+        .env("MANIFEST", project.join("Cargo.toml"));
+    command.arg("patch").arg(project).args(options).output().unwrap()
+}
+
+#[cfg(unix)]
+#[test]
+fn a_late_failure_or_an_interruption_leaves_every_file_as_it_was() {
+    let project = project(CRANELIFT);
+    let path = project.path();
+    cargo(path, &["update", "cranelift-codegen", "--precise", "0.135.8"]);
+    for options in [&[][..], &["--undo"]] {
+        // As with a lock file that is read-only, which does not stop root.
+        let failure = "echo 'failed to write Cargo.lock' >&2; exit 101";
+        fails_and_changes_nothing(path, || patch_and_then(path, options, failure), "failed to write");
+        fails_and_changes_nothing(path, || patch_and_then(path, options, "kill -INT $PPID"), "interrupted");
+        assert!(succeeds(patch(path, options)).contains("cranelift-codegen 0.135.8"));
     }
 }
 

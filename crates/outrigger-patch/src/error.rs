@@ -12,6 +12,9 @@ pub enum Error {
     #[error("Outrigger does not fit {package}: {file} {problem}")]
     Misfit { package: String, file: String, problem: String },
 
+    #[error("interrupted; every file is as it was")]
+    Interrupted,
+
     #[error("{} {problem}", path.display())]
     Project { path: PathBuf, problem: String },
 }

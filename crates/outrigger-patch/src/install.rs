@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
-use crate::wasmtime::{Flavour, write_sources};
+use crate::wasmtime::{Flavour, Release, write_sources};
 use crate::{Error, cargo};
 
 /// What `install_wasmtime` is about to do.
@@ -23,6 +23,7 @@ pub enum Step {
 pub fn install_wasmtime(
     root: &Path,
     build_dir: &Path,
+    release: Release,
     flavour: Flavour,
     mut on: impl FnMut(Step),
 ) -> Result<PathBuf, Error> {
@@ -38,7 +39,7 @@ pub fn install_wasmtime(
     }
 
     on(Step::Fetch);
-    let project = write_sources(&build_dir, flavour)?;
+    let project = write_sources(&build_dir, release, flavour)?;
     on(Step::Build);
     let built = build(&project, &build_dir.join("target"))?;
     on(Step::Install);

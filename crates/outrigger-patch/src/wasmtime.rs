@@ -1,24 +1,43 @@
 //! The Cargo project that builds the `wasmtime` command. Everything that depends on Wasmtime's version is here or
 //! in `crates`.
 
+use std::fmt;
 use std::path::{Path, PathBuf};
+use std::str::FromStr;
 
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, value};
 
 use crate::crates::{self, ASSEMBLER, CODEGEN, HOOK};
 use crate::{Error, cargo};
 
-/// The last release of `wasmtime-cli` in the long-term series.
-const COMMAND_VERSION: &str = "48.0.8";
+/// A patch release of Wasmtime's long-term series.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Release(u32);
 
-/// The libraries went on without it, and fixed a WASI advisory (RUSTSEC-2026-0566) in 48.0.9.
-const LIBRARY_VERSION: &str = "48.0.11";
+/// The last of `wasmtime-cli`. The libraries went on without it, and fixed a WASI advisory (RUSTSEC-2026-0566) in 48.0.9.
+const LAST_COMMAND: Release = Release(8);
 
-/// The Cranelift of that release.
-const CRANELIFT_VERSION: &str = "0.135.11";
+/// The releases of Cranelift and of its x64 assembler that `Release::TESTED` is tested with.
+const TESTED_CRANELIFT: [&str; 2] = ["0.135.11", "0.135.12"];
 
-/// Pinned, since a later assembler would need the encodings of its own release, and pass ours by.
-const ASSEMBLER_VERSION: &str = "0.135.12";
+impl Release {
+    pub const TESTED: Self = Self(11);
+}
+
+impl fmt::Display for Release {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{}{}", HOOK.series, self.0)
+    }
+}
+
+impl FromStr for Release {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let number = text.trim_start_matches('v').strip_prefix(HOOK.series).and_then(|number| number.parse().ok());
+        number.map(Self).ok_or_else(|| format!("Outrigger fits Wasmtime {}N, such as {}", HOOK.series, Self::TESTED))
+    }
+}
 
 /// Crates that stopped with the command and pin the libraries of its release, so their pins must be loosened too.
 const LAGGING: [&str; 2] = ["wasmtime-internal-explorer", "wasmtime-wasi-nn"];
@@ -32,24 +51,32 @@ pub enum Flavour {
 }
 
 /// Writes the project under `build_dir`, and gives its folder. Writing it again changes only what differs.
-pub fn write_sources(build_dir: &Path, flavour: Flavour) -> Result<PathBuf, Error> {
+pub fn write_sources(build_dir: &Path, release: Release, flavour: Flavour) -> Result<PathBuf, Error> {
+    let (library, command_version) = (release.to_string(), release.min(LAST_COMMAND).to_string());
+    // Both are pinned, since a later assembler would need the encodings of its own release, and pass ours by.
+    let [cranelift, assembler] = match release {
+        Release::TESTED => TESTED_CRANELIFT.map(String::from),
+        _ => cargo::resolved(&build_dir.join("fetch/release"), (HOOK.name, &library), [CODEGEN.name, ASSEMBLER.name])?,
+    };
+    let loosen = |manifest: &mut DocumentMut| loosen(manifest, &command_version);
     let project = build_dir.join(if flavour == Flavour::Patched { "patched" } else { "unmodified" });
-    let packages = ["wasmtime-cli", LAGGING[0], LAGGING[1]].map(|name| (name, COMMAND_VERSION));
+    let packages = ["wasmtime-cli", LAGGING[0], LAGGING[1]].map(|name| (name, &*command_version));
     let mut lagging = cargo::sources(&build_dir.join("fetch/command"), &packages)?;
     let mut command = lagging.remove(0);
     lagging.iter_mut().try_for_each(|tree| tree.edit_manifest(loosen))?;
     let (mut names, mut crates) = (LAGGING.to_vec(), LAGGING.into_iter().zip(lagging).collect::<Vec<_>>());
     if flavour == Flavour::Patched {
-        let releases = [(&HOOK, LIBRARY_VERSION), (&CODEGEN, CRANELIFT_VERSION), (&ASSEMBLER, ASSEMBLER_VERSION)];
+        let releases = [(&HOOK, &*library), (&CODEGEN, &*cranelift), (&ASSEMBLER, &*assembler)];
         names.extend(releases.map(|(upstream, _)| upstream.name));
         crates.extend(crates::patched(&build_dir.join("fetch/libraries"), &releases)?);
     }
     command.edit_manifest(|manifest| {
         loosen(manifest);
-        manifest["package"]["version"] = value(LIBRARY_VERSION);
-        manifest["dependencies"]["wasmtime"]["version"] = value(format!("={LIBRARY_VERSION}"));
-        manifest["dependencies"]["wasmtime-wasi"]["version"] = value(format!("={LIBRARY_VERSION}"));
-        manifest["dependencies"]["cranelift-assembler-x64"] = value(format!("={ASSEMBLER_VERSION}"));
+        manifest["package"]["version"] = value(&library);
+        manifest["dependencies"]["wasmtime"]["version"] = value(format!("={library}"));
+        manifest["dependencies"]["wasmtime-wasi"]["version"] = value(format!("={library}"));
+        manifest["dependencies"]["cranelift-assembler-x64"] = value(format!("={assembler}"));
+        manifest["dependencies"]["cranelift-codegen"]["version"] = value(format!("={cranelift}"));
         manifest["workspace"] = Table::from_iter([("exclude", Array::from_iter(["crates"]))]).into();
         let patches = names.iter().map(|name| (*name, InlineTable::from_iter([("path", format!("crates/{name}"))])));
         manifest["patch"] = Table::from_iter([("crates-io", Item::Table(patches.collect()))]).into();
@@ -62,11 +89,11 @@ pub fn write_sources(build_dir: &Path, flavour: Flavour) -> Result<PathBuf, Erro
 }
 
 /// Lets a crate of the command's release use later libraries.
-fn loosen(manifest: &mut DocumentMut) {
+fn loosen(manifest: &mut DocumentMut, version: &str) {
     cargo::drop_tests(manifest);
     for (_, dependency) in cargo::entries(manifest.get_mut("dependencies")) {
-        if dependency.get("version").and_then(Item::as_str) == Some(&format!("={COMMAND_VERSION}")) {
-            dependency["version"] = value(COMMAND_VERSION);
+        if dependency.get("version").and_then(Item::as_str) == Some(&format!("={version}")) {
+            dependency["version"] = value(version);
         }
     }
 }

@@ -71,8 +71,10 @@ impl Oracle {
         if returning.is_empty() || !traces {
             Ok(())
         } else {
-            let may_forward = report.remarks().iter().any(|remark| remark.rule() == "forward-store");
-            trace::check(self, case, &returning, may_forward).with_context(|| report.to_string())
+            let did = |rules: &[&str]| report.remarks().iter().any(|remark| rules.contains(&remark.rule()));
+            let drops_checks = did(&["implied-check", "vectorise-loop", "unroll-loop"]);
+            trace::check(self, case, &returning, did(&["forward-store"]), drops_checks)
+                .with_context(|| report.to_string())
         }
     }
 

@@ -34,8 +34,14 @@ struct Event {
     bytes: u64,
 }
 
-/// `inputs` must be ones that do not trap.
-pub(crate) fn check(oracle: &mut Oracle, case: &Case, inputs: &[Input], may_forward: bool) -> Result<()> {
+/// `inputs` must be ones that do not trap. If a pass `drops_checks` that cannot fail, those are no boundaries.
+pub(crate) fn check(
+    oracle: &mut Oracle,
+    case: &Case,
+    inputs: &[Input],
+    may_forward: bool,
+    drops_checks: bool,
+) -> Result<()> {
     let outrigger = Outrigger::new(case.isa.clone(), case.spec.clone())?;
     let [mut before, mut after] = [(); 2].map(|()| Context::for_function(case.functions[0].clone()));
     before.optimize(&*case.isa, &mut Default::default())?;
@@ -46,7 +52,7 @@ pub(crate) fn check(oracle: &mut Oracle, case: &Case, inputs: &[Input], may_forw
     inputs.iter_mut().for_each(|input| input.memory[LOG].fill(0));
     let mut trace = |func: Function| -> Result<Vec<Vec<Event>>> {
         let mut functions = case.functions.clone();
-        functions[0] = instrument(func, memory + LOG.start as u64);
+        functions[0] = instrument(func, memory + LOG.start as u64, drops_checks);
         let (behaviours, _) = oracle.run(&outrigger.isa(), &"off".parse()?, &functions, &inputs)?;
         Ok(behaviours.iter().map(|behaviour| read_log(&behaviour.memory[LOG], memory)).collect())
     };
@@ -58,10 +64,11 @@ pub(crate) fn check(oracle: &mut Oracle, case: &Case, inputs: &[Input], may_forw
         .try_for_each(|(before, after)| compare(before, after, may_forward))
 }
 
-fn instrument(mut func: Function, log: u64) -> Function {
+fn instrument(mut func: Function, log: u64, drops_checks: bool) -> Function {
     let insts: Vec<Inst> = func.layout.blocks().flat_map(|block| func.layout.block_insts(block)).collect();
     for inst in insts {
-        let Some((kind, bytes)) = describe(&func, inst) else { continue };
+        let is_check = matches!(func.dfg.insts[inst], InstructionData::CondTrap { .. });
+        let Some((kind, bytes)) = describe(&func, inst).filter(|_| !(drops_checks && is_check)) else { continue };
         let pointer = func.dfg.inst_args(inst).last().copied().filter(|_| kind != Kind::Boundary);
         let offset = func.dfg.insts[inst].load_store_offset().unwrap_or(0);
         let mut at = FuncCursor::new(&mut func).at_inst(inst);

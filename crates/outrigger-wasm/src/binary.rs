@@ -26,8 +26,8 @@ pub struct FunctionName {
     pub name: String,
     /// In its module, counting the imports first.
     pub index: u32,
-    /// Its name in CLIF, such as `u0:7`.
-    pub clif_name: String,
+    /// As `stop-after` and the flag's report know it.
+    pub label: String,
     /// Where its body starts in the binary.
     pub offset: usize,
     pub(crate) key: FuncKey,
@@ -106,14 +106,8 @@ impl Module<'_> {
                 Some(mangled) => _ = wasmtime_environ::demangle_function_name(&mut name, mangled),
                 None => name = format!("function {}", index.as_u32()),
             }
-            let (namespace, number) = key.into_raw_parts();
-            FunctionName {
-                name,
-                index: index.as_u32(),
-                clif_name: format!("u{namespace}:{number}"),
-                offset: input.body.range().start,
-                key,
-            }
+            let label = outrigger::wasm_label(key.into_raw_parts().0, index.as_u32());
+            FunctionName { name, index: index.as_u32(), label, offset: input.body.range().start, key }
         });
         functions.collect()
     }

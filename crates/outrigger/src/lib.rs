@@ -34,6 +34,8 @@ pub use cranelift_codegen;
 pub use crate::driver::counts::BranchCounts;
 pub use crate::driver::error::Error;
 #[doc(hidden)]
+pub use crate::driver::label::{label, wasm_label};
+#[doc(hidden)]
 pub use crate::driver::pipeline::rewrite_names;
 pub use crate::driver::plugin::{ModuleInfo, Outrigger};
 pub use crate::driver::spec::{Spec, SpecError};

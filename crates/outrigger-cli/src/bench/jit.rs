@@ -14,7 +14,6 @@ use super::kernels::{DATA_BYTES, Kernel};
 use super::race::{Contender, Run, race, time_both};
 use super::table::Row;
 
-const ITERATIONS: u64 = 50_000;
 const COMPILE_ROUNDS: usize = 31;
 
 /// On a cache line's boundary, so that every contender's accesses split alike.
@@ -55,15 +54,15 @@ pub(super) fn measure(kernel: &Kernel, spec: &Spec, duration: Duration) -> Resul
         let (module, id) = &compiled[contender as usize];
         let mut data = input.clone();
         let start = Instant::now();
-        call(module.get_finalized_function(*id), &mut data);
+        call(module.get_finalized_function(*id), &mut data, kernel.iterations());
         Ok(Run { seconds: start.elapsed().as_secs_f64(), output: data })
     })?;
     Ok(Row { name: kernel.name.into(), standing, compile_seconds, code_bytes })
 }
 
 #[expect(unsafe_code, reason = "calling compiled code is what a JIT is for")]
-fn call(code: *const u8, data: &mut Data) {
+fn call(code: *const u8, data: &mut Data, iterations: u64) {
     // SAFETY: `Kernel::function` has this signature, and touches only the `DATA_BYTES` bytes that it is given.
     let kernel = unsafe { std::mem::transmute::<*const u8, extern "C" fn(*mut u8, u64)>(code) };
-    kernel(data.0.as_mut_ptr(), ITERATIONS);
+    kernel(data.0.as_mut_ptr(), iterations);
 }

@@ -1,10 +1,11 @@
 //! The findings as one page that needs no other file. Every text from the input goes through `text`.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::fmt::Write;
 
 use anyhow::Result;
 use cranelift_codegen::Context;
+use cranelift_codegen::ir::Block;
 use cranelift_codegen::ir::entities::AnyEntity;
 use cranelift_codegen::isa::TargetIsa;
 use html_escape::encode_text as text;
@@ -12,7 +13,7 @@ use outrigger::Report;
 use outrigger_exec::describe_failure;
 use rayon::prelude::*;
 
-use super::findings::{ABOUT_GAINS, Explained, Findings, place};
+use super::findings::{Explained, Findings, place, rounded};
 use super::tree;
 use crate::disassembly;
 use crate::source::Functions;
@@ -25,6 +26,7 @@ const MAX_CHAINS: usize = 12;
 
 pub(super) fn page(
     findings: &Findings,
+    verdict: &[String],
     functions: &Functions,
     top: usize,
     shows: impl Fn(&str) -> bool + Sync,
@@ -35,29 +37,32 @@ pub(super) fn page(
         "<!DOCTYPE html>\n<html lang=\"en\"><meta charset=\"utf-8\">\n\
         <meta http-equiv=\"Content-Security-Policy\" content=\"default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'\">\n\
         <meta name=\"viewport\" content=\"width=device-width\">\n<title>{0}: Outrigger</title>\n<style>{style}</style>\n\
-        <h1>{0}</h1>\n<p>{1}; {2}.<br>{ABOUT_GAINS} Click a value to mark its uses, and a column's title to fold it.\n",
+        <h1>{0}</h1>\n<p>{1}; {2}.\n<ul>{3}</ul>\n<p>{4} The redder a block, the more often it runs. Click a value to mark its uses, and a column's title to fold it.\n",
         text(&title),
         findings.headline(),
         text(&findings.settings()),
+        String::from_iter(verdict.iter().map(|line| format!("<li>{}", text(line)))),
+        findings.about_weights(),
     );
-    page += "<table><tr><th>Gain<th>Rewrites<th>Function\n";
+    page += "<table><tr><th>Weight<th>Rewrites<th>Function<th>Share of the work\n";
     for function in shown {
         let name = plain(&function.name.shown);
         writeln!(
             page,
-            "<tr><td>{:.1}<td>{}<td><a href=\"#f{}\">{}</a>",
-            function.gain(),
+            "<tr><td>{}<td>{}<td><a href=\"#f{}\">{}</a><td>{}",
+            rounded(function.saved()),
             function.rewrites(),
             function.index,
-            text(&name)
+            text(&name),
+            function.heat.map(|heat| format!("{:.1}%", 100.0 * heat.1)).unwrap_or_default()
         )?;
     }
-    page += "</table>\n<table><tr><th>Gain<th>Count<th>Pass<th>Rule<th>\n";
+    page += "</table>\n<table><tr><th>Weight<th>Count<th>Pass<th>Rule<th>\n";
     for total in &findings.rules {
         writeln!(
             page,
             "<tr><td>{}<td>{}<td>{}<td>{}<td>{}",
-            gain(total.gain),
+            weight(total.weight, total.gain),
             total.count,
             total.pass,
             total.rule,
@@ -71,8 +76,8 @@ pub(super) fn page(
     Ok(page + "<script>" + script + "</script>\n</html>\n")
 }
 
-fn gain(gain: Option<f64>) -> String {
-    gain.map_or("refused".into(), |gain| format!("{gain:.1}"))
+fn weight(weight: f64, gain: Option<f64>) -> String {
+    rounded(weight) + if gain.is_none() { " refused" } else { "" }
 }
 
 fn section(functions: &Functions, function: &Explained, shows: &impl Fn(&str) -> bool) -> Result<String> {
@@ -83,7 +88,7 @@ fn section(functions: &Functions, function: &Explained, shows: &impl Fn(&str) ->
         format!("<section id=\"f{}\"><h2>{}</h2>\n<p>At {}\n", function.index, text(&name), function.name.place);
     writeln!(html, "<details><summary>Remarks: {}</summary><table>", function.remarks.len())?;
     for remark in function.remarks.iter().take(MAX_REMARKS) {
-        let (gain, subject) = (gain(remark.gain()), remark.subject());
+        let (gain, subject) = (weight(function.weight(remark), remark.gain()), remark.subject());
         writeln!(
             html,
             "<tr><td>{gain}<td>{}<td>{subject}<td>{}<td>{}<td>{}",
@@ -101,14 +106,18 @@ fn section(functions: &Functions, function: &Explained, shows: &impl Fn(&str) ->
     for stage in report.stages() {
         let clif = stage.func.display().to_string();
         if earlier.is_none() || shows(stage.pass) {
-            html += &column(&format!("after {}", stage.pass), &clif, earlier.as_deref());
+            html += &column(&format!("after {}", stage.pass), &clif, earlier.as_deref(), &stage.frequencies);
         }
         earlier = Some(clif);
     }
     html += "</div>\n<div class=\"columns\">\n";
-    html +=
-        &column("machine code, off", &machine_code(&mut functions.original(function.index)?, &*functions.isa)?, None);
-    html += &column("machine code, on", &machine_code(&mut on, &*twin)?, None);
+    html += &column(
+        "machine code, off",
+        &machine_code(&mut functions.original(function.index)?, &*functions.isa)?,
+        None,
+        &[],
+    );
+    html += &column("machine code, on", &machine_code(&mut on, &*twin)?, None, &[]);
     Ok(html + "</div></section>\n")
 }
 
@@ -132,15 +141,23 @@ fn chains(report: &Report) -> impl Iterator<Item = String> {
     })
 }
 
-/// Lines that `earlier` lacks are marked.
-fn column(title: &str, listing: &str, earlier: Option<&str>) -> String {
+/// Lines that `earlier` lacks are marked, and blocks that run more than once in a call are shaded.
+fn column(title: &str, listing: &str, earlier: Option<&str>, frequencies: &[(Block, f32)]) -> String {
+    let hottest = frequencies.iter().map(|block| block.1).fold(2.0, f32::max);
+    let heats: HashMap<String, f32> =
+        frequencies.iter().map(|(block, frequency)| (block.to_string(), frequency.log(hottest))).collect();
+    let mut heat = 0.0;
     let earlier: Option<HashSet<&str>> = earlier.map(|earlier| earlier.lines().collect());
     let lines = listing.lines().take(MAX_LINES).map(|line| {
         let shown = text(&line.split("  ").filter(|part| !part.is_empty()).collect::<Vec<_>>().join(" ")).into_owned();
         let indent = if line.starts_with([' ', '@']) && !shown.starts_with("block") { "  " } else { "" };
-        match earlier.as_ref().is_some_and(|earlier| !earlier.contains(line)) {
-            true => format!("<ins>{indent}{shown}</ins>\n"),
-            false => format!("{indent}{shown}\n"),
+        let is_new = earlier.as_ref().is_some_and(|earlier| !earlier.contains(line));
+        let marked = if is_new { format!("<ins>{indent}{shown}</ins>") } else { format!("{indent}{shown}") };
+        heat = shown.split(['(', ':', ' ']).next().and_then(|word| heats.get(word)).copied().unwrap_or(heat);
+        if heat > 0.0 {
+            format!("<span class=\"hot\" style=\"--heat: {heat:.2}\">{marked}</span>\n")
+        } else {
+            marked + "\n"
         }
     });
     let rest = listing.lines().count().checked_sub(MAX_LINES + 1).map(|more| format!("Lines not shown: {}", more + 1));

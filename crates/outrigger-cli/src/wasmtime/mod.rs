@@ -14,6 +14,7 @@ pub(crate) use self::process::{Finished, Streams};
 use crate::terminal::plain;
 
 #[derive(clap::Args)]
+#[group(skip)]
 pub(crate) struct Options {
     /// The `wasmtime` command to use [default: the one beside this command, or else on the PATH]
     #[arg(long, value_name = "PATH")]

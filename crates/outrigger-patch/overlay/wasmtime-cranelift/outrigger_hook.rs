@@ -63,10 +63,10 @@ impl Hook {
         let mut report = self.report.as_ref().map(|_| Report::default());
         let lowered = outrigger.compile_by(context, report.as_mut(), lower).map_err(|error| match error {
             outrigger::Error::Codegen(error) => CompileError::Codegen(pretty_error(&context.func, error)),
-            error => CompileError::Codegen(format!("{}: {error}", context.func.name)),
+            error => CompileError::Codegen(format!("{}: {error}", outrigger::label(&context.func))),
         })?;
         if let Some(((path, file), report)) = self.report.as_ref().zip(report) {
-            let written = file.lock().unwrap().write_all(report.log(&context.func.name).as_bytes());
+            let written = file.lock().unwrap().write_all(report.log(&outrigger::label(&context.func)).as_bytes());
             written.map_err(|error| CompileError::Codegen(format!("{}: {error}", path.display())))?;
         }
         // A block that the passes emptied can leave a range that runs backwards, on which the DWARF writer panics.

@@ -2,7 +2,14 @@
 
 use arbitrary::Unstructured;
 
-const PASSES: [&str; 14] = [
+const PASSES: [&str; 21] = [
+    "profile",
+    "calls",
+    "inline",
+    "branches",
+    "vectorise",
+    "frames",
+    "peephole",
     "layout",
     "regalloc",
     "chains",

@@ -13,13 +13,13 @@ use super::{Choices, REACH, RESULTS};
 const SLOT_BYTES: i32 = 128;
 
 pub(super) struct Pointers {
-    memory: Value,
+    pub memory: Value,
     /// These may point outside the memory, at each other, and at what the safe pointer does.
     wild: [Value; 2],
     index: Value,
     slot: Option<StackSlot>,
     /// For everything but the results, and for the results.
-    regions: [Option<AliasRegion>; 2],
+    pub regions: [Option<AliasRegion>; 2],
     published: usize,
 }
 

@@ -1,6 +1,8 @@
 //! Generates valid functions that are rich in the patterns the passes look for, and in near misses of them.
 
 pub mod abstract_code;
+pub(crate) mod array_loop;
+mod arrays;
 mod calls;
 mod chains;
 mod choices;
@@ -26,7 +28,7 @@ use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::{Function, Type, types};
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_codegen::settings::{self, Flags};
-use outrigger::Spec;
+use outrigger::{BranchCounts, Spec};
 use outrigger_exec::{ClifFile, MEMORY_SIZE, Machine};
 
 pub(crate) use self::choices::Choices;
@@ -133,7 +135,10 @@ impl Case {
         is_exact(&self.spec.to_string())
     }
 
-    fn seeded(isa: OwnedTargetIsa, spec: Spec, functions: Vec<Function>, seed: u64, memory: u64) -> Self {
+    fn seeded(isa: OwnedTargetIsa, spec: Spec, mut functions: Vec<Function>, seed: u64, memory: u64) -> Self {
+        if seed % 3 == 1 {
+            functions.iter_mut().for_each(|func| attach_false_counts(func, seed));
+        }
         let lowest = if spec.to_string().contains("linear-memory") { 0 } else { -24 };
         let inputs = (0..4).map(|index| input(memory, seed.wrapping_add(index), index >= 1, lowest)).collect();
         Self { isa, spec, functions, inputs, seed }
@@ -170,6 +175,18 @@ impl fmt::Display for Case {
         features.into_iter().try_for_each(|flag| write!(f, " {}", flag.name))?;
         self.functions.iter().try_for_each(|func| write!(f, "\n{}", func.display()))
     }
+}
+
+/// A profile is untrusted, so any will do.
+fn attach_false_counts(func: &mut Function, seed: u64) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut count = || [0, 1, 300, 400, 500, 1 << 20, u64::MAX][random.usize(..7)];
+    let mut counts = BranchCounts::new(count());
+    for block in func.layout.blocks() {
+        let edges = Vec::from_iter(func.block_successors(block).map(|_| count()));
+        counts.set(func.layout.last_inst(block).expect("a block ends in a terminator"), edges);
+    }
+    counts.attach(func);
 }
 
 fn isa(choices: &mut Choices, machine: &Machine) -> Result<OwnedTargetIsa> {

@@ -77,7 +77,7 @@ impl<'a> Writer<'a, '_, '_> {
     pub(super) fn statement(&mut self) {
         self.budget = self.budget.saturating_sub(1);
         self.touch_locals();
-        let result = match self.choices.below(50) {
+        let result = match self.choices.below(60) {
             0..=2 => self.integer_chain(),
             3 if self.choices.one_in(2) => self.computed_in_two_widths(),
             3 => self.float_chain(),
@@ -103,6 +103,8 @@ impl<'a> Writer<'a, '_, '_> {
             44 => self.float_comparison(),
             45 => return self.read_modify_write(),
             46 => self.sum_with_known_zeros(),
+            47..=54 => self.array_loop(),
+            55 | 56 => self.repeated_test(),
             _ => return self.real_function(),
         };
         self.values.push(result);

@@ -1,8 +1,10 @@
 //! Generated WebAssembly, and the oracle that runs it under a Wasmtime with the flag.
 
+mod arrays;
 mod mutants;
 mod oracle;
 mod patterns;
+mod profiles;
 
 use std::fmt;
 
@@ -56,7 +58,10 @@ impl WasmCase {
     ) -> Result<Self> {
         let mut choices = Choices(&mut Unstructured::new(bytes));
         let spec = [vec!["on+verify".into()], choices.exact_options()].concat().join("+");
-        Ok(Self { spec, settings: settings(&mut choices), wasm: module(choices)?, functions })
+        let (settings, profile) = (settings(&mut choices), choices.one_in(2).then(|| choices.bits()));
+        let mut wasm = module(choices)?;
+        profile.map_or(Ok(()), |seed| profiles::append(&mut wasm, seed))?;
+        Ok(Self { spec, settings, wasm, functions })
     }
 
     pub fn of_patterns(bytes: &[u8]) -> Result<Self> {

@@ -20,6 +20,16 @@ const ROUTINE: &str = "(func $multiply (param $out i32) (param $a i64) (param $A
 const THROWER: &str = "(tag $thrown (param i64)) (func $throw (param i64) (result i64)
   (if (i32.wrap_i64 (i64.and (local.get 0) (i64.const 1))) (then (throw $thrown (local.get 0)))) (local.get 0))";
 
+/// Small functions, some of which call, trap or loop, and a table of them with a gap and a function of another type.
+const CALLEES: &str = "(func $callee0 (param i32 i64) (result i64) (i64.add (i64.load (local.get 0)) (local.get 1)))
+(func $callee1 (param i32 i64) (result i64) (i64.store8 (local.get 0) (local.get 1)) (i64.div_u (i64.const 99) (local.get 1)))
+(func $callee2 (param i32 i64) (result i64)
+  (loop (br_if 0 (i64.ne (i64.const 0) (i64.and (local.tee 1 (i64.shr_u (local.get 1) (i64.const 1))) (i64.const 1))))) (local.get 1))
+(func $callee3 (param i32 i64) (result i64) (if (i32.and (local.get 0) (i32.const 1)) (then (return (i64.const 7))))
+  (i64.xor (call $callee0 (local.get 0) (local.get 1)) (call $callee2 (local.get 0) (local.get 1))))
+(func $callee4 (param i32) (result i32) (local.get 0))
+(table 7 7 funcref) (elem (i32.const 0) $callee0 $callee1 $callee2 $callee3 $callee4)";
+
 /// A module costs more than a small function, so several share one.
 pub(super) const FUNCTIONS: usize = 4;
 
@@ -35,16 +45,22 @@ pub(super) fn module(choices: Choices) -> String {
         format!(
             "(func (export \"f{index}\") (param $p i32) (param $x0 i64) (param $x1 i64) (param $q i32) (param $v0 v128)
   (result i64 i64 i64 v128 v128) (local $x2 i64) (local $v1 v128) (local $sum v128) (local $turn1 i32) (local $turn2 i32)
+  (local $turn3 i32) {}
   (local.set $q (i32.and (local.get $q) (i32.const 2047)))
 {}  (local.get $x0) (local.get $x1) (local.get $x2) (local.get $v0) (local.get $v1))\n",
+            super::arrays::LOCALS,
             writer.statements(depth)
         )
     };
     let functions: String = (0..FUNCTIONS).map(&mut function).collect();
-    let helpers = [("$multiply", &*routine), ("$throw", THROWER)];
+    let helpers = [("$multiply", &*routine), ("$throw", THROWER), ("$callee", CALLEES)];
     let helpers: String =
         helpers.into_iter().filter(|(name, _)| functions.contains(name)).map(|(_, text)| text).collect();
-    format!("(module (memory (export \"memory\") 1 1) (memory $other (export \"other\") 1 1)\n{functions}{helpers})")
+    // Stores are vectorised only in a module with one memory.
+    let other = if functions.contains("$other") { "(memory $other (export \"other\") 1 1)" } else { "" };
+    format!(
+        "(module (memory (export \"memory\") 1 1) {other} (global $total (export \"total\") (mut i64) (i64.const 1))\n{functions}{helpers})"
+    )
 }
 
 impl Writer<'_, '_> {
@@ -77,6 +93,11 @@ impl Writer<'_, '_> {
 
     fn statement(&mut self, depth: usize) -> String {
         let (word, vector) = (self.0.below(3), self.0.below(2));
+        match self.0.below(8) {
+            5 | 6 => return super::arrays::statement(&mut self.0),
+            7 => return self.ordinary(word),
+            _ => {}
+        }
         match self.0.below(if depth > 0 { 18 } else { 13 }) {
             0 => format!(
                 "(local.set $x{word} {})",
@@ -101,8 +122,9 @@ impl Writer<'_, '_> {
             ),
             14 => {
                 let ([first, second], index) = ([(); 2].map(|()| self.statements(depth - 1)), self.word());
+                let cases = self.0.pick(&["0 1 2 0", "0 1 2 1 0 2 1"]);
                 format!(
-                    "(block (block (block (br_table 0 1 2 0 (i32.and (i32.wrap_i64 {index}) (i32.const 7))))\n{first})\n{second})"
+                    "(block (block (block (br_table {cases} (i32.and (i32.wrap_i64 {index}) (i32.const 7))))\n{first})\n{second})"
                 )
             }
             15 => format!("(if (i64.lt_s {} {}) (then\n{}))", self.word(), self.word(), self.statements(depth - 1)),
@@ -111,6 +133,31 @@ impl Writer<'_, '_> {
                 self.repeat(depth, &body)
             }
             _ => self.reduction(depth, word),
+        }
+    }
+
+    /// Calls, a global, and ranges whose length varies.
+    fn ordinary(&mut self, word: usize) -> String {
+        let (pointer, value, other) = (self.pointer(), self.word(), self.word());
+        let small = |mask: usize| format!("(i32.and (i32.wrap_i64 {other}) (i32.const {mask}))");
+        match self.0.below(7) {
+            0 | 1 => format!("(local.set $x{word} (call $callee{} {pointer} {value}))", self.0.below(4)),
+            2 | 3 => {
+                let slot = if self.0.one_in(3) {
+                    format!("(i32.const {})", self.0.below(8))
+                } else {
+                    small(self.0.pick(&[1, 3, 7]))
+                };
+                format!(
+                    "(local.set $x{word} (call_indirect (param i32 i64) (result i64) {pointer} {value} {slot})) (; $callee ;)"
+                )
+            }
+            4 => self.repeat(
+                3,
+                &format!("(global.set $total (i64.add (global.get $total) {value})) (i64.store8 {pointer} {other})"),
+            ),
+            5 => format!("(memory.copy {pointer} {} {})", self.pointer(), small(self.0.pick(&[7, 31, 127]))),
+            _ => format!("(memory.fill {pointer} (i32.wrap_i64 {value}) {})", small(self.0.pick(&[7, 31, 127]))),
         }
     }
 
@@ -124,7 +171,7 @@ impl Writer<'_, '_> {
         };
         let steps = kinds.into_iter().map(|kind| match kind {
             0..4 => {
-                let (memory, from) = (self.0.pick(&["$other", "$other", "0"]), self.pointer());
+                let (memory, from) = (self.0.pick(&["$other", "0"]), self.pointer());
                 format!("(memory.copy 0 {memory} {to} {from} (i32.const {length}))")
             }
             4 | 5 => format!("(local.set $v1 (i8x16.sub (local.get $v0) (v128.load {to})))"),

@@ -4,6 +4,7 @@ mod checks;
 pub(crate) mod counts;
 pub(crate) mod error;
 mod hand_over;
+pub(crate) mod label;
 pub(crate) mod pipeline;
 pub(crate) mod plugin;
 pub(crate) mod spec;

@@ -33,6 +33,8 @@ pub(crate) const PIPELINE: &[Pass] = &[
     branches::SELECTS,
     bulk::PASS,
     loops::fields::PASS,
+    // While loops are as they were written. The later passes then work on what it makes.
+    vectorise::PASS,
     // The other passes work within a block, so first what the e-graph has parted is brought together.
     order::hoist::PASS,
     // Before any pass that would take a product's shifts and masks for something else.
@@ -124,7 +126,7 @@ impl Job<'_> {
         let mut clock = report.as_ref().is_some_and(|report| report.timings.is_some()).then(Instant::now);
         let mut end_row = |cx: &Editor, stage, row| {
             cx.with_report(|report| {
-                report.end_stage(stage, cx.func());
+                report.end_stage(stage, cx.func(), |block| cx.frequencies().of(block));
                 report.time(row, &mut clock);
             });
         };

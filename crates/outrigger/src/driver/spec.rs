@@ -4,6 +4,8 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
 
+use cranelift_codegen::ir::Function;
+
 use super::hand_over::PARTS_OF_THE_TIER;
 use super::pipeline::WORDS;
 use crate::model::cpus;
@@ -81,9 +83,11 @@ impl Spec {
     }
 
     /// How many rewrites `stop-after` leaves to a function. `None` if it is not to be touched at all.
-    pub(crate) fn steps_for(&self, function: &impl fmt::Display) -> Option<u32> {
+    pub(crate) fn steps_for(&self, func: &Function) -> Option<u32> {
         let Some((last, steps)) = &self.stop_after else { return Some(u32::MAX) };
-        match function.to_string().cmp(last) {
+        // A wasm function answers to its name in CLIF too.
+        let name = if last.starts_with('u') { func.name.to_string() } else { super::label::label(func) };
+        match name.cmp(last) {
             Ordering::Less => Some(u32::MAX),
             Ordering::Equal => Some(*steps),
             Ordering::Greater => None,

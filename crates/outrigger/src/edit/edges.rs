@@ -20,7 +20,7 @@ pub(crate) fn change_edges(
 ///
 /// Lists of arguments and tables are never changed in place: a branch that Cranelift has folded still shares them with
 /// the one that replaced it, and an embedder may give two branches one table.
-pub(super) fn redirect_edges(
+pub(crate) fn redirect_edges(
     func: &mut Function,
     branch: Inst,
     mut change: impl FnMut(&mut FuncCursor, &mut Block, &mut Vec<BlockArg>),

@@ -9,13 +9,14 @@ mod editor;
 pub(crate) mod load_group;
 pub(crate) mod place;
 pub(crate) mod ssa;
+pub(crate) mod summing;
 mod tidy;
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{Endianness, Function, Inst, InstBuilder, MemFlagsData, Opcode, Type, Value, types};
 
-pub(crate) use self::edges::{change_edges, replace_operand};
+pub(crate) use self::edges::{change_edges, redirect_edges, replace_operand};
 pub(crate) use self::editor::{Accepted, Editor, Pass, Scope, Setting};
 use crate::analysis::bytes::ByteFacts;
 use crate::analysis::trace::Tracer;

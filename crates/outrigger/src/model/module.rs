@@ -17,6 +17,7 @@ pub(crate) struct Facts {
 pub(crate) struct Wasm {
     /// The name of the first body in CLIF. The others follow it.
     pub first: UserExternalName,
+    pub imported_functions: u32,
     pub bodies: Vec<Body>,
     pub has_memory32: bool,
     /// The instructions that the profile's runs executed.
@@ -108,6 +109,11 @@ impl Wasm {
     pub(crate) fn body(&self, name: &UserExternalName) -> Option<&Body> {
         let position = name.index.checked_sub(self.first.index).filter(|_| name.namespace == self.first.namespace)?;
         self.bodies.get(position as usize)
+    }
+
+    /// In the module, counting the imports first.
+    pub(crate) fn index(&self, name: &UserExternalName) -> Option<u32> {
+        self.body(name).map(|_| name.index - self.first.index + self.imported_functions)
     }
 }
 

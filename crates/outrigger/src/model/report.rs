@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use cranelift_codegen::ir::entities::AnyEntity;
-use cranelift_codegen::ir::{FuncRef, Function, Inst, SourceLoc};
+use cranelift_codegen::ir::{Block, FuncRef, Function, Inst, SourceLoc};
 
 use crate::model::Cycles;
 use crate::model::rules::{Refusal, Rewrite};
@@ -36,6 +36,8 @@ pub struct Report {
 pub struct Stage {
     pub pass: &'static str,
     pub func: Function,
+    /// How often each block runs for one call.
+    pub frequencies: Vec<(Block, f32)>,
     /// The remarks since the stage before.
     pub remarks: Range<usize>,
 }
@@ -119,7 +121,7 @@ impl Report {
         }
     }
 
-    pub(crate) fn end_stage(&mut self, pass: &'static str, func: &Function) {
+    pub(crate) fn end_stage(&mut self, pass: &'static str, func: &Function, frequency: impl Fn(Block) -> f32) {
         let Some(stages) = &mut self.stages else { return };
         let remarks = stages.last().map_or(0, |stage| stage.remarks.end)..self.remarks.len();
         // Joining blocks is part of the starting point.
@@ -131,7 +133,8 @@ impl Report {
             remark.gain().is_some() && !matches!(remark.subject, AnyEntity::Function | AnyEntity::FuncRef(_))
         };
         if stages.is_empty() || self.remarks[remarks.clone()].iter().any(is_change) {
-            stages.push(Stage { pass, func: func.clone(), remarks });
+            let frequencies = func.layout.blocks().map(|block| (block, frequency(block))).collect();
+            stages.push(Stage { pass, func: func.clone(), frequencies, remarks });
         }
     }
 

@@ -89,6 +89,11 @@ impl Target {
         self.arch == Arch::X64
     }
 
+    /// Whether lanes of every width can be extended, compared and packed in an instruction or two.
+    pub(crate) fn has_wide_lanes(&self) -> bool {
+        !self.is_x64() || (self.ssse3 && self.sse41)
+    }
+
     /// How many values of a class fit in registers at once.
     pub(crate) fn registers(&self, class: RegClass) -> u32 {
         self.cpu.registers[class as usize] - u32::from(class == RegClass::Int && self.pinned_register)

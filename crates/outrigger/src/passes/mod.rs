@@ -18,4 +18,5 @@ pub(crate) mod reductions;
 pub(crate) mod shuffles;
 pub(crate) mod slots;
 pub(crate) mod straighten;
+pub(crate) mod vectorise;
 pub(crate) mod wide;

@@ -1,5 +1,6 @@
 //! The built-in kernels. Each is the body of a loop that carries some values round and reads a small buffer.
 
+mod arrays;
 mod jits;
 
 use cranelift_codegen::ir::types::{I8, I8X16, I32, I32X4, I64};
@@ -9,7 +10,8 @@ use cranelift_codegen::ir::{
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 
-pub(super) const DATA_BYTES: usize = 1024;
+pub(super) const DATA_BYTES: usize = arrays::BYTES;
+const ITERATIONS: u64 = 50_000;
 
 pub(super) struct Kernel {
     pub name: &'static str,
@@ -19,7 +21,7 @@ pub(super) struct Kernel {
 }
 
 pub(super) fn all() -> impl Iterator<Item = &'static Kernel> {
-    KERNELS.iter()
+    KERNELS.iter().chain(arrays::KERNELS)
 }
 
 const KERNELS: &[Kernel] = &[
@@ -87,6 +89,11 @@ impl Body<'_> {
 }
 
 impl Kernel {
+    /// How many make one timed run.
+    pub(super) fn iterations(&self) -> u64 {
+        if arrays::KERNELS.iter().any(|other| other.name == self.name) { arrays::ITERATIONS } else { ITERATIONS }
+    }
+
     /// `fn(data: *mut u8, iterations: u64)`, which takes the state from the start of the buffer and leaves it there.
     pub(super) fn function(&self, isa: &dyn TargetIsa) -> Function {
         let mut signature = Signature::new(isa.default_call_conv());

@@ -188,7 +188,7 @@ impl Outrigger {
     ) -> Result<Result<T, E>, Error> {
         let Some((twin, target)) = &self.active else { return Ok(lower(ctx, &*self.isa)) };
         let (isa, spec, source_insts) = (&*self.isa, &self.spec, ctx.func.dfg.num_insts());
-        let steps = match spec.steps_for(&ctx.func.name) {
+        let steps = match spec.steps_for(&ctx.func) {
             None => Err(Refusal::Withheld),
             Some(_) if source_insts > MAX_INSTS => Err(Refusal::TooLarge),
             Some(steps) => Ok(steps),
@@ -222,7 +222,10 @@ impl Outrigger {
         // If Cranelift fails by itself too, the fault was not ours, and the embedder gets its error.
         if let Some(problem) = problem.filter(|_| lowered.is_ok()) {
             let error = Error::BrokenPass { pass, problem };
-            warn(format_args!("{} was compiled without Outrigger; please report this. {error}", ctx.func.name));
+            warn(format_args!(
+                "{} was compiled without Outrigger; please report this. {error}",
+                super::label::label(&ctx.func)
+            ));
         }
         Ok(lowered)
     }

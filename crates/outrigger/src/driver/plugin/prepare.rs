@@ -12,6 +12,7 @@ use outrigger_backend::hints;
 use super::Outrigger;
 use crate::Error;
 use crate::analysis::runtime::Fields;
+use crate::driver::label;
 use crate::driver::pipeline::{Job, ROUTINE};
 use crate::model::module::{Facts, Runtime};
 use crate::passes::calls::{self, Callee, Caller};
@@ -101,10 +102,15 @@ impl Outrigger {
         module: &ModuleInfo,
         translate: impl Fn(&UserExternalName) -> Option<Function>,
     ) -> Result<(), Error> {
-        if self.active.is_none() || IS_TRANSLATING.get() || self.spec.steps_for(&ctx.func.name).is_none() {
+        if self.active.is_none() || IS_TRANSLATING.get() {
             return Ok(());
         }
         let (facts, runs) = (&module.facts, &|word: &str| self.spec.runs(word));
+        let index = facts.wasm.as_ref().and_then(|wasm| wasm.index(ctx.func.name.get_user()?));
+        index.into_iter().for_each(|index| label::attach(&mut ctx.func, index));
+        if self.spec.steps_for(&ctx.func).is_none() {
+            return Ok(());
+        }
         if facts.wasm.is_none() {
             ctx.verify_if(&*self.isa)?;
         }

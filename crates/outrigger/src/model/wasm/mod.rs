@@ -60,8 +60,12 @@ pub(crate) fn read(binary: &[u8], offset: usize) -> Wasm {
         return Wasm::default();
     }
     let Sections { bodies, custom, imported_functions, has_memory64, tables } = sections;
-    let mut wasm =
-        Wasm { bodies: bodies.iter().map(describe).collect(), has_memory32: !has_memory64, ..Wasm::default() };
+    let mut wasm = Wasm {
+        bodies: bodies.iter().map(describe).collect(),
+        imported_functions,
+        has_memory32: !has_memory64,
+        ..Wasm::default()
+    };
     let slots = tables.constant_slots(imported_functions);
     let ours = custom.iter().rfind(|section| section.name() == profile::SECTION);
     match ours.map(|section| profile::read(section.data())) {

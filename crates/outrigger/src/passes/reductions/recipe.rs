@@ -7,27 +7,9 @@ use smallvec::{SmallVec, smallvec};
 
 use super::lanes::{Group, Sum};
 use crate::edit;
+use crate::edit::summing::{Summing, emit_step, join_lanes};
 use crate::model::selection::Backend;
-use crate::model::shuffle;
 use crate::model::target::Target;
-
-/// Makes a vector whose lanes have the same sum as those of the one before.
-#[derive(Clone, Copy)]
-pub(super) enum Summing {
-    Widen {
-        signed: bool,
-        high: bool,
-    },
-    PairSums {
-        signed: bool,
-    },
-    /// `psadbw`.
-    ByteSums,
-    /// With the products of the high halves: `pmaddwd`.
-    Dot16(Value),
-    /// The same for bytes: `udot` or `sdot`.
-    Dot8(Value, bool),
-}
 
 struct Part {
     vector: Value,
@@ -163,51 +145,15 @@ impl Recipe {
         total.expect("a recipe has a part")
     }
 
-    pub(super) fn emit_scalar(&self, at: &mut FuncCursor, mut total: Value) -> Value {
-        for distance in (0..self.lane_count.ilog2()).rev().map(|power| 1 << power) {
-            total = match self.by_pairs {
-                true => at.ins().iadd_pairwise(total, total),
-                false => {
-                    let mask =
-                        shuffle::lanes(1, |byte| (byte + distance * self.lanes.lane_type().bytes() as usize) % 16);
-                    let (bytes, mask) =
-                        (edit::convert(at, types::I8X16, total), at.func.dfg.immediates.push(mask[..].into()));
-                    let moved = at.ins().shuffle(bytes, bytes, mask);
-                    let moved = edit::convert(at, self.lanes, moved);
-                    edit::operation(at, self.opcode, &[total, moved])
-                }
-            };
-        }
+    pub(super) fn emit_scalar(&self, at: &mut FuncCursor, vector: Value) -> Value {
+        let total = match self.by_pairs {
+            true => (0..self.lane_count.ilog2()).fold(vector, |total, _| at.ins().iadd_pairwise(total, total)),
+            false => join_lanes(at, self.opcode, vector, self.lane_count),
+        };
         let scalar = at.ins().extractlane(total, 0);
         match self.signed && self.result.bits() > self.lanes.lane_bits() {
             true => at.ins().sextend(self.result, scalar),
             false => edit::convert(at, self.result, scalar),
-        }
-    }
-}
-
-pub(super) fn emit_step(at: &mut FuncCursor, step: Summing, vector: Value) -> Value {
-    match step {
-        Summing::Widen { signed, high } => {
-            use Opcode::*;
-            let opcode = [[UwidenLow, UwidenHigh], [SwidenLow, SwidenHigh]][usize::from(signed)][usize::from(high)];
-            edit::operation(at, opcode, &[vector])
-        }
-        Summing::PairSums { signed } => {
-            let [low, high] = [false, true].map(|high| emit_step(at, Summing::Widen { signed, high }, vector));
-            at.ins().iadd_pairwise(low, high)
-        }
-        Summing::ByteSums => {
-            let words = (0..2).fold(vector, |narrow, _| emit_step(at, Summing::PairSums { signed: false }, narrow));
-            let (both, by) = (edit::convert(at, types::I64X2, words), edit::constant(at, types::I32, 32));
-            let raised = at.ins().ishl(both, by);
-            let sums = at.ins().iadd(both, raised);
-            at.ins().ushr(sums, by)
-        }
-        Summing::Dot16(high) => at.ins().iadd_pairwise(vector, high),
-        Summing::Dot8(high, signed) => {
-            let [low, high] = [vector, high].map(|products| emit_step(at, Summing::PairSums { signed }, products));
-            at.ins().iadd_pairwise(low, high)
         }
     }
 }

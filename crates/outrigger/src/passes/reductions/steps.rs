@@ -18,13 +18,13 @@ use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Value, types};
 use outrigger_backend::matcher::Matcher;
 use smallvec::{SmallVec, smallvec};
 
-use super::recipe::{Summing, emit_step};
 use super::summed;
 use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
 use crate::analysis::sequence::Sequence;
 use crate::analysis::sums;
 use crate::edit::load_group::LoadGroup;
+use crate::edit::summing::{Summing, emit_step};
 use crate::edit::{self, Accepted, Editor, Known, Pass, Scope};
 use crate::model::rules::{Refusal, rewrites};
 use crate::model::selection::Backend;

@@ -1,0 +1,84 @@
+//! The few lines that say whether Outrigger will help: what kind of gain to expect, where, and what blocks more.
+
+use super::findings::{Explained, Findings};
+use crate::terminal::plain;
+
+const MAX_NAMED: usize = 3;
+const MAX_NAME: usize = 40;
+
+/// The kinds of gain that dwarf the others when they are where the time goes, the rules that show each, and what to say.
+const KINDS: [(&[&str], &str); 3] = [
+    (&["inline-product", "wide-product"], "128-bit multiplications become single instructions"),
+    (&["vectorise-loop"], "loops over arrays are vectorised"),
+    (
+        &["join-steps", "regroup-sum", "sink-reduction", "fold-shuffles"],
+        "SIMD shuffles and horizontal sums get shorter",
+    ),
+];
+
+/// With a profile, the share of the work from which such a kind is worth naming.
+const MIN_SHARE: f64 = 0.1;
+
+/// There is nothing for a user to do about these.
+const SETTLED: [&str; 7] = ["no-gain", "cold", "short-chain", "short-loop", "fused", "order-is-best", "withheld"];
+
+pub(super) fn lines(findings: &Findings, is_wasm: bool) -> Vec<String> {
+    let (functions, mut lines) = (&findings.functions, Vec::new());
+    for (rules, text) in KINDS {
+        let having = Vec::from_iter(
+            functions.iter().filter(|function| function.remarks.iter().any(|remark| rules.contains(&remark.rule()))),
+        );
+        let share: f64 = having.iter().map(|function| function.share()).sum();
+        match findings.has_profile {
+            _ if having.is_empty() => {}
+            true if share < MIN_SHARE => {}
+            true => lines.push(format!(
+                "Expect a large gain in {:.0}% of the work: {text}, in {}.",
+                100.0 * share,
+                named(&having)
+            )),
+            false => lines.push(format!("Expect a large gain if the time goes to {}: {text}.", named(&having))),
+        }
+    }
+    let general =
+        "a modest gain from register allocation, block layout and instruction selection, which need the backend tier";
+    lines.push(format!("{} {general}.", if lines.is_empty() { "Expect only" } else { "Elsewhere expect" }));
+    if findings.has_profile {
+        let hottest = functions.iter().take(MAX_NAMED).filter(|function| function.share() > 0.0);
+        let hottest =
+            Vec::from_iter(hottest.map(|function| format!("{} ({:.0}%)", short(function), 100.0 * function.share())));
+        lines.extend((!hottest.is_empty()).then(|| format!("The work is in {}.", hottest.join(", "))));
+    } else if is_wasm {
+        lines.push("There is no profile, so frequencies are estimates. `outrigger profile` finds the hot code, and gains more.".into());
+    }
+    let blocking = findings
+        .rules
+        .iter()
+        .filter(|total| total.gain.is_none() && total.weight > 0.0 && !SETTLED.contains(&total.rule));
+    for total in blocking.take(2) {
+        let weight = |function: &&Explained| {
+            function
+                .remarks
+                .iter()
+                .filter(|remark| remark.rule() == total.rule)
+                .map(|remark| function.runs(remark))
+                .sum::<f64>()
+        };
+        let place = functions.iter().max_by(|a, b| weight(a).total_cmp(&weight(b))).map(short).unwrap_or_default();
+        lines.push(format!("What blocks more, most of all in {place}: {} ({}).", total.text, total.rule));
+    }
+    if !outrigger::tiers().contains(&"backend") {
+        lines.push("This command lacks the backend tier, so its rewrites are not listed. The Wasmtime flag and `outrigger patch` have it.".into());
+    }
+    lines
+}
+
+fn short(function: &Explained) -> String {
+    let name = plain(&function.name.shown);
+    name.char_indices().nth(MAX_NAME).map_or(name.to_string(), |(end, _)| format!("{}...", &name[..end]))
+}
+
+fn named(functions: &[&Explained]) -> String {
+    let names = Vec::from_iter(functions.iter().take(MAX_NAMED).map(|function| short(function))).join(", ");
+    functions.len().checked_sub(MAX_NAMED + 1).map_or(names.clone(), |more| format!("{names} and {} more", more + 1))
+}

@@ -1,0 +1,213 @@
+//! Describes a counted loop over arrays, for the CLIF and the wasm generators to spell.
+
+use cranelift_codegen::ir::Opcode::{self, *};
+use cranelift_codegen::ir::condcodes::IntCC;
+
+use super::Choices;
+
+/// No loop takes more elements. That is past two turns of the widest unrolled vector loop.
+pub(crate) const MAX_ELEMENTS: u64 = 159;
+
+/// All of one integer type.
+#[derive(Clone)]
+pub(crate) enum Expression {
+    /// Of this array, and this many elements ahead.
+    Element(usize, usize),
+    Constant(u64),
+    Invariant,
+    Index,
+    /// The statement's own accumulator.
+    Carried,
+    Binary(Opcode, Box<[Self; 2]>),
+    /// The low bits, extended as signed or not.
+    Wrapped(u32, bool, Box<Self>),
+    Flag(IntCC, Box<[Self; 2]>),
+    /// Compares the first two, and gives the third or the fourth. It branches if the flag says so.
+    Choice(IntCC, bool, Box<[Self; 4]>),
+    /// The bits of `a * b - a` in single precision, for two small numbers.
+    Float(Box<[Self; 2]>),
+}
+
+use Expression::*;
+
+pub(crate) enum Statement {
+    Accumulate(Expression),
+    Store(usize, Expression),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Array {
+    pub bytes: usize,
+    pub is_signed: bool,
+    /// From the first byte of all arrays. They may overlap, and need not be aligned.
+    pub offset: usize,
+    /// Whether it ends where the memory does, or this many bytes later.
+    pub overhang: Option<usize>,
+}
+
+pub(crate) struct ArrayLoop {
+    pub bits: u32,
+    pub arrays: [Array; 3],
+    pub statements: Vec<Statement>,
+    /// How many elements a turn takes, and whether it starts with the last of them.
+    pub unrolling: usize,
+    pub is_reversed: bool,
+    pub tests_at_top: bool,
+    /// Between the index and the count.
+    pub goes_on: IntCC,
+    /// Whether each turn compares the index with another bound, and traps.
+    pub checks_bounds: bool,
+}
+
+struct Describer<'a, 'b, 'data> {
+    choices: &'a mut Choices<'b, 'data>,
+    bits: u32,
+}
+
+fn binary(opcode: Opcode, left: Expression, right: Expression) -> Expression {
+    Binary(opcode, Box::new([left, right]))
+}
+
+impl ArrayLoop {
+    pub(crate) fn new(choices: &mut Choices, widths: &[u32]) -> Self {
+        let (bits, may_end_memory) = (choices.pick(widths), choices.one_in(3));
+        let usual = choices.pick(&[1, 1, 2, 4, 4, 8]);
+        let arrays = [0, 1, 2].map(|index| {
+            let bytes = if choices.one_in(4) { choices.pick(&[1, 2, 4, 8]) } else { usual }.min(bits as usize / 8);
+            let offset = if choices.one_in(3) {
+                choices.pick(&[0, 0, 1, 4, 8, 15, 16, 17, 64])
+            } else {
+                1300 * (index / 2) + 32 * index
+            };
+            let overhang = (may_end_memory && choices.one_in(2)).then(|| choices.pick(&[0, 0, 1, 40]));
+            Array { bytes, is_signed: choices.one_in(2), offset, overhang }
+        });
+        let mut describer = Describer { choices, bits };
+        let statements = (0..describer.choices.pick(&[1, 1, 1, 2, 3])).map(|_| describer.statement()).collect();
+        Self {
+            bits,
+            arrays,
+            statements,
+            unrolling: choices.pick(&[1, 1, 1, 2, 4, 4, 3, 8]),
+            is_reversed: choices.one_in(4),
+            tests_at_top: choices.one_in(2),
+            goes_on: choices.pick(&[
+                IntCC::SignedLessThan,
+                IntCC::UnsignedLessThan,
+                IntCC::NotEqual,
+                IntCC::SignedLessThanOrEqual,
+            ]),
+            checks_bounds: choices.one_in(6),
+        }
+    }
+
+    /// Those of a turn, in the order that it takes them.
+    pub(crate) fn elements(&self) -> impl Iterator<Item = usize> {
+        (0..self.unrolling).map(|element| if self.is_reversed { self.unrolling - 1 - element } else { element })
+    }
+}
+
+impl Describer<'_, '_, '_> {
+    fn statement(&mut self) -> Statement {
+        let depth = self.choices.pick(&[0, 1, 1, 2, 3]);
+        let term = self.expression(depth);
+        let next = match self.choices.below(16) {
+            0..4 => return Statement::Store(self.choices.pick(&[2, 2, 2, 0]), term),
+            4..9 => binary(self.choices.pick(&[Iadd, Iadd, Iadd, Isub]), Carried, term),
+            9 => binary(self.choices.pick(&[Imul, Band, Bor, Bxor]), term, Carried),
+            10 | 11 => self.extreme(Carried, term),
+            12 => {
+                let (bits, is_signed) = (self.choices.pick(&[8, 16, 32]), self.choices.one_in(2));
+                let is_alike = !self.choices.one_in(8);
+                self.extreme(
+                    Wrapped(bits, is_signed, Carried.into()),
+                    Wrapped(bits, is_signed == is_alike, term.into()),
+                )
+            }
+            13 => {
+                let factor = if self.choices.one_in(3) { Invariant } else { self.constant() };
+                binary(self.choices.pick(&[Iadd, Isub, Bxor]), binary(Imul, Carried, factor), term)
+            }
+            14 => binary(
+                Iadd,
+                binary(self.choices.pick(&[Iadd, Isub]), binary(Ishl, Carried, Constant(5)), Carried),
+                term,
+            ),
+            _ => Wrapped(self.choices.pick(&[8, 32]), false, binary(Iadd, Carried, term).into()),
+        };
+        let (left, right) = (self.expression(0), self.expression(0));
+        Statement::Accumulate(if self.choices.one_in(5) { self.choice([left, right, next, Carried]) } else { next })
+    }
+
+    fn condition(&mut self) -> IntCC {
+        self.choices.pick(IntCC::all())
+    }
+
+    fn choice(&mut self, operands: [Expression; 4]) -> Expression {
+        Choice(self.condition(), self.choices.one_in(2), operands.into())
+    }
+
+    fn extreme(&mut self, a: Expression, b: Expression) -> Expression {
+        match self.choices.below(3) {
+            0 => binary(self.choices.pick(&[Smin, Smax, Umin, Umax]), a, b),
+            1 => self.choice([a.clone(), b.clone(), a, b]),
+            _ => self.choice([b.clone(), a.clone(), a, b]),
+        }
+    }
+
+    fn constant(&mut self) -> Expression {
+        let edges =
+            [0, 1, 3, 31, 127, 128, 255, 256, 0x7fff, 0x8000, 0xffff, u32::MAX.into(), u64::MAX, -128i64 as u64];
+        Constant(edges.get(self.choices.below(16)).copied().unwrap_or_else(|| self.choices.bits()))
+    }
+
+    fn expression(&mut self, depth: usize) -> Expression {
+        let Some(depth) = depth.checked_sub(1) else {
+            return match self.choices.below(16) {
+                0..11 => Element(self.choices.pick(&[0, 1, 0, 1, 2]), usize::from(self.choices.one_in(12))),
+                11..14 => self.constant(),
+                14 => Invariant,
+                _ => Index,
+            };
+        };
+        let [a, b] = [depth, depth / 2].map(|depth| self.expression(depth));
+        match self.choices.below(14) {
+            0..3 => binary(self.choices.pick(&[Iadd, Isub, Band, Bor, Bxor]), a, b),
+            3 | 4 => binary(Imul, a, b),
+            5 => binary(
+                self.choices.pick(&[Ishl, Ushr, Sshr]),
+                a,
+                Constant(self.choices.pick(&[1, 7, 8, 15, 16, 31, 33, 63])),
+            ),
+            6 => Wrapped(self.choices.pick(&[8, 16, 32]), self.choices.one_in(2), a.into()),
+            7 => Flag(self.condition(), [a, b].into()),
+            8 => self.extreme(a, b),
+            9 => {
+                let [x, y] = [(); 2].map(|()| self.expression(0));
+                self.choice([a, b, x, y])
+            }
+            10 => self.choice([a.clone(), b.clone(), binary(Isub, a.clone(), b.clone()), binary(Isub, b, a)]),
+            11 => {
+                let difference = if self.choices.one_in(2) { a } else { binary(Isub, a, b) };
+                self.choice([
+                    difference.clone(),
+                    Constant(0),
+                    binary(Isub, Constant(0), difference.clone()),
+                    difference,
+                ])
+            }
+            12 => {
+                let difference = binary(Isub, a, b);
+                let sign = binary(
+                    self.choices.pick(&[Sshr, Sshr, Ushr]),
+                    difference.clone(),
+                    Constant((self.bits - 1).into()),
+                );
+                let [inner, outer] = self.choices.pick(&[[Bxor, Isub], [Iadd, Bxor]]);
+                binary(outer, binary(inner, difference, sign.clone()), sign)
+            }
+            _ if self.bits == 32 => Float([a, b].map(|operand| Wrapped(8, true, operand.into())).into()),
+            _ => a,
+        }
+    }
+}

@@ -1,0 +1,211 @@
+//! Spells a loop over arrays as JITs do, and tests that an earlier test decides.
+
+use cranelift_codegen::ir::Opcode::*;
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::types::*;
+use cranelift_codegen::ir::{InstBuilder, MemFlagsData, TrapCode, Type, Value};
+use outrigger_exec::MEMORY_SIZE;
+
+use super::REACH;
+use super::array_loop::{ArrayLoop, Expression, MAX_ELEMENTS, Statement};
+use super::control::arguments;
+use super::writer::Writer;
+
+/// One element's view of the loop.
+struct Scope<'a> {
+    plan: &'a ArrayLoop,
+    ty: Type,
+    flags: MemFlagsData,
+    /// Of each array's first element in this turn.
+    pointers: [Value; 3],
+    element: usize,
+    index: Value,
+    invariant: Value,
+    carried: Value,
+}
+
+impl Writer<'_, '_, '_> {
+    pub(super) fn array_loop(&mut self) -> Value {
+        let plan = ArrayLoop::new(&mut self.choices, &[32, 32, 64, 64, 8, 16]);
+        let (ty, counter) =
+            (Type::int(plan.bits as u16).expect("it is a width"), self.choices.pick(&[I64, I64, I32, I32, I16]));
+        let (noise, limit) = (self.value(I32), self.constant(I32, (MAX_ELEMENTS + 1) / plan.unrolling as u64 - 1));
+        let turns = self.builder.ins().urem(noise, limit);
+        let least = self.constant(I32, (!plan.tests_at_top).into());
+        let (turns, step) = (self.binary(Iadd, turns, least), self.constant(counter, plan.unrolling as u64));
+        let turns = self.resize(counter, turns);
+        let count = self.binary(Imul, turns, step);
+        let starts = plan.arrays.map(|array| {
+            let (first, size) = (
+                array.overhang.map_or(REACH + array.offset, |more| MEMORY_SIZE + more),
+                array.overhang.map_or(0, |_| array.bytes),
+            );
+            let [first, size] = [first, size].map(|number| self.constant(I64, number as u64));
+            let (wide, first) = (self.resize(I64, count), self.binary(Iadd, self.pointers.memory, first));
+            let bytes = self.binary(Imul, wide, size);
+            self.binary(Isub, first, bytes)
+        });
+        let can_trap = plan.arrays.iter().any(|array| array.overhang.is_some());
+        let flags = if can_trap { MemFlagsData::new() } else { MemFlagsData::new().with_notrap() }
+            .with_alias_region(self.pointers.regions[0]);
+        // An index of eight bits wraps round inside the memory.
+        let wrapping = (!can_trap && self.choices.one_in(6)).then(|| (self.value(I8), self.choices.one_in(2)));
+        let (invariant, bound, zero) = (self.value(ty), self.value(I8), self.constant(counter, 0));
+        let firsts = Vec::from_iter([zero].into_iter().chain(plan.statements.iter().map(|_| self.value(ty))));
+        let [header, body, exit] = [(); 3].map(|()| self.builder.create_block());
+        let [mut values, lasts] = [header, exit].map(|block| {
+            Vec::from_iter(firsts.iter().map(|&first| {
+                let ty = self.type_of(first);
+                self.builder.append_block_param(block, ty)
+            }))
+        });
+        self.builder.ins().jump(header, &arguments(&firsts));
+        self.builder.switch_to_block(header);
+        let index = values[0];
+        let test = |this: &mut Self, values: &[Value], onward, passed: &[Value]| {
+            let goes_on = this.builder.ins().icmp(plan.goes_on, values[0], count);
+            this.builder.ins().brif(goes_on, onward, &arguments(passed), exit, &arguments(values));
+        };
+        if plan.tests_at_top {
+            test(self, &values, body, &[]);
+            self.builder.switch_to_block(body);
+        }
+        if plan.checks_bounds {
+            let bound = self.resize(counter, bound);
+            let is_inside = self.builder.ins().icmp(IntCC::UnsignedLessThan, index, bound);
+            self.builder.ins().trapz(is_inside, TrapCode::unwrap_user(8));
+        }
+        let wide = match wrapping {
+            Some((start, is_signed)) => {
+                let narrow = self.resize(I8, index);
+                let narrow = self.binary(Iadd, narrow, start);
+                if is_signed { self.builder.ins().sextend(I64, narrow) } else { self.resize(I64, narrow) }
+            }
+            None if counter != I64 && self.choices.one_in(2) => self.builder.ins().sextend(I64, index),
+            None => self.resize(I64, index),
+        };
+        let pointers = [0, 1, 2].map(|array| {
+            let size = self.constant(I64, plan.arrays[array].bytes as u64);
+            let offset = self.binary(Imul, wide, size);
+            self.binary(Iadd, starts[array], offset)
+        });
+        for element in plan.elements() {
+            for (statement, carried) in plan.statements.iter().zip(&mut values[1..]) {
+                let scope = Scope { plan: &plan, ty, flags, pointers, element, index, invariant, carried: *carried };
+                match statement {
+                    Statement::Accumulate(next) => *carried = self.evaluate(&scope, next),
+                    &Statement::Store(array, ref data) => {
+                        let (data, bytes) = (self.evaluate(&scope, data), plan.arrays[array].bytes);
+                        let data = self.resize(Type::int(8 * bytes as u16).expect("it is a width"), data);
+                        self.builder.ins().store(flags, data, pointers[array], (element * bytes) as i32);
+                    }
+                }
+            }
+        }
+        values[0] = self.binary(Iadd, index, step);
+        match plan.tests_at_top {
+            true => _ = self.builder.ins().jump(header, &arguments(&values)),
+            false => test(self, &values, header, &values),
+        }
+        self.builder.switch_to_block(exit);
+        lasts.iter().for_each(|&last| self.publish(last));
+        lasts[1]
+    }
+
+    fn evaluate(&mut self, scope: &Scope, expression: &Expression) -> Value {
+        let ty = scope.ty;
+        let extend = |this: &mut Self, narrow: Value, is_signed: bool| {
+            if is_signed && this.type_of(narrow) != ty {
+                this.builder.ins().sextend(ty, narrow)
+            } else {
+                this.resize(ty, narrow)
+            }
+        };
+        match expression {
+            &Expression::Element(array, ahead) => {
+                let own = scope.plan.arrays[array];
+                let (narrow, offset) =
+                    (Type::int(8 * own.bytes as u16).expect("it is a width"), (scope.element + ahead) * own.bytes);
+                let loaded = self.builder.ins().load(narrow, scope.flags, scope.pointers[array], offset as i32);
+                extend(self, loaded, own.is_signed)
+            }
+            &Expression::Constant(bits) => self.constant(ty, bits),
+            Expression::Invariant => scope.invariant,
+            Expression::Carried => scope.carried,
+            Expression::Index => {
+                let (index, element) = (self.resize(ty, scope.index), self.constant(ty, scope.element as u64));
+                self.binary(Iadd, index, element)
+            }
+            Expression::Binary(opcode, operands) => {
+                let [a, b] = operands.each_ref().map(|operand| self.evaluate(scope, operand));
+                self.binary(*opcode, a, b)
+            }
+            &Expression::Wrapped(bits, is_signed, ref whole) => {
+                let whole = self.evaluate(scope, whole);
+                let narrow = self.resize(Type::int(bits.min(ty.bits()) as u16).expect("it is a width"), whole);
+                extend(self, narrow, is_signed)
+            }
+            Expression::Flag(condition, operands) => {
+                let [a, b] = operands.each_ref().map(|operand| self.evaluate(scope, operand));
+                let flag = self.builder.ins().icmp(*condition, a, b);
+                self.resize(ty, flag)
+            }
+            &Expression::Choice(condition, branches, ref operands) => {
+                let [a, b, x, y] = operands.each_ref().map(|operand| self.evaluate(scope, operand));
+                let holds = self.builder.ins().icmp(condition, a, b);
+                if !branches {
+                    return self.builder.ins().select(holds, x, y);
+                }
+                let ((arm, []), (join, [chosen])) = (self.block_with([]), self.block_with([ty]));
+                self.builder.ins().brif(holds, arm, &[], join, &arguments(&[y]));
+                self.builder.switch_to_block(arm);
+                self.builder.ins().jump(join, &arguments(&[x]));
+                self.builder.switch_to_block(join);
+                chosen
+            }
+            Expression::Float(operands) => {
+                let [a, b] = operands.each_ref().map(|operand| {
+                    let whole = self.evaluate(scope, operand);
+                    self.builder.ins().fcvt_from_sint(F32, whole)
+                });
+                let product = self.binary(Fmul, a, b);
+                let result = self.binary(Fsub, product, a);
+                self.builder.ins().bitcast(I32, MemFlagsData::new(), result)
+            }
+        }
+    }
+
+    /// A test, and under it another of the same value, which the first may or may not decide.
+    pub(super) fn repeated_test(&mut self) -> Value {
+        let ty = self.choices.pick(&[I32, I64, I8]);
+        let (value, other) = (self.value(ty), self.value(ty));
+        let test = |this: &mut Self| {
+            let bits = this.choices.pick(&[0, 1, 2, 127, 128, u64::MAX]);
+            let bound = if this.choices.one_in(3) { other } else { this.constant(ty, bits) };
+            let condition = this.choices.pick(IntCC::all());
+            this.builder.ins().icmp(condition, value, bound)
+        };
+        let ((inner, []), (arm, []), (join, [way])) =
+            (self.block_with([]), self.block_with([]), self.block_with([I32]));
+        let (first, [one, two, zero]) = (test(self), [1, 2, 0].map(|number| self.constant(I32, number)));
+        self.builder.ins().brif(first, inner, &[], join, &arguments(&[zero]));
+        self.builder.switch_to_block(inner);
+        let second = test(self);
+        if self.choices.one_in(3) {
+            self.builder.ins().trapz(second, TrapCode::unwrap_user(8));
+        }
+        self.builder.ins().brif(second, arm, &[], join, &arguments(&[one]));
+        self.builder.switch_to_block(arm);
+        self.publish(value);
+        self.builder.ins().jump(join, &arguments(&[two]));
+        self.builder.switch_to_block(join);
+        let ((last, []), (end, [])) = (self.block_with([]), self.block_with([]));
+        let third = if self.choices.one_in(2) { way } else { test(self) };
+        self.builder.ins().brif(third, last, &[], end, &[]);
+        self.builder.switch_to_block(last);
+        self.publish(other);
+        self.builder.ins().jump(end, &[]);
+        self.builder.switch_to_block(end);
+        way
+    }
+}

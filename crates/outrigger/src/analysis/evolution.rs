@@ -1,0 +1,249 @@
+//! Scalar evolution on a loop's usual path: which values are invariant, and which change by a constant in each turn.
+
+use std::collections::{HashMap, HashSet};
+
+use cranelift_codegen::ir::{ArgumentPurpose, Function, Inst, InstructionData, Opcode, Value, types};
+use smallvec::{SmallVec, smallvec};
+
+use super::effects::{is_constant_memory, is_removable};
+use super::loop_path::{LoopPath, Step};
+use super::loops::InnerLoop;
+use super::pattern;
+use super::runtime::Fields;
+
+/// Cap a form's terms, and the additions of constants before the loop that are looked through.
+const MAX_TERMS: usize = 6;
+const MAX_OFFSETS: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum Term {
+    /// An invariant, or a parameter of the header.
+    Value(Value),
+    /// By position in `Evolution::extensions`.
+    Extended(usize),
+    /// The field of Wasmtime's context at this offset: the memory's base or its length, which only a call can change.
+    Field(i32),
+}
+
+/// A sum of multiples of terms and a constant, modulo 2 to the `bits`. No term is narrower.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Linear {
+    pub terms: SmallVec<[(Term, i64); 2]>,
+    pub constant: i64,
+    pub bits: u32,
+}
+
+impl Linear {
+    pub(crate) fn constant(constant: i64, bits: u32) -> Self {
+        Self { terms: smallvec![], constant, bits }.normalised()
+    }
+
+    pub(crate) fn term(term: Term, bits: u32) -> Self {
+        Self { terms: smallvec![(term, 1)], constant: 0, bits }
+    }
+
+    fn normalised(mut self) -> Self {
+        self.terms.iter_mut().for_each(|term| term.1 = wrapped(term.1, self.bits));
+        self.terms.retain(|term| term.1 != 0);
+        self.terms.sort_unstable();
+        Self { constant: wrapped(self.constant, self.bits), ..self }
+    }
+
+    /// `self + factor * other`.
+    pub(crate) fn plus(mut self, factor: i64, other: &Self) -> Self {
+        for &(term, times) in &other.terms {
+            match self.terms.iter_mut().find(|own| own.0 == term) {
+                Some(own) => own.1 = own.1.wrapping_add(times.wrapping_mul(factor)),
+                None => self.terms.push((term, times.wrapping_mul(factor))),
+            }
+        }
+        self.offset(other.constant.wrapping_mul(factor))
+    }
+
+    pub(crate) fn offset(self, by: i64) -> Self {
+        Self { constant: self.constant.wrapping_add(by), ..self }.normalised()
+    }
+
+    pub(crate) fn times(&self, factor: i64) -> Self {
+        Self::constant(0, self.bits).plus(factor, self)
+    }
+
+    pub(crate) fn as_constant(&self) -> Option<i64> {
+        self.terms.is_empty().then_some(self.constant)
+    }
+}
+
+fn wrapped(number: i64, bits: u32) -> i64 {
+    number << (64 - bits) >> (64 - bits)
+}
+
+/// The extensions of `base + c` for every `c` in a span. While none of them wraps, each is one term plus its `c`.
+pub(crate) struct Extension {
+    /// Its constant is the least `c`.
+    pub base: Linear,
+    pub greatest: i64,
+    pub is_signed: bool,
+}
+
+pub(crate) struct Evolution {
+    forms: HashMap<Value, Linear>,
+    varying: HashSet<Value>,
+    /// The loop's instructions that give the same in every turn and can run before it, in order.
+    pub invariants: Vec<Inst>,
+    pub extensions: Vec<Extension>,
+    /// By parameter of the header, what a turn adds to it.
+    counters: HashMap<Value, Option<i64>>,
+}
+
+impl Evolution {
+    pub(crate) fn of(func: &Function, inner: &InnerLoop, path: &LoopPath) -> Self {
+        let (dfg, params) = (&func.dfg, func.dfg.block_params(inner.header));
+        let (invariants, extensions, counters) = Default::default();
+        let mut this =
+            Self { forms: HashMap::new(), varying: params.iter().copied().collect(), invariants, extensions, counters };
+        this.forms.extend(params.iter().filter_map(|&param| Some((param, symbol(func, param)?))));
+        let fields = Fields::of(func).memory.zip(func.special_param(ArgumentPurpose::VMContext));
+        for &step in &path.steps {
+            match step {
+                Step::Merge { param, position } => {
+                    let index = dfg.value_def(param).num();
+                    let form = this.common_form(func, &path.arguments(func, position, index));
+                    this.forms.extend(form.map(|form| (param, form)));
+                    this.varying.insert(param);
+                }
+                Step::Compute { inst, .. } => {
+                    let operands =
+                        SmallVec::<[Value; 3]>::from_iter(dfg.inst_args(inst).iter().map(|&value| path.resolve(value)));
+                    let is_invariant =
+                        is_removable(dfg, inst) && operands.iter().all(|value| !this.varying.contains(value));
+                    if is_invariant {
+                        this.invariants.push(inst);
+                    } else {
+                        this.varying.extend(dfg.inst_results(inst));
+                    }
+                    let form = match dfg.insts[inst] {
+                        InstructionData::Load { opcode: Opcode::Load, flags, offset, .. } => {
+                            let is_field = fields.is_some_and(|(offsets, context)| {
+                                operands[0] == context && offsets.contains(&offset.into())
+                            });
+                            let is_word =
+                                dfg.ctrl_typevar(inst) == types::I64 && !is_constant_memory(dfg.mem_flags[flags]);
+                            (is_field && is_word).then(|| Linear::term(Term::Field(offset.into()), 64))
+                        }
+                        _ => this.derive(func, inst, &operands, is_invariant),
+                    };
+                    this.forms.extend(
+                        form.filter(|form| form.terms.len() <= MAX_TERMS).map(|form| (dfg.first_result(inst), form)),
+                    );
+                }
+                Step::Test { .. } => {}
+            }
+        }
+        for (index, &param) in params.iter().enumerate() {
+            let next = this.common_form(func, &path.arguments(func, path.end(), index));
+            let step = next.and_then(|next| next.plus(-1, this.forms.get(&param)?).as_constant());
+            this.counters.insert(param, step);
+        }
+        this
+    }
+
+    fn common_form(&self, func: &Function, values: &[Value]) -> Option<Linear> {
+        let first = self.form(func, *values.first()?)?;
+        values[1..].iter().all(|&other| self.form(func, other).as_ref() == Some(&first)).then_some(first)
+    }
+
+    fn derive(&mut self, func: &Function, inst: Inst, operands: &[Value], is_invariant: bool) -> Option<Linear> {
+        use Opcode::*;
+        let &[result] = func.dfg.inst_results(inst) else { return None };
+        let (bits, opcode) = (symbol(func, result)?.bits, func.dfg.insts[inst].opcode());
+        let operand = |index: usize| self.form(func, operands[index]);
+        Some(match opcode {
+            Iadd => operand(0)?.plus(1, &operand(1)?),
+            Isub => operand(0)?.plus(-1, &operand(1)?),
+            Ineg => operand(0)?.times(-1),
+            Imul => {
+                [(0, 1), (1, 0)].into_iter().find_map(|(a, b)| Some(operand(a)?.times(operand(b)?.as_constant()?)))?
+            }
+            Ishl => operand(0)?.times(1 << operand(1)?.as_constant()?.rem_euclid(bits.into())),
+            Ireduce => Linear { bits, ..operand(0)? }.normalised(),
+            Uextend | Sextend if !is_invariant => {
+                let (narrow, is_signed) = (operand(0)?, opcode == Sextend);
+                if narrow.terms.iter().any(|term| matches!(term.0, Term::Extended(_))) {
+                    return None;
+                }
+                let is_alike = |other: &Extension| {
+                    (&other.base.terms, other.base.bits, other.is_signed) == (&narrow.terms, narrow.bits, is_signed)
+                };
+                let (constant, position) = (narrow.constant, self.extensions.iter().position(is_alike));
+                let position = position.unwrap_or_else(|| {
+                    self.extensions.push(Extension { base: narrow, greatest: constant, is_signed });
+                    self.extensions.len() - 1
+                });
+                let Extension { base, greatest, .. } = &mut self.extensions[position];
+                (base.constant, *greatest) = (base.constant.min(constant), constant.max(*greatest));
+                Linear::term(Term::Extended(position), bits).offset(constant)
+            }
+            _ => return None,
+        })
+    }
+
+    /// `value` must be resolved by the path.
+    pub(crate) fn form(&self, func: &Function, mut value: Value) -> Option<Linear> {
+        let mut offset = 0i64;
+        for depth in 0.. {
+            if let Some(form) = self.forms.get(&value) {
+                return Some(form.clone().offset(offset));
+            }
+            let own = symbol(func, value).filter(|_| self.is_invariant(value))?;
+            if let Some(constant) = pattern::signed(&func.dfg, value) {
+                return Some(Linear::constant(constant, own.bits).offset(offset));
+            }
+            // The e-graph takes `base + 4` out of a loop that also uses `base`.
+            let addends = pattern::operands(&func.dfg, value, Opcode::Iadd)
+                .filter(|_| depth < MAX_OFFSETS && self.is_outside(func, value));
+            let Some((rest, constant)) = addends.and_then(|addends| pattern::displaced(&func.dfg, addends)) else {
+                return Some(own.offset(offset));
+            };
+            (value, offset) = (rest, offset + i64::from(constant));
+        }
+        None
+    }
+
+    fn is_outside(&self, func: &Function, value: Value) -> bool {
+        pattern::def(&func.dfg, value).is_none_or(|inst| !self.invariants.contains(&inst))
+    }
+
+    pub(crate) fn is_invariant(&self, value: Value) -> bool {
+        !self.varying.contains(&value)
+    }
+
+    /// What each turn adds to a form, if that is a constant.
+    pub(crate) fn step(&self, form: &Linear) -> Option<i64> {
+        let total = form.terms.iter().try_fold(0i64, |total, &(term, times)| {
+            let step = match term {
+                Term::Value(value) => self.counters.get(&value).copied().unwrap_or(Some(0))?,
+                // An extension's base has none of its own.
+                Term::Extended(position) => self.step(&self.extensions[position].base)?,
+                Term::Field(_) => 0,
+            };
+            Some(total.wrapping_add(step.wrapping_mul(times)))
+        });
+        total.map(|total| wrapped(total, form.bits))
+    }
+
+    /// The form of a value that changes by a constant, and that constant.
+    pub(crate) fn affine(&self, func: &Function, value: Value) -> Option<(Linear, i64)> {
+        let form = self.form(func, value)?;
+        self.step(&form).map(|step| (form, step))
+    }
+
+    /// What each turn adds to a parameter of the header, if that is a constant.
+    pub(crate) fn counter(&self, param: Value) -> Option<i64> {
+        self.counters.get(&param).copied().flatten()
+    }
+}
+
+fn symbol(func: &Function, value: Value) -> Option<Linear> {
+    let ty = func.dfg.value_type(value);
+    (ty.is_int() && ty.bits() <= 64).then(|| Linear::term(Term::Value(value), ty.bits()))
+}

@@ -1,0 +1,142 @@
+//! A reduction's vector accumulators: their lanes, what a group adds to them, and the scalar that they come to.
+
+use cranelift_codegen::cursor::FuncCursor;
+use cranelift_codegen::ir::{Function, InstBuilder, Opcode, Type, Value};
+
+use super::graph::{Id, Op, Range, View};
+use super::prefix::{integer, resize};
+use super::recurrence::Reduction;
+use super::vectors::{Group, Shared, Vectors, bits_for, vector, vector_of};
+use crate::edit::summing::{Summing, emit_step, join_lanes};
+use crate::edit::{self, operation};
+use crate::model::selection::Backend;
+
+pub(super) struct Accumulator<'a> {
+    pub reduction: &'a Reduction,
+    pub ty: Type,
+    pub opcode: Opcode,
+    /// Of the terms.
+    range: Range,
+}
+
+impl<'a> Accumulator<'a> {
+    pub(super) fn new(shared: &Shared, reduction: &'a Reduction) -> Self {
+        let terms = reduction.terms.iter().map(|term| term.0);
+        let (range, whole) = (shared.joint_range(terms.clone()), reduction.ty.bits().max(shared.lanes.narrowest));
+        let ty = match reduction.op {
+            Op::Float(_, lane) => vector_of(lane),
+            Op::Add => vector(whole),
+            Op::Mul => vector(whole.max(16)),
+            // These stay within the range of their terms.
+            _ => vector(terms.map(|id| shared.home(id)).fold(bits_for(range), u32::max).min(whole)),
+        };
+        Self {
+            reduction,
+            ty,
+            opcode: reduction.opcode(range.fits(View { bits: ty.lane_bits(), is_signed: true })),
+            range,
+        }
+    }
+
+    pub(super) fn identity(&self, func: &mut Function, shared: &mut Shared) -> Value {
+        let identity = match self.reduction.op {
+            Op::Min => self.range.1,
+            Op::Max => self.range.0,
+            _ => self.reduction.identity(),
+        };
+        shared.constant(func, self.ty.lane_bits(), |_| identity)
+    }
+
+    /// Joins a group's terms to `total`.
+    pub(super) fn add(&self, group: &mut Group, mut total: Value) -> Value {
+        for is_negated in [false, true] {
+            let terms = self.reduction.terms.iter().filter(|term| term.1 == is_negated);
+            let vectors = Vec::from_iter(terms.flat_map(|&(id, _)| match self.reduction.op {
+                Op::Add => partial_sums(group, id, self.ty.lane_bits()),
+                _ => group.typed(id, self.ty),
+            }));
+            let at = &mut group.at();
+            let inverse = if self.opcode == Opcode::Iadd { Opcode::Isub } else { Opcode::Fsub };
+            if let Some(joined) = self.join(at, &vectors) {
+                total = operation(at, if is_negated { inverse } else { self.opcode }, &[total, joined]);
+            }
+        }
+        total
+    }
+
+    /// As a balanced tree.
+    pub(super) fn join(&self, at: &mut FuncCursor, vectors: &[Value]) -> Option<Value> {
+        let mut queue =
+            std::collections::VecDeque::from_iter(vectors.iter().map(|&value| edit::convert(at, self.ty, value)));
+        loop {
+            let first = queue.pop_front()?;
+            let Some(second) = queue.pop_front() else { return Some(first) };
+            queue.push_back(operation(at, self.opcode, &[first, second]));
+        }
+    }
+
+    /// The parameter's value after the turns that gave `total`, of which there is at least one.
+    pub(super) fn finish(&self, at: &mut FuncCursor, total: Value, start: Value) -> Value {
+        let Reduction { ty, view, .. } = *self.reduction;
+        let joined = join_lanes(at, self.opcode, total, self.ty.lane_count());
+        let (joined, own) = (at.ins().extractlane(joined, 0), if ty.is_int() { integer(view.bits) } else { ty });
+        let operands = [edit::convert(at, own, start), resize(at, joined, own, self.range.0 < 0)];
+        let result = operation(at, self.reduction.opcode(view.is_signed), &operands);
+        resize(at, result, ty, view.is_signed)
+    }
+}
+
+/// Vectors with lanes of `wanted` bits, whose sum is that of a group's elements.
+fn partial_sums(group: &mut Group, id: Id, wanted: u32) -> Vectors {
+    let (home, target) = (group.shared.home(id), group.shared.target);
+    let (mut vectors, mut bits, mut range) = match dot_products(group, id, wanted) {
+        Some((vectors, range)) => (vectors, 32, range),
+        None if home >= wanted.min(32) => return group.node(id, wanted),
+        None => (group.node(id, home), home, group.shared.graph[id].range),
+    };
+    let at = &mut group.at();
+    if bits == 8 && wanted >= 32 && range.0 >= 0 && matches!(target.backend, Some(Backend::X64(_))) {
+        return vectors.into_iter().map(|bytes| emit_step(at, Summing::ByteSums, bytes)).collect();
+    }
+    while bits < wanted {
+        // `pmaddwd` takes its operands as signed, and `pmaddubsw` as unsigned.
+        let signed = range.0 < 0 || (bits == 16 && range.fits(View { bits, is_signed: true }));
+        let steps = if bits == 32 {
+            &[false, true].map(|high| Summing::Widen { signed, high })[..]
+        } else {
+            &[Summing::PairSums { signed }]
+        };
+        vectors = vectors
+            .iter()
+            .flat_map(|&value| steps.iter().map(move |&step| (step, value)))
+            .map(|(step, value)| emit_step(at, step, value))
+            .collect();
+        (bits, range) = (2 * bits, Range(2 * range.0, 2 * range.1));
+    }
+    vectors
+}
+
+/// Sums of neighbouring products in 32-bit lanes, as `pmaddwd` and `udot` make them, with their range.
+fn dot_products(group: &mut Group, id: Id, wanted: u32) -> Option<(Vectors, Range)> {
+    let (graph, shared) = (group.shared.graph, &*group.shared);
+    let product = graph.bare(id, wanted);
+    let factors: [Id; 2] = graph.operands(product, &Op::Mul).filter(|_| wanted >= 32)?;
+    let (range, Range(least, most)) = (shared.joint_range(factors.into_iter()), graph[product].range);
+    let home = factors.into_iter().map(|factor| shared.home(factor)).fold(bits_for(range), u32::max);
+    let (bits, signed, count) = match () {
+        () if home == 8 && shared.target.machine.adds_pairwise => (8, range.0 < 0, 4),
+        () if home <= 16 && range.fits(View { bits: 16, is_signed: true }) => (16, true, 2),
+        () => return None,
+    };
+    let sums = Some(Range(count * least, count * most)).filter(|&sums| wanted == 32 || bits_for(sums) <= 32)?;
+    let [left, right] = factors.map(|factor| group.node(factor, bits));
+    let at = &mut group.at();
+    let vectors = left.into_iter().zip(right).map(|(left, right)| {
+        let [low, high] = [false, true].map(|high| {
+            let halves = [left, right].map(|factor| emit_step(at, Summing::Widen { signed, high }, factor));
+            operation(at, Opcode::Imul, &halves)
+        });
+        emit_step(at, if bits == 8 { Summing::Dot8(high, signed) } else { Summing::Dot16(high) }, low)
+    });
+    Some((vectors.collect(), sums))
+}

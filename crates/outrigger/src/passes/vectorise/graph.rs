@@ -1,0 +1,220 @@
+//! What a turn computes, as operations on unbounded integers with known ranges.
+//!
+//! A node is congruent to its CLIF value modulo that value's width. Extensions and reductions therefore vanish, and
+//! `Wrap` appears only where an operation needs the exact value and the range does not show that it has it. So a node can
+//! be computed in whatever lanes its range and its users allow. A float is its bits.
+
+use std::collections::HashMap;
+
+use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
+use cranelift_codegen::ir::{Opcode, Type, Value};
+use smallvec::SmallVec;
+
+use super::model::Place;
+use crate::analysis::evolution::Linear;
+
+/// A position in the graph. Operands come before their users.
+pub(super) type Id = usize;
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Op {
+    Constant(i128),
+    /// The bits of a value that no turn changes.
+    Invariant(Value),
+    /// A value that each turn changes by this step.
+    Counter(Linear, i64),
+    /// Its bytes, as an unsigned number.
+    Load(Place),
+    /// A parameter of the header, by position.
+    Carried(usize),
+    /// What has no vector form.
+    Opaque(Value),
+    Add,
+    Sub,
+    Mul,
+    And,
+    Or,
+    Xor,
+    Shl(u32),
+    Shr(u32),
+    /// The low bits, as a signed or unsigned number.
+    Wrap(View),
+    Min,
+    Max,
+    /// The absolute difference.
+    Distance,
+    /// These give -1 or 0. The conditions are the signed ones.
+    Compare(IntCC),
+    FloatCompare(FloatCC, Type),
+    /// By a comparison's result.
+    Select,
+    Float(Opcode, Type),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct View {
+    pub bits: u32,
+    pub is_signed: bool,
+}
+
+/// Inclusive.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct Range(pub i128, pub i128);
+
+impl Range {
+    /// Stands for every range that 64 bits cannot hold.
+    const ANY: Self = Self(-1 << 100, 1 << 100);
+
+    pub(super) fn of(View { bits, is_signed }: View) -> Self {
+        if is_signed { Self(-1 << (bits - 1), (1 << (bits - 1)) - 1) } else { Self(0, (1 << bits) - 1) }
+    }
+
+    pub(super) fn unsigned(bits: u32) -> Self {
+        Self::of(View { bits, is_signed: false })
+    }
+
+    pub(super) fn fits(self, view: View) -> bool {
+        self.union(Self::of(view)) == Self::of(view)
+    }
+
+    pub(super) fn union(self, other: Self) -> Self {
+        Self(self.0.min(other.0), self.1.max(other.1))
+    }
+
+    /// The narrowest lane that holds it, signed only if it must be.
+    pub(super) fn view(self) -> Option<View> {
+        [8, 16, 32, 64].into_iter().map(|bits| View { bits, is_signed: self.0 < 0 }).find(|&view| self.fits(view))
+    }
+
+    fn of_result(op: &Op, operands: &[Self]) -> Self {
+        let covering = |top: i128| (top.unsigned_abs() + 1).next_power_of_two() as i128;
+        let range = match (op, operands) {
+            (&Op::Constant(number), _) => Self(number, number),
+            (Op::Load(place), _) => Self::unsigned(8 * place.bytes.min(8)),
+            (&Op::Wrap(view), _) => Self::of(view),
+            (Op::Compare(_) | Op::FloatCompare(..), _) => Self(-1, 0),
+            (Op::Float(_, ty), _) => Self::unsigned(ty.bits()),
+            (Op::And, &[a, b]) if a.0 >= 0 || b.0 >= 0 => {
+                Self(0, [a, b].iter().filter(|side| side.0 >= 0).map(|side| side.1).min().unwrap_or(0))
+            }
+            _ if operands.contains(&Self::ANY) => Self::ANY,
+            (Op::Add, &[a, b]) => Self(a.0 + b.0, a.1 + b.1),
+            (Op::Sub, &[a, b]) => Self(a.0 - b.1, a.1 - b.0),
+            (Op::Mul, &[a, b]) => {
+                let corners = [(a.0, b.0), (a.0, b.1), (a.1, b.0), (a.1, b.1)].map(|(a, b)| a.saturating_mul(b));
+                corners.into_iter().fold(Self(corners[0], corners[0]), |all, corner| all.union(Self(corner, corner)))
+            }
+            (Op::And | Op::Or | Op::Xor, &[a, b]) => {
+                let Self(low, high) = a.union(b);
+                let size = covering(high.max(!low).max(0));
+                Self(if low < 0 { -size } else { 0 }, size - 1)
+            }
+            (&Op::Shl(by), &[a]) => Self(a.0.saturating_mul(1 << by), a.1.saturating_mul(1 << by)),
+            (&Op::Shr(by), &[a]) => Self(a.0 >> by, a.1 >> by),
+            (Op::Min, &[a, b]) => Self(a.0.min(b.0), a.1.min(b.1)),
+            (Op::Max, &[a, b]) => Self(a.0.max(b.0), a.1.max(b.1)),
+            (Op::Distance, &[a, b]) => Self(0, (a.1 - b.0).max(b.1 - a.0)),
+            (Op::Select, &[_, a, b]) => a.union(b),
+            _ => Self::ANY,
+        };
+        if range.view().is_some() { range } else { Self::ANY }
+    }
+}
+
+pub(super) struct Node {
+    pub op: Op,
+    pub operands: SmallVec<[Id; 3]>,
+    pub range: Range,
+    /// A bit for each parameter of the header that it depends on, counters aside.
+    pub carried: u32,
+}
+
+#[derive(Default)]
+pub(super) struct Graph {
+    pub nodes: Vec<Node>,
+    known: HashMap<(Op, SmallVec<[Id; 3]>), Id>,
+}
+
+impl std::ops::Index<Id> for Graph {
+    type Output = Node;
+
+    fn index(&self, id: Id) -> &Node {
+        &self.nodes[id]
+    }
+}
+
+impl Graph {
+    /// Equal nodes are one.
+    pub(super) fn node(&mut self, op: Op, operands: &[Id]) -> Id {
+        let mut operands = SmallVec::from(operands);
+        if op.is_commutative() {
+            operands.sort_unstable();
+        }
+        *self.known.entry((op.clone(), operands.clone())).or_insert_with(|| {
+            let ranges = SmallVec::<[Range; 3]>::from_iter(operands.iter().map(|&id| self.nodes[id].range));
+            let own = if let Op::Carried(index) = op { 1 << index } else { 0 };
+            let carried = operands.iter().fold(own, |all, &id| all | self.nodes[id].carried);
+            self.nodes.push(Node { range: Range::of_result(&op, &ranges), op, operands, carried });
+            self.nodes.len() - 1
+        })
+    }
+
+    pub(super) fn constant(&mut self, number: i128) -> Id {
+        self.node(Op::Constant(number), &[])
+    }
+
+    pub(super) fn as_constant(&self, id: Id) -> Option<i128> {
+        if let Op::Constant(number) = self[id].op { Some(number) } else { None }
+    }
+
+    pub(super) fn operands<const N: usize>(&self, id: Id, op: &Op) -> Option<[Id; N]> {
+        self[id].operands[..].try_into().ok().filter(|_| self[id].op == *op)
+    }
+
+    /// The node whose value is `id`'s in that view.
+    pub(super) fn exact(&mut self, id: Id, view: View) -> Id {
+        let (bare, Range(least, _)) = (self.bare(id, view.bits), Range::of(view));
+        match (self.as_constant(bare), [id, bare].into_iter().find(|&id| self[id].range.fits(view))) {
+            (Some(number), _) => self.constant((number - least).rem_euclid(1 << view.bits) + least),
+            (_, Some(id)) => id,
+            _ => self.node(Op::Wrap(view), &[bare]),
+        }
+    }
+
+    /// `id` without a wrap that leaves its low `bits` alone.
+    pub(super) fn bare(&self, id: Id, bits: u32) -> Id {
+        match self[id].op {
+            Op::Wrap(view) if view.bits >= bits => self[id].operands[0],
+            _ => id,
+        }
+    }
+
+    /// `roots` and all that they are made from, in order.
+    pub(super) fn reach(&self, roots: impl IntoIterator<Item = Id>) -> Vec<Id> {
+        let (mut reached, mut pending) = (std::collections::BTreeSet::new(), Vec::from_iter(roots));
+        while let Some(id) = pending.pop() {
+            if reached.insert(id) {
+                pending.extend(&self[id].operands);
+            }
+        }
+        reached.into_iter().collect()
+    }
+}
+
+impl Op {
+    pub(super) fn is_commutative(&self) -> bool {
+        use Op::*;
+        matches!(
+            self,
+            Add | Mul
+                | And
+                | Or
+                | Xor
+                | Min
+                | Max
+                | Distance
+                | Compare(IntCC::Equal | IntCC::NotEqual)
+                | Float(Opcode::Fadd | Opcode::Fmul, _)
+        )
+    }
+}

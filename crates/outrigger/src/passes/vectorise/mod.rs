@@ -1,0 +1,254 @@
+//! Vectorises counted loops, and unrolls those that cannot be when that shortens the chain they carry.
+//!
+//! ```text
+//!                                  turns = (n - i) & -16
+//!                                  for turns / 16:  v = v + widen(load.i8x16 a + i); i += 16
+//!                                  s += sum of v's lanes
+//! while i < n: s += a[i++]         while i < n: s += a[i++]
+//! ```
+//!
+//! The original loop is never changed. A new one ahead of it takes over only turns that are sure to go the usual way, so
+//! every exit, failing check, refuelling and trapping store still happens in the original, in the same turn.
+//!
+//! Safe because: the limits bound those turns, no index wraps in them, and the new loop touches the bytes that they would.
+//! Pays when: a group of elements takes far fewer instructions than its turns, and the loop is not known to be short.
+
+mod accumulators;
+mod graph;
+mod lanes;
+mod lift;
+mod model;
+mod prefix;
+mod recurrence;
+mod unroll;
+mod vector_loop;
+mod vectors;
+
+use cranelift_codegen::ir::{Function, Inst, Opcode};
+
+use self::lanes::Lanes;
+use self::lift::Turn;
+use self::model::Counted;
+use self::prefix::Prefix;
+use self::unroll::Unrolled;
+use self::vector_loop::VectorLoop;
+use crate::analysis::evolution::Term;
+use crate::analysis::index::Kinds;
+use crate::analysis::loops::InnerLoop;
+use crate::analysis::measured::Runs;
+use crate::analysis::{bits, pattern};
+use crate::edit::{Accepted, Editor, Pass, Scope, dead_params};
+use crate::model::rules::{Refusal, Spoils, rewrites};
+
+rewrites! {
+    VECTORISE_LOOP: ControlFlow = "vectorise-loop", "a vector loop does most of this loop's turns";
+    UNROLL_LOOP: ControlFlow = "unroll-loop", "an unrolled loop with a shorter chain does most of this loop's turns";
+}
+
+pub(crate) const PASS: Pass = Pass {
+    name: "vectorise",
+    word: "vectorise",
+    scope: Scope::UsedFunction,
+    needs: Kinds::any(&[Opcode::Brif]),
+    run,
+    rewrites: REWRITES,
+};
+
+/// With fewer elements, the tests and the horizontal sum cost more than the vectors save.
+const MIN_ELEMENTS: i64 = 12;
+const MIN_UNROLLED_TURNS: i64 = 12;
+
+/// A vector instruction counts as this many scalar ones, since fewer ports take it and the loop must repay its tests.
+const VECTOR_WEIGHT: f64 = 1.8;
+
+/// A function may grow by this many instructions, and by this share of its own.
+const BUDGET: f64 = 1200.0;
+const BUDGET_SHARE: f64 = 0.125;
+const GUARD_SIZE: f64 = 50.0;
+
+/// With a profile, a loop needs this share of the program's work.
+const MIN_SHARE: f32 = 2e-4;
+
+enum Body {
+    Vectors { turn: Box<Turn>, lanes: Lanes, unrolling: i64 },
+    Unrolled(Unrolled),
+}
+
+struct Plan<'a> {
+    counted: Counted<'a>,
+    body: Body,
+    /// Loops with fewer turns are left to the original.
+    least: i64,
+}
+
+fn run(cx: &mut Editor) {
+    let (func, frequencies) = (cx.func(), cx.frequencies());
+    let mut loops = InnerLoop::all(func, &cx.flow);
+    report_irregular(cx, &loops);
+    loops.sort_by(|a, b| frequencies.of(b.header).total_cmp(&frequencies.of(a.header)));
+    let mut budget = BUDGET + BUDGET_SHARE * cx.source_insts as f64;
+    // All are planned first, since one loop's exit may be the next one's entry.
+    let plans = loops.iter().filter_map(|inner| {
+        plan(cx, inner, &mut budget).unwrap_or_else(|refusal| {
+            cx.refuse(inner.latches[0], refusal);
+            None
+        })
+    });
+    let (plans, target, max_ways) = (Vec::from_iter(plans), cx.target, cx.options.max_width);
+    let revision = cx.revision();
+    for (accepted, Plan { counted, body, least }) in plans {
+        let turns = measured_turns(cx, counted.inner);
+        let (guards, latches) = cx.apply(accepted, |func| {
+            let mut prefix = Prefix::begin(func, &counted, least);
+            match &body {
+                Body::Vectors { turn, lanes, unrolling } => {
+                    VectorLoop { target, counted: &counted, graph: &turn.graph, lanes }.apply(
+                        &mut prefix,
+                        *unrolling,
+                        max_ways,
+                    )
+                }
+                Body::Unrolled(unrolled) => unrolled.apply(&mut prefix, &counted),
+            }
+            (prefix.guards, prefix.latches)
+        });
+        weigh(cx, counted.inner, turns, &guards, &latches);
+    }
+    if cx.revision() != revision {
+        cx.maintain(Spoils::ControlFlow, dead_params::remove);
+    }
+}
+
+fn plan<'a>(cx: &Editor, inner: &'a InnerLoop, budget: &mut f64) -> Result<Option<(Accepted, Plan<'a>)>, Refusal> {
+    let (func, latch, is_priced) = (cx.func(), inner.latches[0], !cx.options.stress && cx.options.chaos == 0);
+    let length: u32 = inner.blocks.iter().map(|&block| cx.index.blocks[block].length).sum();
+    let share = cx.measured.share(cx.frequencies().of(inner.header) * length as f32);
+    if func.dfg.values_labels.is_some() {
+        return Err(Refusal::Debugged);
+    } else if cx.is_cold(inner.header) || (is_priced && share.is_some_and(|share| share < MIN_SHARE)) {
+        return Err(Refusal::Cold);
+    }
+    let counted = Counted::of(cx, inner)?;
+    let mut turn = Turn::of(func, cx.target, &counted);
+    if turn.next.is_empty() && turn.stores.is_empty() {
+        return Ok(None);
+    }
+    let (size, turns) = (
+        counted.scalar_size(func).0,
+        measured_turns(cx, inner).map_or(f64::MAX, |(turns, _)| turns.into()).min(most_turns(func, &counted)),
+    );
+    let vectors = Some(())
+        .filter(|()| cx.target.has_wide_lanes())
+        .ok_or(Refusal::NoVectorForm)
+        .and_then(|()| Lanes::plan(cx, &counted, &mut turn));
+    let vectors = vectors.and_then(|lanes| {
+        let it = VectorLoop { target: cx.target, counted: &counted, graph: &turn.graph, lanes: &lanes };
+        let (cost, least) =
+            (it.cost(func).max(1.0), lanes.turns().max(if is_priced { MIN_ELEMENTS / lanes.elements } else { 1 }));
+        let unrolling =
+            Some(it.unrolling(cost)).filter(|&factor| turns >= (2 * factor * lanes.turns()) as f64).unwrap_or(1);
+        let saved = size - VECTOR_WEIGHT * cost * it.groups() as f64 / lanes.turns() as f64;
+        let growth = cost * (it.groups() * (unrolling + 1)) as f64;
+        if saved > 0.0 || !is_priced {
+            Ok((lanes, unrolling, least, saved * cx.target.cpu.issue_slot(), growth))
+        } else {
+            Err(Refusal::NoGain)
+        }
+    });
+    let (rewrite, body, least, gain, growth) = match vectors {
+        Ok((lanes, unrolling, least, gain, growth)) => {
+            (VECTORISE_LOOP, Body::Vectors { turn: Box::new(turn), lanes, unrolling }, least, gain, growth)
+        }
+        Err(refusal) => {
+            let unrolled = Unrolled::plan(cx, &counted, &mut turn).ok_or(refusal)?;
+            let gain = Some(unrolled.gain(cx, &counted)).filter(|&gain| gain > 0.0 || !is_priced).ok_or(refusal)?;
+            cx.refuse(latch, refusal);
+            (
+                UNROLL_LOOP,
+                Body::Unrolled(unrolled),
+                if is_priced { MIN_UNROLLED_TURNS } else { unroll::FACTOR },
+                gain,
+                size * unroll::FACTOR as f64,
+            )
+        }
+    };
+    if is_priced && turns < 1.25 * least as f64 {
+        return Err(Refusal::ShortLoop);
+    } else if growth + GUARD_SIZE > *budget {
+        return Err(Refusal::LargeLoop);
+    }
+    *budget -= growth + GUARD_SIZE;
+    Ok(cx.accept(latch, rewrite, gain).map(|accepted| (accepted, Plan { counted, body, least })))
+}
+
+/// A bound on the turns, from constants and known bits. That of the remainder of an unrolled loop is small.
+fn most_turns(func: &Function, counted: &Counted) -> f64 {
+    let (dfg, inner) = (&func.dfg, counted.inner);
+    let entry = pattern::edges(dfg, inner.entry).iter().find(|edge| edge.block(&dfg.value_lists) == inner.header);
+    let start = |value| {
+        let position = dfg.block_params(inner.header).iter().position(|&param| param == value);
+        position
+            .zip(entry)
+            .and_then(|(position, edge)| edge.args(&dfg.value_lists).nth(position)?.as_value())
+            .unwrap_or(value)
+    };
+    let bounds = counted.limits.iter().filter_map(|limit| {
+        let (distance, step) = limit.distance.as_ref()?;
+        let most = distance.terms.iter().try_fold(distance.constant as f64, |most, &(term, times)| {
+            let Term::Value(value) = term else { return None };
+            let unknown = || (times > 0).then(|| 2f64.powi(bits::width(dfg, start(value)) as i32) - 1.0);
+            Some(most + times as f64 * pattern::signed(dfg, start(value)).map(|known| known as f64).or_else(unknown)?)
+        });
+        most.filter(|&most| most >= 0.0).map(|most| most / *step as f64)
+    });
+    bounds.fold(f64::MAX, f64::min)
+}
+
+/// The turns for each entry that a profile gives, and the entries.
+fn measured_turns(cx: &Editor, inner: &InnerLoop) -> Option<(f32, f32)> {
+    let (frequencies, before) = (cx.frequencies(), cx.func().layout.inst_block(inner.entry)?);
+    inner.blocks.iter().find_map(|&block| cx.measured.frequency(cx.func().layout.last_inst(block)?))?;
+    let likelihood: f32 =
+        frequencies.edges(before).iter().filter(|edge| edge.0 == inner.header).map(|edge| edge.1).sum();
+    let entries = (frequencies.of(before) * likelihood).max(f32::MIN_POSITIVE);
+    Some((frequencies.of(inner.header) / entries, entries * cx.measured.calls?))
+}
+
+/// Moves the loop's heat to the new one.
+fn weigh(cx: &mut Editor, inner: &InnerLoop, turns: Option<(f32, f32)>, guards: &[Inst], latches: &[(Inst, i64)]) {
+    const PASSES: [f32; 2] = [64.0, 1.0];
+    for &guard in guards {
+        let odds = Runs { total: None, ..Runs::of(cx.func(), guard, PASSES) };
+        cx.measured.insts.insert(guard, odds);
+    }
+    let Some((mut left, entries)) = turns else { return };
+    let all = left;
+    for &(latch, each) in latches {
+        let runs = Runs::of(cx.func(), latch, [entries * left / each as f32, entries]);
+        cx.measured.insts.insert(latch, runs);
+        left = left.min(each as f32 / 2.0);
+    }
+    for branch in Vec::from_iter(inner.blocks.iter().filter_map(|&block| cx.func().layout.last_inst(block))) {
+        let total = cx.measured.insts.get_mut(&branch).and_then(|runs| runs.total.as_mut());
+        total.into_iter().for_each(|total| *total *= left / all);
+    }
+}
+
+/// The innermost loops that are not even candidates.
+fn report_irregular(cx: &Editor, candidates: &[InnerLoop]) {
+    let mut wants_remarks = false;
+    cx.with_remarks(|_| wants_remarks = true);
+    if wants_remarks {
+        let loops = &cx.flow.loops;
+        let others: std::collections::HashSet<_> = loops
+            .loops()
+            .filter_map(|each| loops.loop_parent(each))
+            .chain(candidates.iter().map(|inner| inner.id))
+            .collect();
+        let branches = loops
+            .loops()
+            .filter(|each| !others.contains(each))
+            .filter_map(|each| cx.func().layout.last_inst(loops.loop_header(each)));
+        branches.for_each(|branch| cx.refuse(branch, Refusal::IrregularLoop));
+    }
+}

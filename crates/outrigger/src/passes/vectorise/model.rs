@@ -1,0 +1,227 @@
+//! A counted loop as both of its rewrites see it: its streams of accesses, and what limits its usual turns.
+
+use std::collections::HashMap;
+
+use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
+use cranelift_codegen::ir::{Function, Inst, MemFlagsData, Opcode, Value};
+
+use crate::analysis::effects::Effect;
+use crate::analysis::evolution::{Evolution, Linear};
+use crate::analysis::loop_path::{LoopPath, Step};
+use crate::analysis::loops::InnerLoop;
+use crate::analysis::pattern;
+use crate::edit::Editor;
+use crate::model::rules::Refusal;
+
+/// Cap the bytes that an address moves in a turn, and those between two accesses of a stream.
+const MAX_STRIDE: u64 = 1 << 12;
+const MAX_SPREAD: u64 = 1 << 16;
+
+/// Bounds the turns that the new loop may take over.
+#[derive(Clone, Default, PartialEq)]
+pub(super) struct Limit {
+    /// There are none unless this comparison holds in the first turn.
+    pub first: Option<(IntCC, [Linear; 2])>,
+    /// There are at most this distance, as an unsigned number, over this step.
+    pub distance: Option<(Linear, u64)>,
+}
+
+impl Limit {
+    /// The turns in which `left` and `right` surely compare as `condition` says.
+    pub(super) fn of(evolution: &Evolution, condition: IntCC, sides: [Linear; 2]) -> Option<Self> {
+        use IntCC::*;
+        let [left, right] = &sides;
+        let (steps, bits) = ([evolution.step(left)?, evolution.step(right)?], left.bits);
+        let gap = right.clone().plus(-1, left);
+        let distance = match (condition, steps) {
+            (_, [0, 0]) => None,
+            (Equal, _) => return None,
+            (NotEqual, _) => {
+                let closing = evolution.step(&gap).filter(|&step| step != 0)?;
+                return Some(Self {
+                    first: None,
+                    distance: Some((gap.times(-closing.signum()), closing.unsigned_abs())),
+                });
+            }
+            (_, [0, _]) => return Self::of(evolution, condition.swap_args(), [right.clone(), left.clone()]),
+            (_, [step, 0]) => {
+                let is_below = matches!(condition.unsigned(), UnsignedLessThan | UnsignedLessThanOrEqual);
+                let least = if condition == condition.unsigned() { 0 } else { 1 << (bits - 1) };
+                // A value that moves away from its bound keeps to it until it wraps.
+                let room = match (is_below, step > 0) {
+                    (true, true) | (false, false) => gap.times(step.signum()),
+                    (true, false) => left.clone().offset(least),
+                    (false, true) => left.times(-1).offset(least).offset(-1),
+                };
+                Some((room, step.unsigned_abs()))
+            }
+            _ => return None,
+        };
+        Some(Self { first: Some((condition, sides)), distance })
+    }
+}
+
+/// Addresses that are a constant apart.
+pub(super) struct Stream {
+    /// The lowest in the first turn.
+    pub start: Linear,
+    pub step: i64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Place {
+    pub stream: usize,
+    pub offset: i64,
+    pub bytes: u32,
+    /// Without `aligned`.
+    pub flags: MemFlagsData,
+}
+
+pub(super) struct Counted<'a> {
+    pub inner: &'a InnerLoop,
+    pub path: LoopPath,
+    pub evolution: Evolution,
+    /// The first is that of the test which most likely ends the loop, and has a distance.
+    pub limits: Vec<Limit>,
+    /// The conditional traps that no limit decides.
+    pub checks: Vec<Inst>,
+    pub streams: Vec<Stream>,
+    /// Of the accesses whose addresses move by a constant.
+    pub places: HashMap<Inst, Place>,
+}
+
+impl<'a> Counted<'a> {
+    pub(super) fn of(cx: &Editor, inner: &'a InnerLoop) -> Result<Self, Refusal> {
+        let func = cx.func();
+        if func
+            .block_successors(func.layout.inst_block(inner.entry).expect("it is in a block"))
+            .filter(|&to| to == inner.header)
+            .count()
+            > 1
+        {
+            return Err(Refusal::IrregularLoop);
+        }
+        let path = LoopPath::of(func, &cx.flow, inner, |block| cx.is_cold(block))?;
+        let evolution = Evolution::of(func, inner, &path);
+        let (limits, checks, streams, places) = Default::default();
+        let mut this = Self { inner, path, evolution, limits, checks, streams, places };
+        let mut is_counted = false;
+        for &step in &this.path.steps {
+            let Step::Test { inst, condition, holds } = step else { continue };
+            let edges = pattern::edges(&func.dfg, inst);
+            match this.limit(func, this.path.resolve(condition), holds) {
+                Some(limit)
+                    if limit.distance.is_some()
+                        && !edges.is_empty()
+                        && !cx.is_cold(edges[usize::from(holds)].block(&func.dfg.value_lists)) =>
+                {
+                    this.limits.insert(0, limit);
+                    is_counted = true;
+                }
+                Some(limit) => this.limits.push(limit),
+                None if edges.is_empty() => this.checks.push(inst),
+                None if this.polls(func) => return Err(Refusal::Polls),
+                None => return Err(Refusal::Uncounted),
+            }
+        }
+        if !is_counted {
+            return Err(Refusal::Uncounted);
+        }
+        this.find_streams(func);
+        Ok(this)
+    }
+
+    fn limit(&self, func: &Function, condition: Value, holds: bool) -> Option<Limit> {
+        let form = |value| self.evolution.form(func, self.path.resolve(value));
+        let compared =
+            pattern::comparison(&func.dfg, condition).and_then(|(code, [a, b])| Some((code, [form(a)?, form(b)?])));
+        let (code, sides) = compared.or_else(|| {
+            let value = form(condition)?;
+            let zero = Linear::constant(0, value.bits);
+            Some((IntCC::NotEqual, [value, zero]))
+        })?;
+        Limit::of(&self.evolution, if holds { code } else { code.complement() }, sides)
+    }
+
+    /// Whether a turn loads from a fixed address, at which it might find something new.
+    pub(super) fn polls(&self, func: &Function) -> bool {
+        self.accesses(func).any(|inst| {
+            func.dfg.insts[inst].opcode().can_load() && self.address(func, inst).is_some_and(|(_, step)| step == 0)
+        })
+    }
+
+    /// In order, without the loads that give the same in every turn.
+    pub(super) fn accesses(&self, func: &Function) -> impl Iterator<Item = Inst> {
+        let is_fixed =
+            |&result: &Value| self.evolution.is_invariant(result) || self.evolution.form(func, result).is_some();
+        self.path.computations().filter(move |&inst| {
+            func.dfg.insts[inst].load_store_offset().is_some() && !func.dfg.inst_results(inst).iter().any(is_fixed)
+        })
+    }
+
+    fn address(&self, func: &Function, access: Inst) -> Option<(Linear, i64)> {
+        let (form, step) = self.evolution.affine(func, self.path.resolve(*func.dfg.inst_args(access).last()?))?;
+        (form.bits == 64).then_some((form.offset(func.dfg.insts[access].load_store_offset()?.into()), step))
+    }
+
+    fn find_streams(&mut self, func: &Function) {
+        for inst in Vec::from_iter(self.accesses(func)) {
+            let (Effect::Load(access) | Effect::Store(access)) = Effect::of(func, inst) else { continue };
+            let Some((start, step)) =
+                self.address(func, inst).filter(|(_, step)| (1..=MAX_STRIDE).contains(&step.unsigned_abs()))
+            else {
+                continue;
+            };
+            let distance = |stream: &Stream| {
+                start
+                    .clone()
+                    .plus(-1, &stream.start)
+                    .as_constant()
+                    .filter(|distance| distance.unsigned_abs() <= MAX_SPREAD)
+            };
+            let found = self.streams.iter().enumerate().find_map(|(index, stream)| Some((index, distance(stream)?)));
+            let (stream, offset) = found.unwrap_or((self.streams.len(), 0));
+            self.streams.extend(found.is_none().then_some(Stream { start, step }));
+            self.places
+                .insert(inst, Place { stream, offset, bytes: access.bytes, flags: pattern::unaligned(access.flags) });
+        }
+        for (index, stream) in self.streams.iter_mut().enumerate() {
+            let mut own = Vec::from_iter(self.places.values_mut().filter(|place| place.stream == index));
+            let lowest = own.iter().map(|place| place.offset).min().unwrap_or(0);
+            own.iter_mut().for_each(|place| place.offset -= lowest);
+            stream.start = stream.start.clone().offset(lowest);
+        }
+    }
+
+    /// The address of `place` in the first turn.
+    pub(super) fn start_of(&self, place: Place) -> Linear {
+        self.streams[place.stream].start.clone().offset(place.offset)
+    }
+
+    /// About how many machine instructions a turn takes, and how many of them only count and address.
+    pub(super) fn scalar_size(&self, func: &Function) -> (f64, f64) {
+        let (mut all, mut overhead) = (0.0, 0.0);
+        for &step in &self.path.steps {
+            let (size, is_overhead) = match step {
+                Step::Test { inst, .. } => (1.0, !self.checks.contains(&inst)),
+                Step::Merge { .. } => (1.0, false),
+                Step::Compute { inst, .. } => match func.dfg.inst_results(inst) {
+                    [result] if self.evolution.is_invariant(*result) => continue,
+                    // Addresses take in much of this.
+                    [result] if self.evolution.affine(func, *result).is_some() => (0.6, true),
+                    _ if matches!(
+                        func.dfg.insts[inst].opcode(),
+                        Opcode::Icmp | Opcode::Ireduce | Opcode::Uextend | Opcode::Sextend
+                    ) =>
+                    {
+                        (0.5, false)
+                    }
+                    _ => (1.0, false),
+                },
+            };
+            all += size;
+            overhead += if is_overhead { size } else { 0.0 };
+        }
+        (all, overhead)
+    }
+}

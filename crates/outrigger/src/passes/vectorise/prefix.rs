@@ -1,0 +1,363 @@
+//! Puts a new loop ahead of the original, with the tests that say how many turns it may take over.
+//!
+//! ```text
+//! test:    is the loop long enough?          else resume
+//! checks:  turns = the least of the limits   if too few, resume
+//! setup:   ...the new loops...               resume, with every parameter advanced
+//! resume:  the original loop
+//! ```
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{
+    ArgumentPurpose, Block, BlockArg, Function, Inst, InstBuilder, MemFlagsData, Type, Value, types,
+};
+
+use super::graph::{Range, View};
+use super::model::{Counted, Limit};
+use crate::analysis::evolution::{Extension, Linear, Term};
+use crate::analysis::pattern;
+use crate::edit::{self, control_flow};
+
+/// So that no address that moves this often wraps round.
+const MAX_TURNS: i64 = 1 << 40;
+
+/// A value that a new loop carries, and what a turn of the original adds to it.
+pub(super) type Stepped = (Value, i64);
+
+pub(super) struct Prefix<'a> {
+    pub func: &'a mut Function,
+    counted: &'a Counted<'a>,
+    /// What is being appended to.
+    pub block: Block,
+    resume: Block,
+    /// What the header's parameters are on entry.
+    pub starts: Vec<Value>,
+    /// The loop's parameters and invariants as they are in its first turn.
+    firsts: HashMap<Value, Value>,
+    /// Each extension's base as it is then, in 64 bits.
+    extended: BTreeMap<usize, Value>,
+    made: HashMap<Linear, Value>,
+    /// Branches that nearly always take their first edge.
+    pub guards: Vec<Inst>,
+    /// The latch of each new loop, and the turns of the original that one of its own makes.
+    pub latches: Vec<(Inst, i64)>,
+}
+
+impl<'a> Prefix<'a> {
+    /// Leaves the new loop to those that seem to have at least `least` turns.
+    pub(super) fn begin(func: &'a mut Function, counted: &'a Counted<'a>, least: i64) -> Self {
+        let (header, entry) = (counted.inner.header, counted.inner.entry);
+        let mut targets = pattern::edges(&func.dfg, entry).iter().map(|edge| edge.block(&func.dfg.value_lists));
+        let position = targets.position(|target| target == header).expect("it enters the loop");
+        let starts = Vec::from_iter(control_flow::edge(func, entry, position).1.iter().filter_map(BlockArg::as_value));
+        let (test, resume) = (func.dfg.make_block(), func.dfg.make_block());
+        func.layout.insert_block(test, header);
+        func.layout.insert_block(resume, header);
+        edit::redirect_edges(func, entry, |_, target, arguments| {
+            if *target == header {
+                (*target, *arguments) = (test, Vec::new());
+            }
+        });
+        let (firsts, extended, made, guards, latches) = Default::default();
+        let mut this = Self { func, counted, block: resume, resume, starts, firsts, extended, made, guards, latches };
+        let params = this.params_like(resume, &this.starts.clone());
+        this.at().ins().jump(header, &arguments(&params));
+
+        this.block = test;
+        this.forget();
+        let Limit { first, distance } = &counted.limits[0];
+        let (distance, step) = distance.as_ref().expect("the first limit counts");
+        let is_signed = first.as_ref().is_some_and(|(condition, _)| *condition != condition.unsigned());
+        let (distance, ty) = (this.form(distance), integer(distance.bits));
+        let needed = step.saturating_mul(least as u64).min(u64::MAX >> (65 - ty.bits()));
+        let needed = edit::constant(&mut this.at(), ty, needed);
+        let condition = if is_signed { IntCC::SignedGreaterThanOrEqual } else { IntCC::UnsignedGreaterThanOrEqual };
+        let is_long = this.at().ins().icmp(condition, distance, needed);
+        this.go_on_if(is_long);
+        // What the test computed is not worth keeping in registers for the loops that are long.
+        this.forget();
+        this
+    }
+
+    fn forget(&mut self) {
+        self.firsts = self
+            .func
+            .dfg
+            .block_params(self.counted.inner.header)
+            .iter()
+            .copied()
+            .zip(self.starts.iter().copied())
+            .collect();
+        (self.extended, self.made) = Default::default();
+    }
+
+    pub(super) fn at(&mut self) -> FuncCursor<'_> {
+        let like = self.counted.inner.latches[0];
+        edit::cursor(self.func, like, like).at_bottom(self.block)
+    }
+
+    fn new_block(&mut self) -> Block {
+        let block = self.func.dfg.make_block();
+        self.func.layout.insert_block(block, self.resume);
+        block
+    }
+
+    fn params_like(&mut self, block: Block, values: &[Value]) -> Vec<Value> {
+        let dfg = &mut self.func.dfg;
+        values.iter().map(|&value| dfg.append_block_param(block, dfg.value_type(value))).collect()
+    }
+
+    fn go_on_if(&mut self, condition: Value) -> Inst {
+        let (next, resume, starts) = (self.new_block(), self.resume, arguments(&self.starts));
+        let branch = self.at().ins().brif(condition, next, &[], resume, &starts);
+        self.block = next;
+        branch
+    }
+
+    /// Ends the block with a jump to a new one, and gives the jump.
+    pub(super) fn end_setup(&mut self) -> Inst {
+        let next = self.new_block();
+        let jump = self.at().ins().jump(next, &[]);
+        self.block = next;
+        jump
+    }
+
+    /// An invariant or a parameter of the header, as it is in the first turn.
+    pub(super) fn value(&mut self, value: Value) -> Value {
+        let (counted, mut needed, mut insts) = (self.counted, HashSet::from([value]), Vec::new());
+        for &inst in counted.evolution.invariants.iter().rev() {
+            if self
+                .func
+                .dfg
+                .inst_results(inst)
+                .iter()
+                .any(|result| needed.contains(result) && !self.firsts.contains_key(result))
+            {
+                needed.extend(self.func.dfg.inst_args(inst).iter().map(|&operand| counted.path.resolve(operand)));
+                insts.push(inst);
+            }
+        }
+        insts.into_iter().rev().for_each(|inst| _ = copy(self.func, counted, inst, self.block, &mut self.firsts));
+        self.firsts.get(&value).copied().unwrap_or(value)
+    }
+
+    /// What `form` is in the first turn. It follows the loop only if it is asked for before `count`.
+    pub(super) fn form(&mut self, form: &Linear) -> Value {
+        if let Some(&known) = self.made.get(form) {
+            return known;
+        }
+        let (ty, mut constant, mut terms) = (integer(form.bits), form.constant, Vec::new());
+        for &(term, times) in &form.terms {
+            let value = match term {
+                Term::Value(value) => self.value(value),
+                Term::Extended(position) => {
+                    constant = constant
+                        .wrapping_sub(times.wrapping_mul(self.counted.evolution.extensions[position].base.constant));
+                    self.extension(position)
+                }
+                Term::Field(offset) => {
+                    let context =
+                        self.func.special_param(ArgumentPurpose::VMContext).expect("only Wasmtime has fields");
+                    self.at().ins().load(types::I64, MemFlagsData::trusted(), context, offset)
+                }
+            };
+            if let Some(known) = pattern::signed(&self.func.dfg, value) {
+                constant = constant.wrapping_add(known.wrapping_mul(times));
+                continue;
+            }
+            let value = edit::convert(&mut self.at(), ty, value);
+            terms.push((scaled(&mut self.at(), value, times.wrapping_abs()), times < 0));
+        }
+        terms.sort_by_key(|term| term.1);
+        let at = &mut self.at();
+        if constant != 0 || terms.is_empty() {
+            let position = terms.iter().filter(|term| !term.1).count();
+            terms.insert(position, (edit::constant(at, ty, constant as u64), false));
+        }
+        let sum = edit::sum(at, terms);
+        self.made.insert(form.clone(), sum);
+        sum
+    }
+
+    fn extension(&mut self, position: usize) -> Value {
+        let Extension { base, is_signed, .. } = &self.counted.evolution.extensions[position];
+        if !self.extended.contains_key(&position) {
+            let narrow = self.form(base);
+            let wide = resize(&mut self.at(), narrow, types::I64, *is_signed);
+            self.extended.insert(position, wide);
+        }
+        self.extended[&position]
+    }
+
+    /// Gives the turns to take over, a multiple of `multiple` that is not 0, and goes on only if there are any.
+    pub(super) fn count(&mut self, more: &[Limit], multiple: i64) -> Value {
+        let (counted, mut conditions, mut bounds) = (self.counted, Vec::new(), Vec::new());
+        let mut seen = Vec::new();
+        for limit in counted.limits.iter().chain(more) {
+            if seen.contains(&limit) {
+                continue;
+            }
+            seen.push(limit);
+            if let Some((condition, [left, right])) = &limit.first {
+                let (left, right) = (self.form(left), self.form(right));
+                conditions.push(self.at().ins().icmp(*condition, left, right));
+            }
+            if let Some((distance, step)) = &limit.distance {
+                let distance = self.form(distance);
+                let distance = edit::convert(&mut self.at(), types::I64, distance);
+                bounds.push(quotient(&mut self.at(), distance, *step));
+            }
+        }
+        for (position, first) in self.extended.clone() {
+            let Extension { base, greatest, is_signed } = &counted.evolution.extensions[position];
+            let (Range(least, most), at) = (Range::of(View { bits: base.bits, is_signed: *is_signed }), &mut self.at());
+            let (span, step) = (greatest - base.constant, counted.evolution.step(base).expect("its form has a step"));
+            let top = at.ins().iconst(types::I64, most as i64 - span);
+            conditions.extend((span > 0).then(|| at.ins().icmp(IntCC::SignedLessThanOrEqual, first, top)));
+            let bottom = at.ins().iconst(types::I64, least as i64);
+            let room = if step > 0 { at.ins().isub(top, first) } else { at.ins().isub(first, bottom) };
+            bounds.extend((step != 0).then(|| quotient(at, room, step.unsigned_abs())));
+        }
+        let is_narrow = self
+            .extended
+            .keys()
+            .any(|&position| counted.evolution.step(&counted.evolution.extensions[position].base) != Some(0));
+        let at = &mut self.at();
+        bounds.extend((!is_narrow).then(|| at.ins().iconst(types::I64, MAX_TURNS)));
+        let least = bounds.into_iter().reduce(|a, b| at.ins().umin(a, b)).expect("the loop is counted");
+        let mask = at.ins().iconst(types::I64, -multiple);
+        let turns = at.ins().band(least, mask);
+        for condition in conditions.into_iter().chain([turns]) {
+            let guard = self.go_on_if(condition);
+            self.guards.push(guard);
+        }
+        turns
+    }
+
+    /// Makes a loop that does `each` turns of the original at a time, until the first of `stepped` is `end`. It may have
+    /// none to do. `body` appends one turn, from the stepped values and the others, and gives the others' next values.
+    pub(super) fn repeat(
+        &mut self,
+        (stepped, end): (&mut [Stepped], Value),
+        each: i64,
+        others: &[Value],
+        body: impl FnOnce(&mut Self, &[Value], &[Value]) -> Vec<Value>,
+    ) -> Vec<Value> {
+        let (header, after) = (self.new_block(), self.new_block());
+        let go_round = |this: &mut Self, values: &[Value]| {
+            let goes_on = this.at().ins().icmp(IntCC::NotEqual, values[0], end);
+            this.at().ins().brif(goes_on, header, &arguments(values), after, &arguments(values))
+        };
+        let firsts = Vec::from_iter(stepped.iter().map(|own| own.0).chain(others.iter().copied()));
+        go_round(self, &firsts);
+        let params = self.params_like(header, &firsts);
+        self.block = header;
+        let (own, carried) = params.split_at(stepped.len());
+        let carried = body(self, own, carried);
+        let mut next = Vec::from_iter(
+            own.iter()
+                .zip(&*stepped)
+                .map(|(&value, &(_, step))| offset(&mut self.at(), value, step.wrapping_mul(each))),
+        );
+        next.extend(carried);
+        let latch = go_round(self, &next);
+        self.latches.push((latch, each));
+        self.block = after;
+        let mut lasts = self.params_like(after, &firsts);
+        stepped.iter_mut().zip(&lasts).for_each(|(own, &last)| own.0 = last);
+        lasts.split_off(stepped.len())
+    }
+
+    /// What a stepped value is after `turns`.
+    pub(super) fn advance(&mut self, (start, step): Stepped, turns: Value) -> Value {
+        let (ty, at) = (self.func.dfg.value_type(start), &mut self.at());
+        let turns = edit::convert(at, ty, turns);
+        let distance = scaled(at, turns, step.wrapping_abs());
+        if step == 0 { start } else { edit::sum(at, [(start, false), (distance, step < 0)]) }
+    }
+
+    /// Goes on with the original loop. `carried` has the parameters that are no counters, by position.
+    pub(super) fn resume(&mut self, turns: Value, carried: &HashMap<usize, Value>) {
+        let params = self.func.dfg.block_params(self.counted.inner.header).to_vec();
+        let values = params.into_iter().enumerate().map(|(index, param)| match self.counted.evolution.counter(param) {
+            Some(step) => self.advance((self.starts[index], step), turns),
+            None => carried[&index],
+        });
+        let (values, resume) = (arguments(&Vec::from_iter(values)), self.resume);
+        self.at().ins().jump(resume, &values);
+    }
+}
+
+/// Appends a copy of one of the loop's instructions to `block`, with its operands and results as in `renamed`.
+pub(super) fn copy(
+    func: &mut Function,
+    counted: &Counted,
+    inst: Inst,
+    block: Block,
+    renamed: &mut HashMap<Value, Value>,
+) -> Inst {
+    let twin = func.dfg.clone_inst(inst);
+    func.layout.append_inst(twin, block);
+    func.srclocs[twin] = func.srclocs[inst];
+    for operand in func.dfg.inst_args_mut(twin) {
+        let original = counted.path.resolve(*operand);
+        *operand = renamed.get(&original).copied().unwrap_or(original);
+    }
+    renamed.extend(func.dfg.inst_results(inst).iter().copied().zip(func.dfg.inst_results(twin).iter().copied()));
+    twin
+}
+
+fn arguments(values: &[Value]) -> Vec<BlockArg> {
+    values.iter().map(|&value| value.into()).collect()
+}
+
+pub(super) fn integer(bits: u32) -> Type {
+    Type::int(bits as u16).expect("it is the width of a lane")
+}
+
+pub(super) fn resize(at: &mut FuncCursor, value: Value, ty: Type, is_signed: bool) -> Value {
+    if is_signed && at.func.dfg.value_type(value).bits() < ty.bits() {
+        at.ins().sextend(ty, value)
+    } else {
+        edit::convert(at, ty, value)
+    }
+}
+
+pub(super) fn offset(at: &mut FuncCursor, value: Value, by: i64) -> Value {
+    if by == 0 {
+        return value;
+    }
+    let by = edit::constant(at, at.func.dfg.value_type(value), by as u64);
+    at.ins().iadd(value, by)
+}
+
+fn scaled(at: &mut FuncCursor, value: Value, by: i64) -> Value {
+    let ty = at.func.dfg.value_type(value);
+    if by == 1 {
+        value
+    } else if by.count_ones() == 1 && by.trailing_zeros() < ty.bits() {
+        let amount = edit::constant(at, ty, by.trailing_zeros().into());
+        at.ins().ishl(value, amount)
+    } else {
+        let by = edit::constant(at, ty, by as u64);
+        at.ins().imul(value, by)
+    }
+}
+
+/// At most `distance / step`, and at most one less.
+fn quotient(at: &mut FuncCursor, distance: Value, step: u64) -> Value {
+    match step {
+        1 => distance,
+        _ if step.is_power_of_two() => {
+            let amount = edit::constant(at, types::I64, step.ilog2().into());
+            at.ins().ushr(distance, amount)
+        }
+        _ => {
+            let inverse = edit::constant(at, types::I64, u64::MAX / step);
+            at.ins().umulhi(distance, inverse)
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! How a value that a loop carries depends on what it was a turn before.
+
+use std::collections::HashMap;
+
+use cranelift_codegen::ir::{Opcode, Type, Value, types};
+
+use super::graph::{Graph, Id, Op, Range, View};
+
+/// Caps the terms that one turn joins to an accumulator.
+const MAX_TERMS: usize = 64;
+
+/// Caps the power of an invariant that one turn multiplies by.
+const MAX_POWER: u32 = 4;
+
+/// With whether it is subtracted.
+pub(super) type Term = (Id, bool);
+
+/// `next = op(param, terms)`, where no term depends on anything that is carried.
+pub(super) struct Reduction {
+    /// Of the parameter.
+    pub index: usize,
+    pub ty: Type,
+    pub op: Op,
+    pub terms: Vec<Term>,
+    /// How a minimum or a maximum reads the parameter. Its terms fit that.
+    pub view: View,
+}
+
+impl Reduction {
+    pub(super) fn of(graph: &mut Graph, index: usize, next: Id, ty: Type) -> Option<Self> {
+        let own = 1 << index;
+        if graph[next].carried != own || ty.is_vector() || ty.bits() > 64 {
+            return None;
+        }
+        let links = Vec::from_iter(graph.reach([next]).into_iter().filter(|&id| graph[id].carried == own));
+        let op = links.iter().find_map(|&id| match graph[id].op {
+            Op::Sub => Some(Op::Add),
+            Op::Float(Opcode::Fsub, ty) => Some(Op::Float(Opcode::Fadd, ty)),
+            ref op @ (Op::Add
+            | Op::Mul
+            | Op::And
+            | Op::Or
+            | Op::Xor
+            | Op::Min
+            | Op::Max
+            | Op::Float(Opcode::Fadd | Opcode::Fmul, _)) => Some(op.clone()),
+            _ => None,
+        })?;
+        let is_ordered = matches!(op, Op::Min | Op::Max);
+        let wrap = links.iter().find_map(|&id| if let Op::Wrap(view) = graph[id].op { Some(view) } else { None });
+        let view = wrap.filter(|_| is_ordered).unwrap_or(View { bits: ty.bits(), is_signed: false });
+        let is_of_its_type = if let Op::Float(_, own) = op { own == ty } else { ty.is_int() };
+        let mut this = Some(Self { index, ty, op, terms: Vec::new(), view })
+            .filter(|_| is_of_its_type && view.bits <= ty.bits())?;
+        let mut terms = HashMap::<Id, Vec<Term>>::new();
+        for id in links {
+            let (op, operands) = (graph[id].op.clone(), graph[id].operands.clone());
+            let is_narrowed = view.bits < ty.bits() && op != Op::Wrap(view);
+            if is_narrowed && operands.iter().any(|&operand| graph[operand].op == Op::Carried(index)) {
+                return None;
+            }
+            let is_subtraction = [(Op::Sub, Op::Add), (Op::Float(Opcode::Fsub, ty), Op::Float(Opcode::Fadd, ty))]
+                .contains(&(op.clone(), this.op.clone()));
+            let joined = match (&op, &operands[..]) {
+                (Op::Carried(_), _) => Vec::new(),
+                (&Op::Wrap(own), [link]) if own == view || (!is_ordered && own.bits >= ty.bits()) => {
+                    terms[link].clone()
+                }
+                (Op::Select, &[mask, a, b]) if graph[mask].carried == 0 => {
+                    this.choose(graph, mask, terms.get(&a)?, terms.get(&b)?)
+                }
+                (_, &[a, b]) if op == this.op || is_subtraction => {
+                    let (link, term) = if graph[b].carried == 0 || is_subtraction { (a, b) } else { (b, a) };
+                    let is_term = graph[term].carried == 0 && (!is_ordered || graph[term].range.fits(view));
+                    [&terms.get(&link).filter(|_| is_term)?[..], &this.flatten(graph, (term, is_subtraction))].concat()
+                }
+                _ => return None,
+            };
+            terms.insert(id, Some(joined).filter(|joined| joined.len() <= MAX_TERMS)?);
+        }
+        this.terms = terms.remove(&next).filter(|terms| !terms.is_empty())?;
+        Some(this)
+    }
+
+    /// The terms of a term that is itself joined in the same way.
+    fn flatten(&self, graph: &Graph, term: Term) -> Vec<Term> {
+        let (mut terms, mut pending) = (Vec::new(), vec![term]);
+        while let Some((id, is_negated)) = pending.pop() {
+            let fit = |parts: &[Id; 2]| {
+                !matches!(self.op, Op::Min | Op::Max) || parts.iter().all(|&part| graph[part].range.fits(self.view))
+            };
+            match graph.operands(id, &self.op).filter(|parts| fit(parts) && terms.len() + pending.len() < MAX_TERMS) {
+                Some([a, b]) => pending.extend([(a, is_negated), (b, is_negated)]),
+                None => terms.push((id, is_negated)),
+            }
+        }
+        terms
+    }
+
+    /// The terms that both ways have, and one more that chooses between the rest.
+    fn choose(&self, graph: &mut Graph, mask: Id, a: &[Term], b: &[Term]) -> Vec<Term> {
+        let shared = a.iter().zip(b).take_while(|(a, b)| a == b).count();
+        let [a_rest, b_rest] = [a, b].map(|terms| {
+            let identity = graph.constant(self.identity());
+            let joined = terms[shared..].iter().fold(None, |total, &(term, is_negated)| {
+                let inverse = if self.op == Op::Add { Op::Sub } else { Op::Float(Opcode::Fsub, self.ty) };
+                Some(match (total, is_negated) {
+                    (None, false) => term,
+                    (Some(total), false) => graph.node(self.op.clone(), &[total, term]),
+                    (total, true) => graph.node(inverse, &[total.unwrap_or(identity), term]),
+                })
+            });
+            joined.unwrap_or(identity)
+        });
+        [&a[..shared], &[(graph.node(Op::Select, &[mask, a_rest, b_rest]), false)]].concat()
+    }
+
+    /// What changes nothing when it is joined.
+    pub(super) fn identity(&self) -> i128 {
+        match self.op {
+            Op::Mul => 1,
+            Op::And => -1,
+            Op::Min => Range::of(self.view).1,
+            Op::Max => Range::of(self.view).0,
+            Op::Float(Opcode::Fadd, ty) => 1 << (ty.bits() - 1),
+            Op::Float(_, types::F32) => 1f32.to_bits().into(),
+            Op::Float(..) => 1f64.to_bits().into(),
+            _ => 0,
+        }
+    }
+
+    /// What joins two accumulators, of which a minimum or a maximum may be signed.
+    pub(super) fn opcode(&self, is_signed: bool) -> Opcode {
+        match self.op {
+            Op::Mul => Opcode::Imul,
+            Op::And => Opcode::Band,
+            Op::Or => Opcode::Bor,
+            Op::Xor => Opcode::Bxor,
+            Op::Min => [Opcode::Umin, Opcode::Smin][usize::from(is_signed)],
+            Op::Max => [Opcode::Umax, Opcode::Smax][usize::from(is_signed)],
+            Op::Float(opcode, _) => opcode,
+            _ => Opcode::Iadd,
+        }
+    }
+}
+
+/// `constant * invariant^power`.
+#[derive(Clone, Copy)]
+pub(super) struct Multiplier {
+    pub constant: i64,
+    pub invariant: Option<(Value, u32)>,
+}
+
+impl Multiplier {
+    /// The one for which `next = multiplier * param + rest`, as in a polynomial hash or Horner's rule.
+    pub(super) fn of(graph: &Graph, index: usize, next: Id, ty: Type) -> Option<Self> {
+        let own = Some(1 << index).filter(|&own| graph[next].carried == own && ty.is_int() && ty.bits() <= 64)?;
+        let mut found = HashMap::<Id, Self>::new();
+        for id in graph.reach([next]).into_iter().filter(|&id| graph[id].carried == own) {
+            let of = |position: usize| found.get(&graph[id].operands[position]).copied();
+            let scaled = |it: Self, by: i64| Self { constant: it.constant.wrapping_mul(by), ..it };
+            let multiplier = match graph[id].op {
+                Op::Carried(_) => Self { constant: 1, invariant: None },
+                Op::Wrap(view) if view.bits >= ty.bits() => of(0)?,
+                Op::Shl(by) => scaled(of(0)?, 1 << by),
+                Op::Add | Op::Sub => {
+                    match (of(0), of(1).map(|it| scaled(it, if graph[id].op == Op::Sub { -1 } else { 1 }))) {
+                        (Some(a), Some(b)) if a.invariant == b.invariant => {
+                            Self { constant: a.constant.wrapping_add(b.constant), ..a }
+                        }
+                        (a, b) => a.xor(b)?,
+                    }
+                }
+                Op::Mul => {
+                    let (link, factor) = (of(0).xor(of(1))?, graph[id].operands[usize::from(of(0).is_some())]);
+                    match (&graph[factor].op, link.invariant) {
+                        (&Op::Constant(by), _) => scaled(link, by as i64),
+                        (&Op::Invariant(value), None) => Self { invariant: Some((value, 1)), ..link },
+                        (&Op::Invariant(value), Some((same, power))) if value == same && power < MAX_POWER => {
+                            Self { invariant: Some((value, power + 1)), ..link }
+                        }
+                        _ => return None,
+                    }
+                }
+                _ => return None,
+            };
+            found.insert(id, multiplier);
+        }
+        found.remove(&next)
+    }
+}
