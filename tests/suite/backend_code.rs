@@ -7,12 +7,13 @@ use anyhow::Result;
 use cranelift_codegen::Context;
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::Function;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::isa::OwnedTargetIsa;
 use cranelift_interpreter::environment::FunctionStore;
 use cranelift_interpreter::interpreter::{Interpreter, InterpreterState};
 use cranelift_interpreter::step::ControlFlow;
 use outrigger::Outrigger;
-use outrigger_backend::aarch64::encode::{Form, Operation, Pair, Vector, Width};
+use outrigger_backend::aarch64::encode::{Form, Operation, Pair, Ternary, Vector, Width};
 use outrigger_exec::{Machine, Outcome};
 use outrigger_testkit::generate::{Input, edgy_value};
 use outrigger_testkit::llvm;
@@ -38,6 +39,14 @@ fn aarch64_words_are_those_that_llvm_assembles() -> Result<()> {
                     text += &(vector.text(names) + "\n");
                 }
             }
+        }
+        let increments = IntCC::all()
+            .iter()
+            .flat_map(|&condition| [false, true].map(|is_wide| Ternary::Increment { is_wide, condition }));
+        let lanes = [(false, 0), (false, 1), (false, 2), (false, 3), (true, 0), (true, 1)];
+        for ternary in increments.chain(lanes.map(|(is_double, lane)| Ternary::MultiplyByElement { is_double, lane })) {
+            words.push(ternary.word(registers));
+            text += &(ternary.text(names) + "\n");
         }
         for width in [Width::W, Width::X, Width::S, Width::D, Width::Q] {
             for (stores, steps) in

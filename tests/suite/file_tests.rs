@@ -213,7 +213,7 @@ macro_rules! folders {
     };
 }
 
-folders!(chains order halves counters shuffles pairs memory reductions backend wide idioms loops slots layout);
+folders!(chains order halves counters shuffles pairs memory reductions backend wide idioms loops slots layout branches calls vectorise);
 
 #[test]
 fn a_mistyped_directive_is_an_error() {
@@ -237,6 +237,10 @@ fn every_rewrite_and_every_refusal_has_an_example() {
         .filter_map(|line| line.strip_prefix("; fires:").or(line.strip_prefix("; refuses:")));
     // These are tested with broken passes, a huge function and value labels, and by bisection.
     let elsewhere = ["broken-pass", "too-large", "debugged", "withheld"];
-    let tested: BTreeSet<&str> = expectations.flat_map(str::split_whitespace).chain(elsewhere).collect();
+    // These need a module or a profile: see `modules.rs` and `profiles.rs`.
+    let in_modules =
+        ["inline-call", "inline-product", "direct-call", "stale-profile", "branch-to-select", "dominant-case"];
+    let tested: BTreeSet<&str> =
+        expectations.flat_map(str::split_whitespace).chain(elsewhere).chain(in_modules).collect();
     assert_eq!(tested, outrigger_testkit::rules::all().collect());
 }

@@ -8,7 +8,15 @@ use crate::has_backend;
 const SEEDS: u64 = 3000;
 
 /// Those that both targets make. If one stops firing, the generator no longer tests it.
-const REWRITES: [&str; 34] = [
+const REWRITES: [&str; 42] = [
+    "vectorise-loop",
+    "unroll-loop",
+    "implied-branch",
+    "implied-check",
+    "thread-jump",
+    "table-to-compares",
+    "branch-to-select",
+    "dominant-case",
     "split-chain",
     "reorder-chain",
     "reorder-block",
@@ -48,7 +56,9 @@ const REWRITES: [&str; 34] = [
 const X64: [&str; 7] =
     ["fold-load", "overwrite-dying", "high-products", "absolute", "from-signed", "float-extreme", "carry-extended"];
 const AARCH64: [&str; 3] = ["pair-loads", "pair-stores", "share-anchor"];
-const BACKEND: [&str; 9] = [
+const BACKEND: [&str; 11] = [
+    "wrap-frame",
+    "peepholes",
     "place-blocks",
     "allocate-registers",
     "load-vector",

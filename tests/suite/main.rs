@@ -10,9 +10,13 @@ mod generated;
 mod kernels;
 mod large_functions;
 mod layers;
+mod modules;
+mod profiles;
 mod proofs;
 mod shuffle_code;
 mod spec;
+mod unwinding;
+mod vector_loops;
 mod wasm_spellings;
 
 use std::io::Write;

@@ -5,7 +5,7 @@ use outrigger_testkit::fuzz::{Fuzzer, Target};
 
 fn check(target: Target, rewrites: &[&str]) -> Result<()> {
     let mut fuzzer = Fuzzer::default();
-    fuzzer.check_seeds(target, 0..150)?;
+    fuzzer.check_seeds(target, 0..if target == Target::WasmPatterns { 400 } else { 150 })?;
     rewrites.iter().for_each(|rewrite| assert!(fuzzer.rules().contains_key(rewrite), "{rewrite} never fired"));
     Ok(())
 }
@@ -15,7 +15,22 @@ fn check(target: Target, rewrites: &[&str]) -> Result<()> {
 fn patterns() -> Result<()> {
     check(
         Target::WasmPatterns,
-        &["split-chain", "merge-loads", "merge-pieces", "fold-shuffles", "fold-pair", "forward-store", "join-steps"],
+        &[
+            "split-chain",
+            "merge-loads",
+            "merge-pieces",
+            "fold-shuffles",
+            "fold-pair",
+            "forward-store",
+            "join-steps",
+            "inline-call",
+            "inline-product",
+            "direct-call",
+            "inline-fill",
+            "short-ranges",
+            "carry-field",
+            "vectorise-loop",
+        ],
     )
 }
 

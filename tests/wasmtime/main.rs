@@ -1,9 +1,12 @@
 //! The tests that need a Wasmtime with the flag. `cargo xtask test-wasmtime` builds one and runs them.
 
 mod code;
+mod commands;
 mod corpus;
 mod faults;
 mod flag;
+mod frames;
+mod fuel;
 mod generated;
 mod memory;
 mod routines;

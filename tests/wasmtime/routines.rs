@@ -11,29 +11,8 @@ use crate::{AARCH64, ON, Wasmtime};
 const SIZE: usize = 65536;
 const FACTOR: u64 = 0xf1e2_d3c4_b5a6_9788;
 
-/// `f` multiplies the two words at `input` into its frame and adds the products, with a store that may alias them.
-const MODULE: &str = r#"(module (memory 1)
-  (func (export "f") (param $frame i32) (param $input i32) (param $by i64) (result i64 i64) (local $low i64)
-    (call $routine (i32.add (local.get $frame) (i32.const 32)) (i64.load (local.get $input)) (local.get $by))
-    (call $routine (i32.add (local.get $frame) (i32.const 16)) (i64.load offset=8 (local.get $input)) (local.get $by))
-    (local.tee $low (i64.add (i64.load offset=16 (local.get $frame)) (i64.load offset=32 (local.get $frame))))
-    (i64.extend_i32_u (i64.lt_u (local.get $low) (i64.load offset=16 (local.get $frame))))
-    (i64.add (i64.load offset=24 (local.get $frame)))
-    (i64.store (local.get $input) (local.get $by))
-    (i64.add (i64.load offset=40 (local.get $frame))))
-  (func $routine (param $to i32) (param $x i64) (param $y i64) (local $t i64) (local $u i64)
-    (local.set $t (i64.add (i64.mul HIGH($x) LOW($y)) (i64.shr_u (i64.mul LOW($x) LOW($y)) (i64.const 32))))
-    (local.set $u (i64.add (i64.mul LOW($x) HIGH($y)) LOW($t)))
-    (i64.store (local.get $to) (i64.mul (local.get $x) (local.get $y)))
-    (i64.store offset=8 (local.get $to) (i64.add (i64.add (i64.mul HIGH($x) HIGH($y)) HIGH($t)) HIGH($u))))
-  (func (export "peek") (param i32) (result i64) (i64.load (local.get 0))))"#;
-
 fn module() -> String {
-    ["$x", "$y", "$t", "$u"].into_iter().fold(MODULE.into(), |text, word| {
-        let high = format!("(i64.shr_u (local.get {word}) (i64.const 32))");
-        let low = format!("(i64.and (local.get {word}) (i64.const 0xffffffff))");
-        text.replace(&format!("HIGH({word})"), &high).replace(&format!("LOW({word})"), &low)
-    })
+    include_str!("routine.wat").into()
 }
 
 fn word(memory: &mut [u8], pointer: u32, offset: usize) -> Option<&mut [u8; 8]> {
@@ -104,11 +83,18 @@ fn the_calls_become_multiplications_in_a_module_and_in_a_component() {
 
 #[test]
 #[ignore = "needs Wasmtime"]
+fn so_they_do_under_fuel_and_under_epochs() {
+    for option in ["-Wfuel=1", "-Wepoch-interruption"] {
+        let listing = aarch64_code(&module(), &[option]);
+        assert_eq!(listing.count("umulh"), 2, "{listing}");
+    }
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
 fn the_calls_stay_where_they_can_be_told_or_the_routine_is_no_product() {
     let near_miss = module().replace("(local.get $t) (i64.const 0xffffffff)", "(local.get $t) (i64.const 0x7fffffff)");
-    let refusals =
-        ["-Wfuel=1", "-Wepoch-interruption", "-Ddebug-info"].map(|option| aarch64_code(&module(), &[option]));
-    for listing in refusals.into_iter().chain([aarch64_code(&near_miss, &[])]) {
+    for listing in [aarch64_code(&module(), &["-Ddebug-info"]), aarch64_code(&near_miss, &[])] {
         assert!(listing.count("bl ") >= 2 && listing.count("umulh") == 0, "{listing}");
     }
 }

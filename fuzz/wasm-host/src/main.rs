@@ -6,7 +6,7 @@
 use std::io::{self, BufRead, Read};
 
 use wasmtime::{
-    Config, Engine, Instance, Module, OptLevel, Result, Store, Trap, UpdateDeadline, Val, ValType, bail, format_err,
+    Config, Engine, Instance, Module, OptLevel, Result, Store, Trap, UpdateDeadline, Val, ValType, ensure, format_err,
 };
 
 /// For each call of a function, its first argument, which may be an address: inside a page, and across its end.
@@ -57,8 +57,15 @@ fn noise() -> Vec<u8> {
     words.flat_map(u32::to_le_bytes).collect()
 }
 
-/// For each call of each export: its results or its trap, the fuel and the epoch checks, and what it left behind.
-fn observe(wasm: &[u8], spec: &str, settings: &[&str], noise: &[u8]) -> Result<Vec<(String, Vec<Vec<u8>>)>> {
+/// One call of an export.
+struct Call {
+    /// Its results or its trap, the fuel and the globals.
+    summary: String,
+    epoch_checks: u64,
+    memories: Vec<Vec<u8>>,
+}
+
+fn observe(wasm: &[u8], spec: &str, settings: &[&str], noise: &[u8]) -> Result<Vec<Call>> {
     let (config, fuel) = configure(spec, settings)?;
     let engine = Engine::new(&config)?;
     let mut store = Store::new(&engine, 0u64);
@@ -97,9 +104,9 @@ fn observe(wasm: &[u8], spec: &str, settings: &[&str], noise: &[u8]) -> Result<V
             };
             let globals = exports.iter().filter_map(|export| Some(export.clone().into_global()?.get(&mut store)));
             let globals: Vec<Val> = globals.collect();
-            let (fuel, checks) = (store.get_fuel().ok(), store.data());
-            let summary = format!("{arguments:x?} gives {outcome}, fuel {fuel:?}, {checks} epoch checks, {globals:x?}");
-            calls.push((summary, memories.iter().map(|memory| memory.data(&store).to_vec()).collect()));
+            let summary = format!("{arguments:x?} gives {outcome}, fuel {:?}, {globals:x?}", store.get_fuel().ok());
+            let memories = memories.iter().map(|memory| memory.data(&store).to_vec()).collect();
+            calls.push(Call { summary, epoch_checks: std::mem::take(store.data_mut()), memories });
         }
     }
     Ok(calls)
@@ -109,11 +116,15 @@ fn compare(wasm: &[u8], spec: &str, settings: &[&str], noise: &[u8]) -> Result<(
     let off = observe(wasm, "off", settings, noise)?;
     println!("ran");
     let on = observe(wasm, spec, settings, noise)?;
-    match off.iter().zip(&on).find(|(off, on)| off != on) {
-        Some((off, on)) if off.0 == on.0 => bail!("memory differs after {}", off.0),
-        Some((off, on)) => bail!("off: {}; on: {}", off.0, on.0),
-        None => Ok(()),
+    // An earlier check may serve for the entry check of an inlined function.
+    let may_inline = !spec.contains("no-inline") || !spec.contains("no-wide");
+    for (off, on) in off.iter().zip(&on) {
+        let [before, after] = [off.epoch_checks, on.epoch_checks];
+        ensure!(off.summary == on.summary, "off: {}; on: {}", off.summary, on.summary);
+        ensure!(off.memories == on.memories, "memory differs after {}", off.summary);
+        ensure!(after == before || (may_inline && (1..before).contains(&after)), "{before} epoch checks became {after}: {}", off.summary);
     }
+    Ok(())
 }
 
 fn main() -> Result<()> {

@@ -110,7 +110,7 @@ fn load(file: &ClifFile, outrigger: &Outrigger) -> Result<(JITModule, Vec<FuncId
         }
     }
     let mut module = JITModule::new(JITBuilder::with_isa(outrigger.isa(), default_libcall_names()));
-    let ids = object_file::define_all(&mut module, file, outrigger)?;
+    let ids = object_file::define_all(&mut module, file, outrigger, true)?;
     outrigger_exec::without_panicking(|| module.finalize_definitions()).context(file.name.clone())??;
     Ok((module, ids))
 }

@@ -105,7 +105,7 @@ fn bad_input_names_the_file_the_line_and_the_cause() {
 #[test]
 fn bad_options_list_the_good_ones() {
     let folder = Folder::with(PRODUCT);
-    assert!(folder.fails("opt FILE --passes chians").contains("on, off, slots"));
+    assert!(folder.fails("opt FILE --passes chians").contains("on, off, profile"));
     assert!(folder.fails("opt FILE --target vax").contains("x86_64, aarch64 or a full triple"));
     assert!(folder.fails("opt FILE --target x86_64 --passes cpu=apple-m1").contains("not a CPU of the target"));
 }
@@ -123,7 +123,11 @@ fn bench_runs_the_built_in_kernels_without_wasmtime() {
 
 #[test]
 fn bench_says_how_to_get_a_wasmtime() {
-    assert!(Folder::with("").fails("bench FILE --wasmtime ./missing").contains("outrigger install-wasmtime --root"));
+    assert!(
+        Folder::with("(module (func (export \"_start\")))")
+            .fails("bench FILE --wasmtime ./missing")
+            .contains("outrigger install-wasmtime --root")
+    );
 }
 
 #[test]
@@ -156,9 +160,19 @@ fn bench_writes_a_chart_with_a_bar_for_each_program() {
 #[test]
 fn help_has_examples_and_shells_have_completions() {
     let folder = Folder::with("");
-    for command in
-        ["explain", "bench", "install-wasmtime", "patch", "opt", "compile", "run", "prove", "bisect", "completions"]
-    {
+    for command in [
+        "explain",
+        "bench",
+        "profile",
+        "install-wasmtime",
+        "patch",
+        "opt",
+        "compile",
+        "run",
+        "prove",
+        "bisect",
+        "completions",
+    ] {
         assert!(folder.succeeds(&format!("{command} --help")).contains(&format!("Examples:\n  outrigger {command}")));
         assert!(folder.succeeds("completions bash").contains(command));
     }
@@ -177,4 +191,32 @@ fn a_closed_pipe_is_a_quiet_exit() {
             command.args(arguments).current_dir(folder.path()).stdout(writer).stderr(Stdio::piped()).output().unwrap();
         assert_eq!((output.status.code(), &output.stderr[..]), (Some(1), &[][..]), "{arguments:?}");
     }
+}
+
+#[test]
+fn bench_times_the_run_lines_of_a_clif_file_and_needs_some() {
+    let table = Folder::with(PRODUCT).succeeds("bench FILE --seconds 0");
+    assert!(table.contains("\n%product ") && table.contains("\n%power "), "{table}");
+    assert!(Folder::with(PRODUCT.replace("; run", "; ")).fails("bench FILE").contains("nothing to run"));
+}
+
+#[test]
+fn no_command_writes_over_its_input_and_a_dash_is_standard_output() {
+    for (text, command) in [
+        (PRODUCT, "compile FILE -o"),
+        (PRODUCT, "explain FILE --html"),
+        (PRODUCT, "bench FILE --seconds 0 --chart"),
+        ("(module (func))", "profile FILE --instrument -o"),
+    ] {
+        let folder = Folder::with(text);
+        assert!(folder.fails(&format!("{command} FILE")).contains("would be lost"));
+        let output = folder.outrigger(&format!("{command} -"));
+        assert!(output.status.success() && output.stdout.len() > 20 && folder.entries() == 1, "{output:?}");
+        assert_eq!(fs::read_to_string(folder.path().join("in put.clif")).unwrap(), text);
+    }
+}
+
+#[test]
+fn only_a_release_of_the_series_can_be_installed() {
+    assert!(Folder::with("").fails("install-wasmtime --root root --release 49.0.0").contains("fits Wasmtime 48.0.N"));
 }

@@ -138,3 +138,44 @@ fn timings_name_only_the_rows_that_had_candidates() {
         "{text}"
     );
 }
+
+#[test]
+fn a_function_is_chosen_by_its_whole_name_or_its_index_before_a_part_of_a_name() {
+    let folder = Folder::with("(module (import \"a\" \"b\" (func)) (func $sum) (func $checksum) (func))");
+    for (text, expected) in
+        [("sum", &["sum"][..]), ("su", &["sum", "checksum"]), ("3", &["function 3"]), ("function-2", &["checksum"])]
+    {
+        assert_eq!(names(&findings(&folder, &format!("FILE --function {text}"))), expected);
+    }
+}
+
+#[test]
+fn the_verdict_names_the_gain_and_what_blocks_more_and_repeats_are_folded() {
+    let sum = "(loop (local.set 2 (i32.add (local.get 2) (i32.load (local.get 0))))
+        (br_if 0 (i32.ne (local.tee 0 (i32.add (local.get 0) (i32.const 4))) (local.get 1))))";
+    let folder = Folder::with(format!(
+        "(module (memory 1) (func $sums (param i32 i32 i32) (result i32) {} (local.get 2)))",
+        sum.repeat(3)
+    ));
+    let text = folder.succeeds("explain FILE --target aarch64 --fuel");
+    assert!(
+        text.lines().nth(1).unwrap().contains("if the time goes to sums: loops over arrays are vectorised"),
+        "{text}"
+    );
+    assert!(text.contains("this loop's turns (and 2 more)") && text.contains("There is no profile"), "{text}");
+    assert_eq!(text.contains("lacks the backend tier"), !folder.succeeds("--version").contains("backend"));
+    assert!(
+        folder.succeeds("explain FILE --epochs").contains("What blocks more, most of all in sums: every turn loads")
+    );
+    assert!(Folder::with(PRODUCT).fails("explain FILE --fuel").contains("are for WebAssembly"));
+}
+
+#[test]
+fn a_profile_ranks_functions_by_their_share_and_shades_the_page() {
+    let folder = Folder::with(include_bytes!("../../../../tests/profiles/version-1.wasm"));
+    let findings = findings(&folder, "FILE");
+    assert_eq!(names(&findings), ["run", "common", "rare", "never"]);
+    assert!(findings["functions"][0]["share"].as_f64() > Some(0.8) && findings["functions"][1]["calls"] == 99_610);
+    assert!(folder.succeeds("explain FILE").contains("The work is in run (9"));
+    assert!(folder.succeeds("explain FILE --html -").contains("--heat: 1.00"));
+}

@@ -59,6 +59,8 @@ impl WasmCase {
         let mut choices = Choices(&mut Unstructured::new(bytes));
         let spec = [vec!["on+verify".into()], choices.exact_options()].concat().join("+");
         let (settings, profile) = (settings(&mut choices), choices.one_in(2).then(|| choices.bits()));
+        // Without inlining, the checks of the epoch must be exactly as many.
+        let spec = if settings.contains("epochs") && choices.one_in(2) { spec + "+no-inline+no-wide" } else { spec };
         let mut wasm = module(choices)?;
         profile.map_or(Ok(()), |seed| profiles::append(&mut wasm, seed))?;
         Ok(Self { spec, settings, wasm, functions })

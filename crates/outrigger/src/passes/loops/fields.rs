@@ -13,7 +13,7 @@
 //! field. A field that is only read stays in memory: it may be a flag that another thread sets, as the epoch is.
 //! Pays when: always, since the value no longer waits for its own store.
 
-use cranelift_codegen::ir::{ArgumentPurpose, Inst, InstructionData, Opcode};
+use cranelift_codegen::ir::{ArgumentPurpose, BlockArg, Function, Inst, InstructionData, Opcode};
 
 use crate::analysis::effects::{Access, Effect};
 use crate::analysis::index::Kinds;
@@ -53,22 +53,7 @@ fn run(cx: &mut Editor) {
         for load in Vec::from_iter(func.layout.block_insts(inner.header).filter(is_field).take(MAX_FIELDS)) {
             match plan(cx, &inner, load) {
                 Ok(Some(store)) => {
-                    _ = cx.rewrite(load, CARRY_FIELD, FORWARDING_CYCLES, |func| {
-                        let (loaded, stored) = (func.dfg.first_result(load), func.dfg.inst_args(store)[0]);
-                        let first = func.stencil.dfg.replace_result(loaded, func.stencil.dfg.value_type(loaded));
-                        func.dfg.attach_block_param(inner.header, loaded);
-                        func.layout.remove_inst(load);
-                        func.layout.insert_inst(load, inner.entry);
-                        for (&branch, value) in
-                            inner.latches.iter().map(|latch| (latch, stored)).chain([(&inner.entry, first)])
-                        {
-                            edit::change_edges(func, branch, |_, target, arguments| {
-                                arguments.extend(
-                                    (target == inner.header).then_some(cranelift_codegen::ir::BlockArg::from(value)),
-                                )
-                            });
-                        }
-                    })
+                    _ = cx.rewrite(load, CARRY_FIELD, FORWARDING_CYCLES, |func| apply(func, &inner, load, store))
                 }
                 Ok(None) => {}
                 Err(refusal) => cx.refuse(load, refusal),
@@ -109,4 +94,19 @@ fn plan(cx: &Editor, inner: &InnerLoop, load: Inst) -> Result<Option<Inst>, Refu
         }
     }
     Ok(Some(store))
+}
+
+fn apply(func: &mut Function, inner: &InnerLoop, load: Inst, store: Inst) {
+    let (early, loaded, stored) =
+        (func.dfg.clone_inst(load), func.dfg.first_result(load), func.dfg.inst_args(store)[0]);
+    func.layout.insert_inst(early, inner.entry);
+    func.layout.remove_inst(load);
+    func.dfg.clear_results(load);
+    func.dfg.attach_block_param(inner.header, loaded);
+    let first = func.dfg.first_result(early);
+    for (&branch, value) in inner.latches.iter().map(|latch| (latch, stored)).chain([(&inner.entry, first)]) {
+        edit::change_edges(func, branch, |_, target, arguments| {
+            arguments.extend((target == inner.header).then_some(BlockArg::from(value)))
+        });
+    }
 }

@@ -1,0 +1,109 @@
+//! The rewrites that need the module round a function. `tests/wasmtime/` and the wasm generators execute them.
+
+use std::path::Path;
+
+use anyhow::Result;
+use cranelift_codegen::Context;
+use cranelift_codegen::data_value::DataValue;
+use cranelift_codegen::ir::Opcode;
+use outrigger::{ModuleInfo, Outrigger};
+use outrigger_exec::{Machine, Outcome};
+use outrigger_testkit::generate::Input;
+use outrigger_testkit::machine_code::isa_with;
+use outrigger_testkit::oracle::Oracle;
+use outrigger_wasm::{Binary, Metering, Translator};
+
+use crate::function;
+
+/// The rules of a module's first function, that both targets have.
+pub(crate) fn rules(module: &[u8], spec: &str, metering: Metering) -> Result<Vec<&'static str>> {
+    let (binary, mut found) = (Binary::parse(Path::new("f.wat"), module)?, Vec::new());
+    for machine in Machine::both() {
+        let isa = machine.isa(outrigger_wasm::flags(true, metering)?)?;
+        let (translator, outrigger) =
+            (Translator::new(&binary, &*isa, metering)?, Outrigger::new(isa, format!("{spec}+verify").parse()?)?);
+        let mut ctx = Context::for_function(translator.translate(0)?);
+        translator.prepare(0, &outrigger, &mut ctx)?;
+        found.push(Vec::from_iter(
+            outrigger.compile_with_report(&mut ctx)?.remarks().iter().map(|remark| remark.rule()),
+        ));
+    }
+    Ok(found[0].iter().copied().filter(|rule| found[1].contains(rule)).collect())
+}
+
+fn has(rule: &str, module: &str, spec: &str) -> bool {
+    rules(module.as_bytes(), spec, Metering::default()).unwrap().contains(&rule)
+}
+
+#[test]
+fn only_a_small_leaf_is_inlined_without_a_profile() {
+    let module = |body: &str| {
+        format!(
+            "(module (memory 1) (func (param i32) (result i32) (call 1 (local.get 0))) (func (param i32) (result i32) {body}))"
+        )
+    };
+    let (leaf, long) =
+        (module("(i32.load (local.get 0))"), module(&format!("(local.get 0) {}", "i32.load ".repeat(40))));
+    assert!(has("inline-call", &leaf, "on") && !has("inline-call", &leaf, "no-inline"));
+    assert!(!has("inline-call", &long, "on") && !has("inline-call", &module("(call 1 (local.get 0))"), "on"));
+}
+
+#[test]
+fn a_routine_is_inlined_under_fuel_and_under_epochs_too() -> Result<()> {
+    for (fuel, epochs) in [(false, false), (true, false), (false, true), (true, true)] {
+        let rules = rules(include_bytes!("../wasmtime/routine.wat"), "on", Metering { fuel, epochs })?;
+        assert!(rules.contains(&"inline-product"), "{rules:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn an_indirect_call_is_direct_only_if_nothing_can_change_its_slot() {
+    let module = |table: &str, more: &str| {
+        format!(
+            "(module (table {table} 2 2 funcref) (elem (i32.const 1) $only)
+            (func (param i32) (result i32) (call_indirect (param i32) (result i32) (i32.const 7) (local.get 0)))
+            (func $only (param i32) (result i32) (local.get 0)) {more})"
+        )
+    };
+    assert!(has("direct-call", &module("", ""), "on") && !has("direct-call", &module("", ""), "no-calls"));
+    assert!(!has("direct-call", &module("(export \"table\")", ""), "on"));
+    assert!(!has("direct-call", &module("", "(func (table.set (i32.const 1) (ref.null func)))"), "on"));
+}
+
+#[test]
+fn a_map_is_vectorised_under_fuel_and_says_why_not_under_epochs() -> Result<()> {
+    let module = b"(module (memory 1) (func (param i32 i32)
+        (loop (i32.store (local.get 0) (i32.mul (i32.load (local.get 0)) (i32.const 3)))
+          (br_if 0 (i32.ne (local.tee 0 (i32.add (local.get 0) (i32.const 4))) (local.get 1))))))";
+    for (fuel, epochs, rule) in
+        [(false, false, "vectorise-loop"), (true, false, "vectorise-loop"), (false, true, "polls")]
+    {
+        let rules = rules(module, "on", Metering { fuel, epochs })?;
+        assert!(rules.contains(&rule), "{rules:?}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_jit_gets_its_callees_inlined() -> Result<()> {
+    let callee = function("function u0:1(i64) -> i64 system_v {\nblock0(v0: i64):\nv1 = imul v0, v0\nreturn v1\n}");
+    let caller = "function %f(i64) -> i64 system_v {\nfn0 = colocated u0:1(i64) -> i64 system_v\nblock0(v0: i64):\nv1 = call fn0(v0)\nreturn v1\n}";
+    for machine in Machine::both() {
+        let (isa, mut ctx) = (isa_with(&machine, &[], &[]), Context::for_function(function(caller)));
+        Outrigger::new(isa.clone(), "on".parse()?)?
+            .prepare(&mut ctx, &ModuleInfo::default(), |_| Some(callee.clone()))?;
+        let func = ctx.func;
+        assert!(
+            func.layout
+                .blocks()
+                .flat_map(|block| func.layout.block_insts(block))
+                .all(|inst| func.dfg.insts[inst].opcode() != Opcode::Call)
+        );
+        let behaviours = Oracle::start(machine)?
+            .run(&isa, &"on+verify".parse()?, &[func], &[Input::new(vec![DataValue::I64(7)], 0)])?
+            .0;
+        assert!(matches!(&behaviours[0].outcome, Outcome::Returned(values) if values[..] == [DataValue::I64(49)]));
+    }
+    Ok(())
+}

@@ -1,0 +1,99 @@
+//! What a profile changes, and what becomes of one that is stale or damaged.
+
+use anyhow::Result;
+use cranelift_codegen::data_value::DataValue;
+use outrigger::BranchCounts;
+use outrigger::profile::{self, Site};
+use outrigger_exec::Machine;
+use outrigger_testkit::generate::{Case, Input};
+use outrigger_testkit::machine_code::isa_with;
+use outrigger_testkit::oracle::Oracle;
+
+use crate::function;
+use crate::modules::rules;
+
+/// As the first release with profiles wrote it. It must never be written again.
+const VERSION_1: &[u8] = include_bytes!("../profiles/version-1.wasm");
+
+const GUIDED: [&str; 4] = ["direct-call", "inline-call", "branch-to-select", "dominant-case"];
+
+/// The profile is the module's last section.
+fn section_start() -> usize {
+    VERSION_1.windows(profile::SECTION.len()).rposition(|name| name == profile::SECTION.as_bytes()).unwrap()
+        + profile::SECTION.len()
+}
+
+fn guided(module: &[u8], spec: &str) -> Result<usize> {
+    let rules = rules(module, spec, Default::default())?;
+    Ok(GUIDED.iter().filter(|rule| rules.contains(rule)).count())
+}
+
+#[test]
+fn version_1_is_read_whole() {
+    let functions = profile::read(&VERSION_1[section_start()..]).unwrap();
+    let mut calls = Vec::from_iter(functions.values().map(|counts| counts.calls));
+    calls.sort_unstable();
+    assert_eq!(calls, [0, 1, 390, 99_610]);
+    let sites = Vec::from_iter(functions.values().flat_map(|counts| &counts.sites).map(|site| &site.1));
+    assert!(
+        sites.contains(&&Site::Branch([99_999, 1])) && sites.contains(&&Site::Table(vec![(1, 1562), (2, 98_438)])),
+        "{sites:?}"
+    );
+    assert!(sites.iter().any(|site| matches!(site, Site::Targets(100_000, slots) if slots[0].0 == 0)), "{sites:?}");
+    assert_eq!(outrigger_wasm::profile::encode(&functions), &VERSION_1[section_start()..]);
+}
+
+#[test]
+fn a_profile_guides_the_passes_unless_the_spec_leaves_it_out() -> Result<()> {
+    assert_eq!([guided(VERSION_1, "on")?, guided(VERSION_1, "no-profile")?], [GUIDED.len(), 0]);
+    Ok(())
+}
+
+#[test]
+fn a_function_that_has_changed_is_reported_and_compiled_as_without_a_profile() -> Result<()> {
+    let mut changed = VERSION_1.to_vec();
+    // `i32.const 12345`
+    changed[VERSION_1.windows(4).position(|bytes| bytes == [0x41, 0xb9, 0xe0, 0]).unwrap() + 1] += 1;
+    assert!(rules(&changed, "on", Default::default())?.contains(&"stale-profile"));
+    assert_eq!(guided(&changed, "on")?, 0);
+    Ok(())
+}
+
+#[test]
+fn an_unknown_version_is_ignored_and_no_damage_breaks_compiling() -> Result<()> {
+    let mut later = VERSION_1.to_vec();
+    later[section_start()] = 2;
+    assert!(profile::read(&later[section_start()..]).unwrap_err().contains("version 2"));
+    assert_eq!(guided(&later, "on")?, 0);
+    for (position, byte) in (section_start()..VERSION_1.len()).zip([0, 0x7f, 0xff].repeat(99)) {
+        let mut damaged = VERSION_1.to_vec();
+        damaged[position] = byte;
+        assert!(!rules(&damaged, "on", Default::default())?.contains(&"broken-pass"));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_jits_counts_choose_between_a_branch_and_a_select_and_put_a_case_before_its_table() -> Result<()> {
+    let func = function(
+        "function %f(i32, i32) -> i32 {
+        block0(v0: i32, v1: i32):\nbrif v1, block1, block2(v1)\nblock1:\nv2 = iadd v0, v1\njump block2(v2)
+        block2(v3: i32):\nbr_table v0, block3(v3), [block3(v0), block4(v1), block5(v0), block4(v3), block5(v3), block3(v1)]
+        block3(v4: i32):\nreturn v4\nblock4(v5: i32):\nv6 = ineg v5\nreturn v6\nblock5(v7: i32):\nv8 = bnot v7\nreturn v8\n}",
+    );
+    let branches = Vec::from_iter(func.layout.blocks().filter_map(|block| func.layout.last_inst(block)));
+    for (machine, is_guided) in
+        Machine::both().into_iter().flat_map(|machine| [(machine.clone(), true), (machine, false)])
+    {
+        let (mut func, mut counts) = (func.clone(), BranchCounts::new(1000));
+        counts.set(branches[0], if is_guided { [450, 550] } else { [10, 990] });
+        counts.set(branches[2], if is_guided { [5, 5, 970, 5, 5, 5, 5] } else { [140; 7] });
+        counts.attach(&mut func);
+        let inputs =
+            (0..16).map(|case| Input::new(vec![DataValue::I32(case / 2), DataValue::I32(case % 2 * 9)], 0)).collect();
+        let (isa, mut oracle) = (isa_with(&machine, &["opt_level=speed"], &[]), Oracle::start(machine)?);
+        oracle.check(&Case { isa, spec: "on+verify".parse()?, functions: vec![func], inputs, seed: 0 })?;
+        assert_eq!(["branch-to-select", "dominant-case"].map(|rule| oracle.rules.contains_key(rule)), [is_guided; 2]);
+    }
+    Ok(())
+}

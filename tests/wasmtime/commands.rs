@@ -1,0 +1,114 @@
+//! `outrigger profile` and `outrigger bench`, run as a user would run them.
+
+use std::fs;
+use std::process::{Command, Output};
+
+use crate::{ON, Wasmtime, corpus_modules};
+
+const SAMPLE: &str = include_str!("../profiles/sample.wat");
+
+/// Prints the time if `NOISY` is 1, and then does `END`.
+const COMMAND: &str = r#"(module
+  (import "wasi_snapshot_preview1" "proc_exit" (func $exit (param i32)))
+  (import "wasi_snapshot_preview1" "fd_write" (func $write (param i32 i32 i32 i32) (result i32)))
+  (import "wasi_snapshot_preview1" "clock_time_get" (func $time (param i32 i64 i32) (result i32)))
+  (memory (export "memory") 1) (data (i32.const 0) "\10\00\00\00\08\00\00\00\00\00\00\00\00\00\00\00the end\n")
+  (func (export "_start")
+    (if (i32.const NOISY) (then (drop (call $time (i32.const 0) (i64.const 1) (i32.const 16)))))
+    (drop (call $write (i32.const 1) (i32.const 0) (i32.const 1) (i32.const 8)))
+    END))"#;
+
+fn command(noisy: u8, end: &str) -> String {
+    COMMAND.replace("NOISY", &noisy.to_string()).replace("END", end)
+}
+
+impl Wasmtime {
+    fn outrigger(&self, arguments: &str) -> Output {
+        let mut command = Command::new(std::env::current_exe().unwrap().parent().unwrap().with_file_name("outrigger"));
+        let runs = !["explain", "--instrument", "--merge"].iter().any(|word| arguments.contains(word));
+        command.args(arguments.split(' ')).args(runs.then(|| format!("--wasmtime={}", self.program.display())));
+        command.current_dir(&self.folder).output().unwrap()
+    }
+
+    fn prints(&self, arguments: &str) -> String {
+        let output = self.outrigger(arguments);
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8_lossy(&output.stdout).into()
+    }
+
+    fn refuses(&self, arguments: &str, cause: &str) {
+        let output = self.outrigger(arguments);
+        assert!(
+            output.status.code() == Some(1) && String::from_utf8_lossy(&output.stderr).contains(cause),
+            "{output:?}"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn an_export_is_profiled_as_the_stored_sample_was_and_a_second_run_adds_to_it() {
+    let wasmtime = Wasmtime::patched();
+    wasmtime.write("sample.wat", SAMPLE);
+    wasmtime.prints("profile sample.wat -o tuned.wasm --invoke run(100000)");
+    assert!(
+        fs::read(wasmtime.folder.path().join("tuned.wasm")).unwrap() == include_bytes!("../profiles/version-1.wasm")
+    );
+    wasmtime.prints("profile tuned.wasm -o tuned.wasm --invoke run(256)");
+    assert!(wasmtime.prints("explain tuned.wasm --function common").contains("in 99865 calls"));
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn counts_survive_an_exit_and_a_run_that_fails_writes_nothing() {
+    let wasmtime = Wasmtime::patched();
+    for (end, cause) in [("(call $exit (i32.const 3))", "nothing was written"), ("unreachable", "unreachable")] {
+        wasmtime.write("fails.wat", &command(0, end));
+        wasmtime.refuses("profile fails.wat -o tuned.wasm", cause);
+        assert!(!wasmtime.folder.path().join("tuned.wasm").exists());
+    }
+    wasmtime.write("exits.wat", &command(0, "(call $exit (i32.const 0))"));
+    assert_eq!(wasmtime.prints("profile exits.wat -o tuned.wasm"), "the end\n");
+    assert!(wasmtime.prints("explain tuned.wasm").contains("100.0% of the work, in 1 calls"));
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn real_programs_print_the_same_while_they_train_and_afterwards() {
+    let wasmtime = Wasmtime::patched();
+    let is_chosen = |module: &std::path::PathBuf| {
+        ["lz4", "zstd", "sqlite", "x25519_51"].iter().any(|name| module.file_stem().unwrap() == *name)
+    };
+    let modules = std::collections::BTreeMap::from_iter(
+        corpus_modules().into_iter().filter(is_chosen).map(|module| (module.file_name().unwrap().to_owned(), module)),
+    );
+    assert_eq!(modules.len(), 4);
+    for module in modules.values() {
+        let expected = wasmtime.succeeds(&["run"], module);
+        fs::copy(module, wasmtime.folder.path().join("app.wasm")).unwrap();
+        assert_eq!(wasmtime.prints("profile app.wasm -o tuned.wasm").as_bytes(), expected);
+        assert_eq!(wasmtime.succeeds(&["run", ON], &wasmtime.folder.path().join("tuned.wasm")), expected);
+    }
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn bench_times_an_export_after_its_set_up_with_stubs_and_fuel() {
+    let wasmtime = Wasmtime::patched();
+    wasmtime.write("library.wat", &SAMPLE.replace("(memory", "(import \"env\" \"log\" (func (param i32))) (memory"));
+    wasmtime.refuses("bench library.wat --stub-imports", "run");
+    wasmtime.refuses("bench library.wat --invoke run(9)", "--stub-imports");
+    let table = wasmtime.prints("bench library.wat --seconds 0 --stub-imports --invoke run(99) --invoke run($1) --wasmtime-arg=-Wfuel=100000000000");
+    assert!(table.contains("\nlibrary "), "{table}");
+    wasmtime.refuses("bench library.wat --stub-imports --invoke run(9) --set has_nothing=true", "has_nothing");
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn bench_blames_nobody_for_output_that_varies_and_ends_a_run_that_does_not() {
+    let wasmtime = Wasmtime::patched();
+    wasmtime.write("clock.wat", &command(1, ""));
+    assert!(wasmtime.prints("bench clock.wat --seconds 0").contains("output varies by itself"));
+    wasmtime.write("endless.wat", &command(0, "(loop (br 0))"));
+    wasmtime.refuses("bench endless.wat --timeout 1", "--timeout");
+}
