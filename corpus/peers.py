@@ -12,7 +12,7 @@ HOST = Path(__file__).resolve().with_name("twin_host.c")
 
 NODE = """
 import {WASI} from 'node:wasi'; import fs from 'node:fs';
-const wasi = new WASI({version: 'preview1', args: [], returnOnExit: true});
+const wasi = new WASI({version: 'preview1', args: ['program'], returnOnExit: true});
 const module = new WebAssembly.Module(fs.readFileSync(process.argv[1]));
 wasi.start(new WebAssembly.Instance(module, wasi.getImportObject()));
 """

@@ -1,6 +1,6 @@
-"""Races the corpus off, on, under V8, through LLVM and natively, on AVX2, and prints the tables of docs/performance.md.
+"""Races the corpus off, on, with a profile, under fuel and epochs, and under V8, and prints the tables of the docs.
 
-The method is that of `outrigger bench`: rounds in a random order, and the median of their ratios.
+The method is that of `outrigger bench`: rounds in a random order, and the median of their ratios. Code is for AVX2.
 """
 import argparse
 import os
@@ -11,48 +11,41 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import geometric_mean, median
 
+import chart
 import peers
+from build import ORDINARY
 from peers import Command
 
-UNTUNED = ["modexp", "p256", "aes", "blake2b", "lz4", "miniz", "salsa20", "sha1", "sqlite"]
+UNTUNED = ["modexp", "p256", "aes", "blake2b", "salsa20", "sha1", "tree_sitter", "toml", "wasmi", "go"]
 WIDE = ["modexp", "p256", "poly1305_44", "x25519_51", "xxh3"]
-PASSES = ["chains", "order", "halves", "counters", "shuffles", "pairs", "memory", "reductions", "backend", "wide",
-          "idioms", "loops", "slots"]
 BEYOND_AVX2 = ["avx_vnni", "avx512f", "avx512vl", "avx512dq", "avx512vbmi", "avx512bitalg", "avx512vnni"]
-COLUMNS = ["on", "control", "V8", "LLVM", "native", "compile time", "peak memory", "code size"]
+MODES = {"fuel": [f"-Wfuel={2 ** 62}"], "epochs": ["-Wepoch-interruption", "-Wtimeout=3600s"]}
 MIN_ROUNDS = 15
-
-# A pass is named in a module's row if the module is this much slower without it.
-NOTABLE = 1.025
+COMPILE_ROUNDS = 3
 
 Row = dict[str, float]
 
 
-def compile_module(wasmtime: Path, module: Path, spec: str, artifact: Path) -> Row:
+def compile_module(wasmtime: Path, module: Path, spec: str, artifact: Path, *settings: str) -> Row:
     flags = [f"-Ccranelift-has_{feature}=false" for feature in BEYOND_AVX2]
     child = subprocess.Popen([wasmtime, "compile", "-Cparallel-compilation=n", *flags, f"-Ccranelift-outrigger={spec}",
-                              module, "-o", artifact])
+                              *settings, module, "-o", artifact])
     _, status, usage = os.wait4(child.pid, 0)
     if status:
         sys.exit(f"{module} does not compile with {spec}")
     symbols = subprocess.run(["llvm-nm-22", "--print-size", artifact], capture_output=True, text=True, check=True)
     size = sum(int(size, 16) for size in re.findall(r"^\w+ (\w+) [tT] ", symbols.stdout, re.MULTILINE))
-    return {"compile time": usage.ru_utime + usage.ru_stime, "peak memory": usage.ru_maxrss, "code size": size}
-
-
-def code(artifact: Path) -> bytes:
-    return subprocess.run(["llvm-objcopy-22", "-O", "binary", "-j", ".text", artifact, "-"], capture_output=True,
-                          check=True).stdout
+    return {"compile time": usage.ru_utime + usage.ru_stime, "code size": size}
 
 
 def run(command: Command) -> tuple[int, bytes]:
     """Where a cached file's pages lie can slow its code by a third, so each run gets a new copy of its artifact."""
     with tempfile.TemporaryDirectory() as work:
-        if str(command[-1]).endswith(".cwasm"):
-            command = [*command[:-1], shutil.copy(command[-1], work)]
+        command = [shutil.copy(word, work) if str(word).endswith(".cwasm") else word for word in command]
         result = subprocess.run(command, capture_output=True, check=False)
     times = re.findall(rb"ns=(\d+)", result.stderr)
     if result.returncode or not times:
@@ -60,64 +53,96 @@ def run(command: Command) -> tuple[int, bytes]:
     return sum(map(int, times)), result.stdout
 
 
-def measure(wasmtime: Path, corpus: Path, name: str, spec: str, seconds: float, work: Path) -> Row:
-    module = corpus / "wasm" / f"{name}.wasm"
-    specs = {"off": "off", "control": "off", "on": spec} | {each: f"{spec}+no-{each}" for each in PASSES}
-    artifacts = {label: work / f"{label}.cwasm" for label in specs}
-    for label in ["control", *PASSES]:
-        compile_module(wasmtime, module, specs[label], artifacts[label])
-    costs = [[compile_module(wasmtime, module, specs[label], artifacts[label]) for label in ("off", "on")]
-             for _ in range(3)]
-    row = {figure: median(on[figure] / off[figure] for off, on in costs) for figure in costs[0][0]}
+def profiled(options: argparse.Namespace, module: Path) -> Path:
+    """An ordinary program is trained on its second input. The others have only one."""
+    trained: Path = options.corpus / "profiled" / module.name
+    if not trained.exists() or trained.stat().st_mtime < module.stat().st_mtime:
+        trained.parent.mkdir(exist_ok=True)
+        subprocess.run([options.outrigger, "profile", module, "--wasmtime", options.wasmtime, "-o", trained, "--",
+                        "second"], capture_output=True, check=True)
+    return trained
 
-    changing = [label for label in specs if label not in PASSES or code(artifacts[label]) != code(artifacts["on"])]
-    commands: dict[str, Command] = {label: [wasmtime, "run", "--allow-precompiled", artifacts[label]]
-                                    for label in changing}
-    commands |= {"V8": peers.v8(corpus / "peers", module), "LLVM": peers.llvm(corpus / "peers", module),
-                 "native": [corpus / "native" / name]}
-    expected = run(commands["off"])[1]
+
+def measure(options: argparse.Namespace, name: str, work: Path) -> Row:
+    module, spec = options.corpus / "wasm" / f"{name}.wasm", options.passes
+    timed = {"off": (module, "off"), "on": (module, spec), "profile": (profiled(options, module), spec)}
+    others = {f"{mode} {state}": (module, own) for mode in MODES for state, own in (("off", "off"), ("on", spec))}
+    others |= {f"no-{word}": (module, f"{spec}+no-{word}") for word in options.without}
+
+    def settings(label: str) -> list[str]:
+        return MODES.get(label.split()[0], [])
+
+    def build(label: str) -> Row:
+        return compile_module(options.wasmtime, *(timed | others)[label], work / f"{label}.cwasm", *settings(label))
+
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        list(pool.map(build, others))
+    costs = [{label: build(label) for label in timed} for _ in range(COMPILE_ROUNDS)]
+
+    def cost(label: str, figure: str) -> float:
+        return min(each[label][figure] for each in costs) / min(each["off"][figure] for each in costs)
+
+    commands: dict[str, Command] = {
+        label: [options.wasmtime, "run", "--allow-precompiled", *settings(label), work / f"{label}.cwasm"]
+        for label in timed | others}
+    commands["control"], expected = commands["off"], run(commands["off"])[1]
+    foreign = {"V8": peers.v8(options.corpus / "peers", module)}
+    if options.llvm:
+        foreign |= {"LLVM": peers.llvm(options.corpus / "peers", module), "native": [options.corpus / "native" / name]}
     rounds: list[dict[str, int]] = []
-    deadline = time.monotonic() + seconds
+    deadline = time.monotonic() + options.seconds
     while len(rounds) < MIN_ROUNDS or time.monotonic() < deadline:
         rounds.append({})
-        for label in random.sample(list(commands), len(commands)):
-            rounds[-1][label], printed = run(commands[label])
-            if label in specs and printed != expected:
-                sys.exit(f"{name} prints something else with {specs[label]}")
-    row |= {label: median(times["off"] / times[label] for times in rounds) for label in commands}
-    return row | {each: median(times.get(each, times["on"]) / times["on"] for times in rounds) for each in PASSES}
+        for label in random.sample([*commands, *foreign], len(commands) + len(foreign)):
+            rounds[-1][label], printed = run((commands | foreign)[label])
+            if label in commands and printed != expected:
+                sys.exit(f"{name} prints something else as `{label}`")
+
+    def speedup(base: str, label: str) -> float:
+        return median(times[base] / times[label] for times in rounds)
+
+    row = {label: speedup("off", label) for label in ("on", "profile", "control", *foreign)}
+    row |= {mode: speedup(f"{mode} off", f"{mode} on") for mode in MODES}
+    row |= {f"no-{word}": speedup("off", f"no-{word}") for word in options.without}
+    return row | {"compile time": cost("on", "compile time"), "with a profile": cost("profile", "compile time"),
+                  "code size": cost("on", "code size")}
 
 
-def show(name: str, row: Row) -> None:
-    notable = sorted((each for each in PASSES if row[each] >= NOTABLE), key=lambda each: -row[each])
-    shares = ", ".join(f"{each} {row[each]:.2f}" for each in notable)
-    print(f"| {name} |", *(f"{row[column]:.2f} |" for column in COLUMNS), shares, "|", flush=True)
-
-
-def mean(rows: list[Row]) -> Row:
-    return {figure: geometric_mean(row[figure] for row in rows) for figure in COLUMNS + PASSES}
+def show(name: str, rows: list[Row]) -> None:
+    print(f"| {name} |", *(f"{geometric_mean(row[column] for row in rows):.2f} |" for column in rows[0]), flush=True)
 
 
 def main() -> None:
     cli = argparse.ArgumentParser(description=__doc__)
+    cli.add_argument("outrigger", type=Path)
     cli.add_argument("wasmtime", type=Path)
-    cli.add_argument("corpus", type=Path, help="what `build.py --native` wrote")
+    cli.add_argument("corpus", type=Path, help="what `build.py` wrote")
     cli.add_argument("--passes", default="on", help="the SPEC to compare with off")
+    cli.add_argument("--only", action="append", default=[], metavar="PROGRAM")
+    cli.add_argument("--without", action="append", default=[], metavar="PASS", help="add a column without this pass")
+    cli.add_argument("--llvm", action="store_true", help="add LLVM on the same wasm, and native builds")
+    cli.add_argument("--chart", type=Path, metavar="OUT.svg")
     cli.add_argument("--seconds", type=float, default=6, help="for each module, which runs at least 15 rounds")
     options = cli.parse_args()
-    corpus = options.corpus.resolve()
-    peers.install(corpus / "peers")
-    names = sorted(module.stem for module in (corpus / "wasm").glob("*.wasm"))
-    for title, is_untuned in (("Tuned on", False), ("Not tuned on", True)):
-        print(f"\n| {title} |", *(f"{column} |" for column in COLUMNS), "shares |\n" + "|---" * 10 + "|")
-        rows = {}
-        for name in (name for name in names if (name in UNTUNED) == is_untuned):
+    options.corpus = options.corpus.resolve()
+    peers.install(options.corpus / "peers")
+    names = options.only or sorted(module.stem for module in (options.corpus / "wasm").glob("*.wasm"))
+    groups = {"Ordinary programs": [name for name in names if name in ORDINARY],
+              "Wide arithmetic": [name for name in names if name in WIDE],
+              "Other kernels": [name for name in names if name not in ORDINARY + WIDE]}
+    results: dict[str, dict[str, Row]] = {title: {} for title, members in groups.items() if members}
+    for title, rows in results.items():
+        for name in groups[title]:
             with tempfile.TemporaryDirectory() as work:
-                rows[name] = measure(options.wasmtime, corpus, name, options.passes, options.seconds, Path(work))
-            show(name, rows[name])
-        show("**Geometric mean**", overall := mean(list(rows.values())))
-        show("**Without wide arithmetic**", mean([row for name, row in rows.items() if name not in WIDE]))
-        print("\nEach pass's share of the mean:", ", ".join(f"{each} {overall[each]:.3f}" for each in PASSES))
+                rows[name] = row = measure(options, name, Path(work))
+            if len(rows) == 1:
+                print(f"\n| {title} |", *(f"{column} |" for column in row), "\n" + "|---" * (len(row) + 1) + "|")
+            show(name + " †" * (name in UNTUNED), [row])
+        show("**Geometric mean**", list(rows.values()))
+        if untuned := [row for name, row in rows.items() if name in UNTUNED]:
+            show("**Of those with †**", untuned)
+    if options.chart:
+        options.chart.write_text(chart.svg(results))
 
 
 if __name__ == "__main__":

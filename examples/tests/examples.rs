@@ -29,3 +29,9 @@ fn the_object_links_and_runs() {
     let runner = if cfg!(target_arch = "aarch64") { "env" } else { "qemu-aarch64" };
     assert_eq!(printed(here(runner).arg("./read")), "1122334455667788\n");
 }
+
+#[test]
+fn the_counts_make_the_branch_a_select() {
+    let printed = printed(&mut Command::new(env!("CARGO_BIN_EXE_tiered-jit")));
+    assert!(printed.contains("branch-to-select") && printed.ends_with("\n42\n"), "{printed}");
+}

@@ -41,7 +41,7 @@ fn a_misspelt_word_lists_the_valid_ones() {
     {
         assert!(error(wrong).contains(&format!("did you mean `{right}`?")), "{wrong}");
     }
-    assert!(!error("vectorise").contains("did you mean"));
+    assert!(!error("teleport").contains("did you mean"));
     assert!(error("cpu=pentium").contains("neoverse-n1, neoverse-n2, neoverse-v2, apple-m1"));
 }
 

@@ -38,7 +38,7 @@ rules!(Rewrite {
 
 rules!(Refusal {
     NoGain => "no-gain", "it would be no faster";
-    Cold => "cold", "the code is marked cold, or can only end in a trap";
+    Cold => "cold", "the code is marked cold, can only end in a trap, or hardly ran in the profile";
     ShortChain => "short-chain", "the chain is shallower than `min-depth`";
     StrictFloat => "strict-float", "reassociating floats changes their rounding, and needs `fast-math`";
     Fused => "fused", "Cranelift lowers this tree to one instruction or address";
@@ -62,7 +62,7 @@ rules!(Refusal {
     CallInLoop => "call-in-loop", "the loop calls, or has an atomic or a fence; inline the call or mark its block cold";
     IrregularLoop => "irregular-loop", "the loop has a jump table, a second way in, or over 32 blocks";
     LargeLoop => "large-loop", "the loop is too large to copy, or its function has used its budget for growth";
-    ShortLoop => "short-loop", "the loop turns too few times, as constants or the profile show";
+    ShortLoop => "short-loop", "the loop is known to turn few times, or looks like a remainder; a profile would tell";
     Polls => "polls", "every turn loads from a fixed address, as an epoch check does; load a bound or a factor before the loop";
     Strided => "strided", "the loop does not do the same to each element of contiguous arrays, going upwards";
     Recurrence => "recurrence", "a value that the loop carries is no sum, product, minimum, maximum or bitwise join, or is used on the way";

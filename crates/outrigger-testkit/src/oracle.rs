@@ -68,12 +68,13 @@ impl Oracle {
             returning.extend((!trapped).then(|| input.clone()));
         }
         returning.truncate(1);
-        if returning.is_empty() || !traces {
+        let did = |rules: &[&str]| report.remarks().iter().any(|remark| rules.contains(&remark.rule()));
+        // The tracer cannot see what `memset` and `memmove` touched.
+        if returning.is_empty() || !traces || did(&["inline-fill", "short-ranges"]) {
             Ok(())
         } else {
-            let did = |rules: &[&str]| report.remarks().iter().any(|remark| rules.contains(&remark.rule()));
             let drops_checks = did(&["implied-check", "vectorise-loop", "unroll-loop"]);
-            trace::check(self, case, &returning, did(&["forward-store"]), drops_checks)
+            trace::check(self, case, &returning, did(&["forward-store", "carry-field"]), drops_checks)
                 .with_context(|| report.to_string())
         }
     }

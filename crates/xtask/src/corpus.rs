@@ -6,7 +6,7 @@ use std::process::Command;
 
 use anyhow::Result;
 
-use crate::commands::{cargo_in, root, run, target_dir};
+use crate::commands::{cargo_in, outrigger, root, run, target_dir};
 use crate::packages;
 
 pub(crate) fn build(out: &Path, names: &[String], option: Option<&str>) -> Result<()> {
@@ -16,9 +16,24 @@ pub(crate) fn build(out: &Path, names: &[String], option: Option<&str>) -> Resul
 
 pub(crate) fn table(wasmtime: &Path, options: &[OsString]) -> Result<()> {
     let corpus = target_dir().join("corpus");
-    packages::ensure(packages::FOR_PEERS)?;
-    build(&corpus, &[], Some("--native"))?;
-    run(Command::new("python3").arg(root().join("corpus/table.py")).arg(wasmtime).arg(corpus).args(options))
+    let has_llvm = options.iter().any(|option| option == "--llvm");
+    packages::ensure(if has_llvm { packages::FOR_PEERS } else { &[] })?;
+    [&[][..], &["ordinary".into()]]
+        .into_iter()
+        .try_for_each(|names| build(&corpus, names, has_llvm.then_some("--native")))?;
+    run(Command::new("python3")
+        .arg(root().join("corpus/table.py"))
+        .arg(outrigger()?)
+        .arg(wasmtime)
+        .arg(corpus)
+        .args(options))
+}
+
+pub(crate) fn loops(wasmtime: &Path) -> Result<()> {
+    let corpus = target_dir().join("corpus");
+    // For the Rust toolchain that it brings.
+    build(&corpus, &["sha1".into()], None)?;
+    run(Command::new("python3").arg(root().join("corpus/loops.py")).arg(outrigger()?).arg(wasmtime).arg(corpus))
 }
 
 pub(crate) fn counts(wasmtime: &Path, arguments: &[OsString]) -> Result<()> {

@@ -60,7 +60,7 @@ enum Task {
     ReleaseCheck(Corpora),
     /// Run the fuzz targets, and count how often each rewrite and each refusal fires
     Fuzz(fuzz::Fuzz),
-    /// Race the corpus off, on, under V8, through LLVM and natively, and give each pass's share
+    /// Race the corpus off, on, with a profile, under fuel and epochs, and under V8
     Table {
         /// A Wasmtime with the flag
         wasmtime: PathBuf,
@@ -68,6 +68,8 @@ enum Task {
         #[arg(last = true)]
         options: Vec<OsString>,
     },
+    /// Race loops over arrays: in a JIT, as wasm without SIMD, and against clang
+    Loops { wasmtime: PathBuf },
     /// Count the instructions, copies, spills, reloads, saves and taken jumps that modules execute, on both targets
     Counts {
         /// A Wasmtime with the flag
@@ -137,6 +139,7 @@ fn execute(task: Task) -> Result<()> {
         Task::ReleaseCheck(corpora) => release::check(tempfile::tempdir()?.path(), &corpora.also),
         Task::Fuzz(fuzz) => fuzz.execute(),
         Task::Table { wasmtime, options } => corpus::table(&wasmtime, &options),
+        Task::Loops { wasmtime } => corpus::loops(&wasmtime),
         Task::Counts { wasmtime, arguments } => corpus::counts(&wasmtime, &arguments),
         Task::Scaling { filter } => run(commands::cargo_in(commands::root(), "run")
             .args(["--release", "--package=outrigger-cli", "--example=scaling"])

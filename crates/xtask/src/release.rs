@@ -75,7 +75,7 @@ fn git_url() -> String {
 
 fn copy_embedding(to: &Path) -> Result<()> {
     fs::create_dir_all(to.join("src"))?;
-    for file in ["Cargo.toml", "Cargo.lock", "src/main.rs"] {
+    for file in ["Cargo.toml", "Cargo.lock", "dot.wat", "src/main.rs"] {
         fs::copy(root().join("examples/wasmtime-embedding").join(file), to.join(file))?;
     }
     Ok(())
@@ -86,9 +86,10 @@ pub(crate) fn check(scratch: &Path, corpora: &[PathBuf]) -> Result<()> {
     for command in &commands {
         run(Command::new(command).args(["bench", "--seconds", "0"]).current_dir(scratch))?;
     }
-    let prints = |project: &str, expected: &str| -> Result<()> {
+    let prints = |project: &str, arguments: &[&str], expected: &str| -> Result<()> {
         let mut command = cargo_in(&scratch.join(project), "run");
         let output = command
+            .args(arguments)
             .env("CARGO_TARGET_DIR", target_dir().join("installs"))
             .stderr(std::process::Stdio::inherit())
             .output()?;
@@ -96,16 +97,49 @@ pub(crate) fn check(scratch: &Path, corpora: &[PathBuf]) -> Result<()> {
         ensure!(output.status.success() && printed.contains(expected), "{project} printed {printed:?}");
         Ok(())
     };
-    prints("patched-by-git", "the dot product is 1496")?;
+    for (step, module) in [(&["--instrument"][..], "counting.wasm"), (&["--merge", "run.counts"], "tuned.wasm")] {
+        run(Command::new(&commands[1])
+            .args(["profile", "dot.wat", "-o", module])
+            .args(step)
+            .current_dir(scratch.join("patched-by-git")))?;
+        prints("patched-by-git", &[module], "the dot product is 1496")?;
+    }
 
     let manifest =
         format!("[package]\nname = 'user'\nedition = '2024'\n[dependencies]\noutrigger.git = {:?}\n", git_url());
     fs::create_dir_all(scratch.join("user/src"))?;
     fs::write(scratch.join("user/Cargo.toml"), manifest)?;
     fs::write(scratch.join("user/src/main.rs"), "fn main() { println!(\"{:?}\", outrigger::tiers()) }")?;
-    prints("user", "clif")?;
+    prints("user", &[], "clif")?;
 
+    load_in_pypi(scratch, &commands[0])?;
     let patched = wasmtime::install(&commands[0], "wasmtime", &[])?;
     let unmodified = wasmtime::install(&commands[1], "wasmtime-unmodified", &["--unmodified".as_ref()])?;
     wasmtime::test(&patched, Some(&unmodified), corpora)
+}
+
+/// PyPI has only the first release of the series, so that is built too.
+fn load_in_pypi(scratch: &Path, outrigger: &Path) -> Result<()> {
+    const RELEASE: &str = "48.0.0";
+    let patched = wasmtime::install(outrigger, "wasmtime-for-pypi", &["--release".as_ref(), RELEASE.as_ref()])?;
+    let (site, artifact, module) =
+        (scratch.join("site"), scratch.join("sample.cwasm"), root().join("tests/profiles/version-1.wasm"));
+    run(Command::new("python3")
+        .args(["-m", "pip", "install", "--quiet", &format!("wasmtime=={RELEASE}"), "--target"])
+        .arg(&site))?;
+    let expected = Command::new(&patched).args(["run", "--invoke=run"]).arg(&module).arg("1000").output()?.stdout;
+    for (mode, setting) in [("plain", None), ("fuel", Some("-Wfuel=1")), ("epochs", Some("-Wepoch-interruption"))] {
+        run(Command::new(&patched)
+            .args(["compile", "-Ccranelift-outrigger=on", "-o"])
+            .arg(&artifact)
+            .args(setting)
+            .arg(&module))?;
+        let output = Command::new("python3")
+            .arg(root().join("corpus/stock_host.py"))
+            .args([&site, &artifact])
+            .arg(mode)
+            .output()?;
+        ensure!(!expected.is_empty() && output.stdout == expected, "{mode}: {output:?}");
+    }
+    Ok(())
 }

@@ -66,8 +66,9 @@ const BUDGET: f64 = 1200.0;
 const BUDGET_SHARE: f64 = 0.125;
 const GUARD_SIZE: f64 = 50.0;
 
-/// With a profile, a loop needs this share of the program's work.
+/// With a profile, a loop needs this share of the program's work. Without, one of wasm must turn this often in a call.
 const MIN_SHARE: f32 = 2e-4;
+const MIN_FREQUENCY: f32 = 1.0;
 
 enum Body {
     Vectors { turn: Box<Turn>, lanes: Lanes, unrolling: i64 },
@@ -86,10 +87,12 @@ fn run(cx: &mut Editor) {
     let mut loops = InnerLoop::all(func, &cx.flow);
     report_irregular(cx, &loops);
     loops.sort_by(|a, b| frequencies.of(b.header).total_cmp(&frequencies.of(a.header)));
+    let has_vectors = |block| cx.index.blocks[block].kinds.meets(&Kinds::VECTORS);
+    let is_vectorised = loops.iter().any(|inner| inner.blocks.iter().copied().any(has_vectors));
     let mut budget = BUDGET + BUDGET_SHARE * cx.source_insts as f64;
     // All are planned first, since one loop's exit may be the next one's entry.
     let plans = loops.iter().filter_map(|inner| {
-        plan(cx, inner, &mut budget).unwrap_or_else(|refusal| {
+        plan(cx, inner, is_vectorised, &mut budget).unwrap_or_else(|refusal| {
             cx.refuse(inner.latches[0], refusal);
             None
         })
@@ -119,7 +122,13 @@ fn run(cx: &mut Editor) {
     }
 }
 
-fn plan<'a>(cx: &Editor, inner: &'a InnerLoop, budget: &mut f64) -> Result<Option<(Accepted, Plan<'a>)>, Refusal> {
+/// In a function that `is_vectorised`, some loop has vectors already.
+fn plan<'a>(
+    cx: &Editor,
+    inner: &'a InnerLoop,
+    is_vectorised: bool,
+    budget: &mut f64,
+) -> Result<Option<(Accepted, Plan<'a>)>, Refusal> {
     let (func, latch, is_priced) = (cx.func(), inner.latches[0], !cx.options.stress && cx.options.chaos == 0);
     let length: u32 = inner.blocks.iter().map(|&block| cx.index.blocks[block].length).sum();
     let share = cx.measured.share(cx.frequencies().of(inner.header) * length as f32);
@@ -128,10 +137,19 @@ fn plan<'a>(cx: &Editor, inner: &'a InnerLoop, budget: &mut f64) -> Result<Optio
     } else if cx.is_cold(inner.header) || (is_priced && share.is_some_and(|share| share < MIN_SHARE)) {
         return Err(Refusal::Cold);
     }
+    // A wasm toolchain has vectorised what it could, and has made any long copy a `memory.copy`.
+    let expects_leftovers = is_priced && cx.options.linear_memory && share.is_none();
+    if expects_leftovers && (is_vectorised || cx.frequencies().of(inner.header) < MIN_FREQUENCY) {
+        return Err(Refusal::ShortLoop);
+    }
     let counted = Counted::of(cx, inner)?;
     let mut turn = Turn::of(func, cx.target, &counted);
     if turn.next.is_empty() && turn.stores.is_empty() {
         return Ok(None);
+    }
+    let only_moves = turn.next.is_empty() && turn.stores.iter().all(|store| turn.graph[store.1].operands.is_empty());
+    if expects_leftovers && only_moves {
+        return Err(Refusal::ShortLoop);
     }
     let (size, turns) = (
         counted.scalar_size(func).0,
