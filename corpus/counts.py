@@ -17,7 +17,7 @@ COLUMNS = ["instructions", "copies", "spills", "reloads", "saves", "taken"]
 FLAGS = {"x86_64": ["-Ccranelift-x86-64-v3", "-Ccranelift-has_avx"], "aarch64": ["-Ccranelift-has_dotprod"]}
 # The first that matches classifies an instruction.
 KINDS = {
-    "x86_64": [("saves", r"(push|pop)q %rbp|movq %r[sb]p, %r[sb]p"), ("copies", r"v?mov(q|l|dq.|aps|apd) %\w+, %\w+$"),
+    "x86_64": [("saves", r"(push|pop)q |movq %r[sb]p, %r[sb]p"), ("copies", r"v?mov(q|l|dq.|aps|apd) %\w+, %\w+$"),
                ("spills", r"v?mov\w+ %\w+, \w*\(%rsp\)"), ("reloads", r"(?!lea).*\(%rsp\)")],
     "aarch64": [("saves", r"(st|ld)[pr] .*(\[sp, #-\w+\]!|\[sp\], #)|mov x29, sp"),
                 ("copies", r"mov ([xw]\d+, [xw]\d+|v\d+\.16b, v)"), ("spills", r"st.*\[sp"), ("reloads", r"ld.*\[sp")],
@@ -50,7 +50,7 @@ def disassemble(artifact: Path, target: str) -> list[Instruction]:
         elif found := re.match(r" *([0-9a-f]+):\s+(.*)", line):
             text = " ".join(found[2].split())
             kind = next((kind for kind, pattern in kinds if pattern.match(text)), "")
-            # x86_64 saves registers with plain stores, straight after it makes the frame.
+            # Cranelift saves registers on x86_64 with plain stores, straight after it makes the frame.
             save = re.match(r"movq (%rbx|%r1[2-5]), (\w*\(%rsp\))", text)
             if save and (re.match(r"subq .*%rsp", code[-1].text) or code[-1].kind == "saves"):
                 saved.add(f"movq {save[2]}, {save[1]}")

@@ -13,7 +13,7 @@ SOURCES = Path(__file__).resolve().with_name("loops")
 CALLS = 2000
 # How often `outrigger bench` runs an array kernel for one timing.
 JIT_CALLS = 400
-WASM = ["--target=wasm32-wasip1", "--no-wasm-opt"]
+WASM = ["--target=wasm32-wasi", "--no-wasm-opt"]
 COLUMNS = ["JIT", "JIT against clang", "C as wasm", "Rust as wasm", "C as wasm, 3 elements"]
 
 

@@ -73,7 +73,8 @@ def measure(options: argparse.Namespace, name: str, work: Path) -> Row:
         return MODES.get(label.split()[0], [])
 
     def build(label: str) -> Row:
-        return compile_module(options.wasmtime, *(timed | others)[label], work / f"{label}.cwasm", *settings(label))
+        source, own = (timed | others)[label]
+        return compile_module(options.wasmtime, source, own, work / f"{label}.cwasm", *settings(label))
 
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         list(pool.map(build, others))

@@ -76,14 +76,12 @@ fn counts_survive_an_exit_and_a_run_that_fails_writes_nothing() {
 #[ignore = "needs Wasmtime"]
 fn real_programs_print_the_same_while_they_train_and_afterwards() {
     let wasmtime = Wasmtime::patched();
-    let is_chosen = |module: &std::path::PathBuf| {
+    let mut modules = corpus_modules();
+    modules.retain(|module| {
         ["lz4", "zstd", "sqlite", "x25519_51"].iter().any(|name| module.file_stem().unwrap() == *name)
-    };
-    let modules = std::collections::BTreeMap::from_iter(
-        corpus_modules().into_iter().filter(is_chosen).map(|module| (module.file_name().unwrap().to_owned(), module)),
-    );
+    });
     assert_eq!(modules.len(), 4);
-    for module in modules.values() {
+    for module in &modules {
         let expected = wasmtime.succeeds(&["run"], module);
         fs::copy(module, wasmtime.folder.path().join("app.wasm")).unwrap();
         assert_eq!(wasmtime.prints("profile app.wasm -o tuned.wasm").as_bytes(), expected);

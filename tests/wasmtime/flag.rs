@@ -96,7 +96,7 @@ fn bisect_names_the_function_and_the_rewrite() {
     );
     let outrigger = std::env::current_exe().unwrap().parent().unwrap().with_file_name("outrigger");
     let mut command = std::process::Command::new(outrigger);
-    command.arg("bisect").arg(&module).args(["--passes", "fast-math", "--"]).arg(&wasmtime.program);
+    command.arg("bisect").arg(&module).args(["--passes", "fast-math+no-inline", "--"]).arg(&wasmtime.program);
     let output = command.args(["run", "-Ccache=n", "-Ccranelift-outrigger={}"]).arg(&module).output().unwrap();
     let found = String::from_utf8_lossy(&output.stdout);
     assert!(found.starts_with("function: culprit, at offset") && found.contains("step 1: chains:"), "{output:?}");

@@ -1,8 +1,5 @@
 //! Traps, backtraces, exceptions, stack maps and stack overflow, each through a frame that is shrink-wrapped.
 
-use outrigger_exec::Machine;
-use outrigger_testkit::machine_code::{Listing, reference_isa};
-
 use crate::code::first_function;
 use crate::{AARCH64, ON, Wasmtime};
 
@@ -44,10 +41,11 @@ fn module() -> String {
 fn the_frame_is_made_after_the_first_branch() {
     let wasmtime = Wasmtime::patched();
     let artifact = wasmtime.compile(&[ON, AARCH64, PROPOSALS], &wasmtime.write("frames.wat", &module()));
-    let listing = Listing::decode(&first_function(&artifact), &reference_isa(&"aarch64".parse::<Machine>().unwrap()))
-        .unwrap()
-        .to_string();
-    assert!(listing.find("ret").is_some() && listing.find("ret") < listing.find("x19"), "{listing}");
+    let code = first_function(&artifact);
+    let position = |word: u32| code.as_chunks().0.iter().position(|&own| own == word.to_le_bytes());
+    // `ret`, and the stack check's `cmp sp, x16`.
+    let [early_exit, stack_check] = [0xd65f_03c0, 0xeb30_63ff].map(position);
+    assert!(early_exit.is_some() && early_exit < stack_check, "{early_exit:?} {stack_check:?}");
 }
 
 #[test]

@@ -6,7 +6,9 @@ use outrigger_testkit::fuzz::{Fuzzer, Target};
 fn check(target: Target, rewrites: &[&str]) -> Result<()> {
     let mut fuzzer = Fuzzer::default();
     fuzzer.check_seeds(target, 0..if target == Target::WasmPatterns { 400 } else { 150 })?;
-    rewrites.iter().for_each(|rewrite| assert!(fuzzer.rules().contains_key(rewrite), "{rewrite} never fired"));
+    rewrites.iter().for_each(|rewrite| {
+        assert!(fuzzer.rules().contains_key(rewrite), "{rewrite} never fired: {:?}", fuzzer.rules())
+    });
     Ok(())
 }
 
@@ -37,7 +39,7 @@ fn patterns() -> Result<()> {
 #[test]
 #[ignore = "needs Wasmtime"]
 fn smith() -> Result<()> {
-    check(Target::WasmSmith, &["hoist-to-operands"])
+    check(Target::WasmSmith, &["reorder-block", "fold-shuffles"])
 }
 
 #[test]

@@ -73,7 +73,10 @@ fn corpus_modules() -> Vec<PathBuf> {
     let folders = env::var_os("OUTRIGGER_CORPORA").expect("OUTRIGGER_CORPORA is not set: use `cargo xtask`");
     let entries = env::split_paths(&folders).flat_map(|folder| fs::read_dir(folder).unwrap());
     let paths = entries.map(|entry| entry.unwrap().path());
-    let modules: Vec<PathBuf> = paths.filter(|path| path.extension().is_some_and(|own| own == "wasm")).collect();
+    let mut modules: Vec<PathBuf> = paths.filter(|path| path.extension().is_some_and(|own| own == "wasm")).collect();
+    // Two corpora may have builds of one program, and the first is enough.
+    modules.sort_by(|a, b| a.file_name().cmp(&b.file_name()));
+    modules.dedup_by(|a, b| a.file_name() == b.file_name());
     assert!(modules.len() >= 19, "the corpus is incomplete");
     modules
 }

@@ -23,6 +23,7 @@ fn main() -> Result<()> {
             let (target, first): (Target, u64) = (target.parse()?, first.parse()?);
             let (mut fuzzer, started) = (Fuzzer::default(), Instant::now());
             fuzzer.check_seeds(target, first..first + count.parse::<u64>()?)?;
+            fuzzer.rules().iter().for_each(|(rule, count)| println!("{rule:26} {count:>10}"));
             println!("{} functions were compared in {:.0?}", fuzzer.functions, started.elapsed());
         }
         ["reduce", target, artifact] => {

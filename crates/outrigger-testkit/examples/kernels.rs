@@ -1,4 +1,4 @@
-//! Prints the kernel table of `docs/performance.md`. Run it with `cargo xtask kernels`.
+//! Prints small kernels' estimated cycles with Cranelift, Outrigger and LLVM. Run it with `cargo xtask kernels`.
 
 use anyhow::Result;
 use outrigger_exec::Machine;

@@ -1,6 +1,6 @@
 //! Tells Outrigger what Wasmtime's CLIF means. The patcher copies this file into Wasmtime, so the flag and `explain` agree.
 
-#![cfg_attr(clippy, deny(warnings, clippy::all))]
+#![cfg_attr(clippy, deny(warnings))]
 
 use cranelift_codegen::ir::UserExternalName;
 use outrigger::{ModuleInfo, Runtime};

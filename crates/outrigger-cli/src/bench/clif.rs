@@ -57,9 +57,8 @@ pub(super) fn measure(
         for (module, ids) in &mut modules {
             let entry = trampoline(signature, isa.default_call_conv());
             let id = module.declare_anonymous_function(&entry.signature)?;
-            module
-                .define_function(id, &mut Context::for_function(entry))
-                .and_then(|()| module.finalize_definitions())?;
+            module.define_function(id, &mut Context::for_function(entry))?;
+            module.finalize_definitions()?;
             entries.push([id, ids[index]].map(|id| module.get_finalized_function(id)));
         }
         let compile_seconds = time_both(COMPILE_ROUNDS, |contender| {
@@ -111,7 +110,7 @@ fn load(file: &ClifFile, outrigger: &Outrigger) -> Result<(JITModule, Vec<FuncId
     }
     let mut module = JITModule::new(JITBuilder::with_isa(outrigger.isa(), default_libcall_names()));
     let ids = object_file::define_all(&mut module, file, outrigger, true)?;
-    outrigger_exec::without_panicking(|| module.finalize_definitions()).context(file.name.clone())??;
+    outrigger_exec::without_panicking(|| anyhow::Ok(module.finalize_definitions()?)).context(file.name.clone())??;
     Ok((module, ids))
 }
 

@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use cranelift_codegen::Context;
 use outrigger::Outrigger;
 use outrigger_exec::Machine;
-use outrigger_wasm::{Binary, Translator};
+use outrigger_wasm::{Binary, Metering, Translator};
 
 use super::WasmCase;
 use crate::rules::{self, Counts};
@@ -46,10 +46,11 @@ impl WasmOracle {
     /// Wasmtime is another process, so this is what counts the rewrites and shows a fuzzer what it has covered.
     fn compile_here(&mut self, case: &WasmCase) -> Result<u64> {
         let binary = Binary::parse(Path::new("case.wasm"), &case.wasm)?;
-        let isa = Machine::host().isa(outrigger_wasm::flags(false, Default::default())?)?;
+        let metering = Metering { fuel: case.settings.contains("fuel"), epochs: case.settings.contains("epochs") };
+        let isa = Machine::host().isa(outrigger_wasm::flags(false, metering)?)?;
         let spec = format!("{}+linear-memory", case.spec.replace("+verify", ""));
         let outrigger = Outrigger::new(isa.clone(), spec.parse()?)?;
-        let translator = Translator::new(&binary, &*isa, Default::default())?;
+        let translator = Translator::new(&binary, &*isa, metering)?;
         let compared = case.functions.unwrap_or(translator.functions.len());
         for index in 0..compared {
             let mut ctx = Context::for_function(translator.translate(index)?);

@@ -30,7 +30,10 @@ const MAX_LEVELS: u32 = 5;
 /// The estimate counts as this many runs beside those of a profile, so that no edge is impossible.
 const PRIOR_RUNS: f32 = 0.25;
 
-const CALLS: Kinds = Kinds::any(&[Opcode::Call, Opcode::CallIndirect]);
+/// For a table it counts as this share of the runs besides: another input takes an interpreter to other handlers.
+const PRIOR_SHARE_OF_TABLE: f32 = 0.15;
+
+pub(super) const CALLS: Kinds = Kinds::any(&[Opcode::Call, Opcode::CallIndirect]);
 
 #[derive(Default)]
 pub(crate) struct Frequencies {
@@ -132,7 +135,9 @@ impl Frequencies {
             }
             normalise(own);
             if let Some(counts) = measured.edges(func, branch) {
-                own.iter_mut().zip(counts).for_each(|(edge, count)| edge.1 = count + PRIOR_RUNS * edge.1);
+                let prior =
+                    PRIOR_RUNS + if own.len() > 2 { PRIOR_SHARE_OF_TABLE * counts.iter().sum::<f32>() } else { 0.0 };
+                own.iter_mut().zip(counts).for_each(|(edge, count)| edge.1 = count + prior * edge.1);
                 normalise(own);
             }
             anchors.extend(measured.frequency(branch).map(|frequency| (block, frequency)));

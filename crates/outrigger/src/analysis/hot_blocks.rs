@@ -5,7 +5,7 @@ use cranelift_codegen::ir::Block;
 use cranelift_codegen::loop_analysis::Loop;
 
 use super::flow::Flow;
-use super::frequency::Frequencies;
+use super::frequency::{CALLS, Frequencies};
 use super::index::Index;
 use super::measured::Measured;
 
@@ -26,19 +26,21 @@ const MAX_DILUTION: u32 = 8;
 const MIN_SHARE: f32 = 1e-4;
 const AMPLE_SHARE: f32 = 0.02;
 
-/// Empty if there is too little that is hot.
+/// Empty if there is too little that is hot. In code that `is_optimised` already, a small function that calls is only glue.
 pub(crate) fn hot_blocks(
     flow: &Flow,
     index: &Index,
     frequencies: &Frequencies,
     cold: &EntitySet<Block>,
     measured: &Measured,
+    is_optimised: bool,
 ) -> EntitySet<Block> {
     let blocks = flow.domtree.cfg_postorder();
     let warm = || blocks.iter().copied().filter(|&block| !cold.contains(block));
     let mut sizes = SecondaryMap::<Loop, u32>::new();
     warm().filter_map(|block| flow.loops.innermost_loop(block)).for_each(|each| sizes[each] += 1);
-    let is_small = warm().nth(FEW_BLOCKS).is_none();
+    let is_glue = || is_optimised && warm().any(|block| index.blocks[block].kinds.meets(&CALLS));
+    let is_small = warm().nth(FEW_BLOCKS).is_none() && !is_glue();
     let (mut hot, mut lengths, mut hot_share) = (EntitySet::new(), [0, 0], 0.0);
     for block in warm() {
         let is_in_tight_loop = || flow.loops.innermost_loop(block).is_some_and(|each| sizes[each] <= TIGHT_LOOP);

@@ -323,7 +323,9 @@ impl<'a> Editor<'a> {
             self.cold = cold_blocks(self.func, &self.flow);
             self.frequencies =
                 Frequencies::estimate(self.func, &self.flow, &self.index, &self.cold, &self.measured).into();
-            self.hot = hot_blocks(&self.flow, &self.index, &self.frequencies, &self.cold, &self.measured);
+            // Only wasm has this promise, and wasm comes from an optimising compiler.
+            let is_optimised = self.options.linear_memory;
+            self.hot = hot_blocks(&self.flow, &self.index, &self.frequencies, &self.cold, &self.measured, is_optimised);
             if self.options.stress || self.options.chaos != 0 {
                 self.hot.extend(self.func.layout.blocks());
             }

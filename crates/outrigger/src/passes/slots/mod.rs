@@ -18,7 +18,7 @@ mod phis;
 
 use std::collections::{BTreeMap, HashMap};
 
-use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, Opcode, Type, Value};
+use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, InstructionData, Opcode, Type, Value};
 
 use self::phis::{Definition, Placer, Promotion};
 use crate::analysis::index::Kinds;
@@ -40,6 +40,7 @@ pub(crate) const PASS: Pass = Pass {
 
 fn run(cx: &mut Editor) {
     let (flow, mut promotions, mut leave) = (cx.flow.clone(), Vec::new(), None);
+    let mut emptied = Vec::new();
     let mut placer = Placer::new(cx.func(), &flow.cfg, &flow.domtree);
     for (first, fields) in fields::survey(cx.func(), &flow.domtree) {
         let planned: Result<Vec<Promotion>, _> =
@@ -53,12 +54,22 @@ fn run(cx: &mut Editor) {
                 let Some(accepted) = cx.accept(at, PROMOTE_SLOT, 1.0) else { continue };
                 leave = Some(accepted);
                 promotions.extend(planned);
+                if let InstructionData::StackAddr { stack_slot, .. } = cx.func().dfg.insts[first] {
+                    emptied.push(stack_slot);
+                }
             }
             Err(refusal) => cx.refuse(first, refusal),
         }
     }
     if let Some(accepted) = leave {
-        cx.apply(accepted, |func| apply(func, &Vec::from_iter(flow.domtree.cfg_rpo().copied()), &promotions));
+        cx.apply(accepted, |func| {
+            apply(func, &Vec::from_iter(flow.domtree.cfg_rpo().copied()), &promotions);
+            // Cranelift makes room even for a slot that nothing uses. One with a key may be looked up by its embedder.
+            for slot in emptied {
+                let data = &mut func.sized_stack_slots[slot];
+                data.size = if data.key.is_some() { data.size } else { 0 };
+            }
+        });
     }
 }
 

@@ -49,8 +49,21 @@ impl<'a> Accumulator<'a> {
 
     /// Joins a group's terms to `total`.
     pub(super) fn add(&self, group: &mut Group, mut total: Value) -> Value {
+        // A count subtracts its mask, if that is as wide as the sum.
+        let graph = group.shared.graph;
+        let terms =
+            Vec::from_iter(self.reduction.terms.iter().map(|&(id, is_negated)| match graph.operands(id, &Op::Sub) {
+                Some([zero, mask])
+                    if self.reduction.op == Op::Add
+                        && graph.as_constant(zero) == Some(0)
+                        && group.shared.home(mask) >= self.ty.lane_bits() =>
+                {
+                    (mask, !is_negated)
+                }
+                _ => (id, is_negated),
+            }));
         for is_negated in [false, true] {
-            let terms = self.reduction.terms.iter().filter(|term| term.1 == is_negated);
+            let terms = terms.iter().filter(|term| term.1 == is_negated);
             let vectors = Vec::from_iter(terms.flat_map(|&(id, _)| match self.reduction.op {
                 Op::Add => partial_sums(group, id, self.ty.lane_bits()),
                 _ => group.typed(id, self.ty),

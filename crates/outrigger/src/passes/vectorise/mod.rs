@@ -70,6 +70,14 @@ const GUARD_SIZE: f64 = 50.0;
 const MIN_SHARE: f32 = 2e-4;
 const MIN_FREQUENCY: f32 = 1.0;
 
+/// Without loads and stores, which `memory.copy` and `memory.fill` become too.
+const VECTOR_ARITHMETIC: Kinds = {
+    use Opcode::*;
+    Kinds::vectors(&[
+        Iadd, Isub, Imul, Fadd, Fmul, Band, Bor, Bxor, Icmp, Smin, Smax, Umin, Umax, Shuffle, UwidenLow, SwidenLow,
+    ])
+};
+
 enum Body {
     Vectors { turn: Box<Turn>, lanes: Lanes, unrolling: i64 },
     Unrolled(Unrolled),
@@ -87,7 +95,7 @@ fn run(cx: &mut Editor) {
     let mut loops = InnerLoop::all(func, &cx.flow);
     report_irregular(cx, &loops);
     loops.sort_by(|a, b| frequencies.of(b.header).total_cmp(&frequencies.of(a.header)));
-    let has_vectors = |block| cx.index.blocks[block].kinds.meets(&Kinds::VECTORS);
+    let has_vectors = |block| cx.index.blocks[block].kinds.meets(&VECTOR_ARITHMETIC);
     let is_vectorised = loops.iter().any(|inner| inner.blocks.iter().copied().any(has_vectors));
     let mut budget = BUDGET + BUDGET_SHARE * cx.source_insts as f64;
     // All are planned first, since one loop's exit may be the next one's entry.
