@@ -61,10 +61,8 @@ pub(crate) fn pin(folder: &Path, package: &Package, version: &str) -> Result<(),
     output("restoring the lock file", command().args(arguments).current_dir(folder)).map(drop)
 }
 
-const FETCHING: &str = "fetching the sources";
-
-/// Gives `scratch` a project that depends on each `(name, version)`, and gives all that it uses.
-fn fetch(scratch: &Path, wanted: &[(&str, &str)]) -> Result<Vec<Package>, Error> {
+/// The sources of each `(name, version)`. `scratch` gets a project that depends on them.
+pub(crate) fn sources(scratch: &Path, wanted: &[(&str, &str)]) -> Result<Vec<Tree>, Error> {
     let mut manifest = String::from("[package]\nname = 'sources'\nedition = '2024'\n[workspace]\n[dependencies]\n");
     manifest.extend(
         wanted
@@ -75,27 +73,15 @@ fn fetch(scratch: &Path, wanted: &[(&str, &str)]) -> Result<Vec<Package>, Error>
     project.add("Cargo.toml", manifest);
     project.add("src/lib.rs", "");
     project.write(scratch)?;
-    resolve(FETCHING, scratch)
-}
 
-fn find<'a>(packages: &'a [Package], name: &str, version: Option<&str>) -> Result<&'a Package, Error> {
-    let package = packages
-        .iter()
-        .find(|package| package.name == name && version.is_none_or(|version| package.version == version));
-    package.ok_or_else(|| Error::Command { what: FETCHING, output: format!("cargo did not list {name}") })
-}
-
-/// The sources of each `(name, version)`.
-pub(crate) fn sources(scratch: &Path, wanted: &[(&str, &str)]) -> Result<Vec<Tree>, Error> {
-    let packages = fetch(scratch, wanted)?;
-    wanted.iter().map(|&(name, version)| Tree::read(&find(&packages, name, Some(version))?.folder)).collect()
-}
-
-/// The versions that cargo chooses for two of the crates that `root` depends on.
-pub(crate) fn resolved(scratch: &Path, root: (&str, &str), names: [&str; 2]) -> Result<[String; 2], Error> {
-    let packages = fetch(scratch, &[root])?;
-    let [first, second] = names.map(|name| find(&packages, name, None).map(|package| package.version.clone()));
-    Ok([first?, second?])
+    const WHAT: &str = "fetching the sources";
+    let packages = resolve(WHAT, scratch)?;
+    let trees = wanted.iter().map(|&(name, version)| {
+        let package = packages.iter().find(|package| package.name == name && package.version == version);
+        let missing = || Error::Command { what: WHAT, output: format!("cargo did not list {name}") };
+        Tree::read(&package.ok_or_else(missing)?.folder)
+    });
+    trees.collect()
 }
 
 /// Drops a published crate's tests, which may need crates that were not published.

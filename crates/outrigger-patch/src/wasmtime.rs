@@ -17,8 +17,8 @@ pub struct Release(u32);
 /// The last of `wasmtime-cli`. The libraries went on without it, and fixed a WASI advisory (RUSTSEC-2026-0566) in 48.0.9.
 const LAST_COMMAND: Release = Release(8);
 
-/// The releases of Cranelift and of its x64 assembler that `Release::TESTED` is tested with.
-const TESTED_CRANELIFT: [&str; 2] = ["0.135.11", "0.135.12"];
+/// The x64 assembler that `Release::TESTED` is tested with. Any other release gets that of its own Cranelift.
+const TESTED_ASSEMBLER: &str = "0.135.12";
 
 impl Release {
     pub const TESTED: Self = Self(11);
@@ -53,11 +53,9 @@ pub enum Flavour {
 /// Writes the project under `build_dir`, and gives its folder. Writing it again changes only what differs.
 pub fn write_sources(build_dir: &Path, release: Release, flavour: Flavour) -> Result<PathBuf, Error> {
     let (library, command_version) = (release.to_string(), release.min(LAST_COMMAND).to_string());
-    // Both are pinned, since a later assembler would need the encodings of its own release, and pass ours by.
-    let [cranelift, assembler] = match release {
-        Release::TESTED => TESTED_CRANELIFT.map(String::from),
-        _ => cargo::resolved(&build_dir.join("fetch/release"), (HOOK.name, &library), [CODEGEN.name, ASSEMBLER.name])?,
-    };
+    // The assembler is pinned too, since a later one would need the encodings of its own release, and pass ours by.
+    let cranelift = format!("{}{}", CODEGEN.series, release.0);
+    let assembler = if release == Release::TESTED { TESTED_ASSEMBLER.into() } else { cranelift.clone() };
     let loosen = |manifest: &mut DocumentMut| loosen(manifest, &command_version);
     let project = build_dir.join(if flavour == Flavour::Patched { "patched" } else { "unmodified" });
     let packages = ["wasmtime-cli", LAGGING[0], LAGGING[1]].map(|name| (name, &*command_version));

@@ -122,7 +122,11 @@ fn compare(wasm: &[u8], spec: &str, settings: &[&str], noise: &[u8]) -> Result<(
         let [before, after] = [off.epoch_checks, on.epoch_checks];
         ensure!(off.summary == on.summary, "off: {}; on: {}", off.summary, on.summary);
         ensure!(off.memories == on.memories, "memory differs after {}", off.summary);
-        ensure!(after == before || (may_inline && (1..before).contains(&after)), "{before} epoch checks became {after}: {}", off.summary);
+        ensure!(
+            after == before || (may_inline && (1..before).contains(&after)),
+            "{before} epoch checks became {after}: {}",
+            off.summary
+        );
     }
     Ok(())
 }

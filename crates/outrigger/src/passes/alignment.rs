@@ -1,13 +1,15 @@
 //! Keeps x86_64 from needing an alignment that a vector load does not have.
 //!
 //! A legacy SSE instruction faults on an unaligned memory operand. Any pass may leave a load with one user, into which
-//! lowering then folds it, so two things that are harmless in Cranelift's own output are not in ours:
+//! lowering then folds it, so three things that are harmless in Cranelift's own output are not in ours:
 //!
 //! - Wasmtime marks the loads of an inline `memory.copy` as `aligned`, trusting that only stores will use them.
+//! - Lowering takes an operand in a stack slot for aligned, whatever its offset, and the backend tier makes such operands.
 //! - Cranelift's assembler does not know that `cmpps` and `cmppd` need alignment. Every other instruction asks for it.
 
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, MemFlagsData, Opcode};
 
+use crate::analysis::address::{Address, Part};
 use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
 use crate::edit::{self, Editor, Pass, Scope};
@@ -34,6 +36,16 @@ fn protect(func: &mut Function) {
                 let (flags, ty) = (func.dfg.mem_flags[flags], func.dfg.ctrl_typevar(inst));
                 if flags.aligned() && ty.is_vector() {
                     func.replace(inst).load(ty, pattern::unaligned(flags), arg, offset);
+                }
+                if ty.is_vector()
+                    && Address::of(func, arg, offset.into()).base.0.iter().any(|part| matches!(part, Part::Slot(_)))
+                {
+                    let result = func.dfg.first_result(inst);
+                    let (loaded, next) = (
+                        func.dfg.replace_result(result, ty),
+                        func.layout.next_inst(inst).expect("it is no terminator"),
+                    );
+                    edit::cursor(func, next, inst).ins().with_result(result).bitcast(ty, MemFlagsData::new(), loaded);
                 }
             }
             InstructionData::FloatCompare { args, .. } if func.dfg.value_type(args[0]).is_vector() => {

@@ -41,7 +41,7 @@ fn upper_half(inst: &MInst) -> UpperHalf {
         shlxl_rmv shrxl_rmv sarxl_rmv rorxl_rmi bzhil_rmv lzcntl_rm popcntl_rm bswapl_o
         cmoval_rm cmovael_rm cmovbl_rm cmovbel_rm cmovel_rm cmovgl_rm cmovgel_rm cmovll_rm cmovlel_rm cmovnel_rm
     };
-    let shifts = |amount: asm::Imm8| amount.value() % 32 != 0;
+    let shifts = |amount: asm::Imm8| !amount.value().is_multiple_of(32);
     match inst {
         movl_rm(inst) if !inst.rm32.is_memory() => UpperHalf::Extension,
         shll_m1(_) | shrl_m1(_) | sarl_m1(_) => UpperHalf::Zero,
