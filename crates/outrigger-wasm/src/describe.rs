@@ -22,10 +22,11 @@ pub(crate) fn module(translation: &ModuleTranslation, tunables: &Tunables) -> Mo
         let (offsets, first) =
             (VMOffsets::new(8u8, module), module.owned_memory_index(DefinedMemoryIndex::from_u32(0)));
         [offsets.vmctx_vmmemory_definition_base(first), offsets.vmctx_vmmemory_definition_current_length(first)]
-            .map(|offset| offset as i32)
+            .map(u32::cast_signed)
     });
     let first = name(FuncKey::DefinedWasmFunction(translation.module_index(), DefinedFuncIndex::from_u32(0)));
-    ModuleInfo::from_wasm(translation.wasm, translation.wasm_module_offset as usize, first).with_runtime(Runtime {
+    let start = usize::try_from(translation.wasm_module_offset).expect("the module is in memory");
+    ModuleInfo::from_wasm(translation.wasm, start, first).with_runtime(Runtime {
         is_debugged: tunables.debug_native || tunables.debug_guest,
         mixes_modules: tunables.inlining != Inlining::No,
         out_of_gas: builtin(BuiltinFunctionIndex::out_of_gas()).filter(|_| tunables.consume_fuel),
