@@ -14,13 +14,14 @@ use outrigger_testkit::machine_code::isa_with;
 
 use crate::{can_check_backend, function};
 
-/// It leaves early, or keeps more values across a call than there are registers.
+/// It leaves early, or keeps more values across a call than there are registers. The loop makes each worth its save.
 fn wrapped() -> String {
     let loads: String = (10..24).map(|index| format!("v{index} = load.i64 v0+{}\n", 8 * index)).collect();
     let stores: String = (10..24).map(|index| format!("store v{index}, v0+{}\n", 8 * (33 - index))).collect();
     format!(
         "function %f(i64, i32) -> i64 system_v {{\nfn0 = %unwind() system_v\nblock0(v0: i64, v1: i32):\nbrif v1, block1, block2
-        block1:\nreturn v0\nblock2:\n{loads}call fn0()\n{stores}return v0\n}}"
+        block1:\nreturn v0\nblock2:\n{loads}jump block3
+        block3:\ncall fn0()\n{stores}v2 = load.i64 v0\nbrif v2, block3, block4\nblock4:\nreturn v0\n}}"
     )
 }
 
@@ -41,7 +42,7 @@ fn saved_registers_come_back() -> Result<()> {
         outrigger.define_function(&mut module, id, &mut ctx)?;
         let code = ctx.compiled_code().unwrap().vcode.clone().unwrap();
         let first_save = code.find(if machine.is_x64() { "%r15" } else { "x27" });
-        assert!(!can_check_backend() || code.find("ret") < first_save, "{code}");
+        assert!(first_save.is_some() && (!can_check_backend() || code.find("ret") < first_save), "{code}");
 
         let folder = tempfile::tempdir()?;
         fs::write(folder.path().join("wrapped.o"), module.finish().emit()?)?;
