@@ -1,7 +1,7 @@
 //! Wasmtime's checks of fuel and of the epoch. Each is a branch to a block that calls the runtime, and comes back.
 
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, InstructionData, Opcode};
+use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, InstructionData, Opcode, Value};
 
 use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
@@ -52,13 +52,13 @@ pub(super) fn remove_entry_checks(func: &mut Function, runtime: &Runtime) {
         blocks.push(block);
         next = Some(target);
     }
-    // Cranelift keeps a load that nothing uses.
-    let mut uses = Uses::compute(func);
+    // Cranelift keeps a load that nothing uses. Only what leaves the layout stops counting as a use.
+    let (uses, mut removed) = (Uses::compute(func), SecondaryMap::<Value, u32>::new());
     for inst in Vec::from_iter(blocks.into_iter().rev().flat_map(|block| func.layout.block_insts(block).rev())) {
         let (data, dfg) = (func.dfg.insts[inst], &func.dfg);
         let is_plain = data.opcode() == Opcode::Icmp || data.memflags_data(dfg).is_some_and(|flags| flags.notrap());
-        if is_plain && matches!(dfg.inst_results(inst), &[result] if uses.count(result) == 0) {
-            uses.remove(dfg, inst);
+        if is_plain && matches!(dfg.inst_results(inst), &[result] if uses.count(result) == removed[result]) {
+            dfg.inst_args(inst).iter().for_each(|&value| removed[dfg.resolve_aliases(value)] += 1);
             func.layout.remove_inst(inst);
         }
     }
