@@ -1,9 +1,12 @@
 //! What our register allocator and block placement emit, and when they stand aside.
 
+use std::path::Path;
+
 use anyhow::Result;
 use cranelift_codegen::Context;
+use cranelift_codegen::ir::Function;
 use outrigger::Outrigger;
-use outrigger_exec::Machine;
+use outrigger_exec::{ClifFile, Machine};
 use outrigger_testkit::machine_code::{AVX2, Listing, isa_with};
 
 use crate::{can_check_backend, function};
@@ -23,9 +26,9 @@ fn rare_call() -> String {
     )
 }
 
-fn disassembly(machine: &Machine, spec: &str) -> Result<String> {
+fn disassembly(machine: &Machine, func: Function, spec: &str) -> Result<String> {
     let isa = isa_with(machine, &["opt_level=speed"], if machine.is_x64() { AVX2 } else { &[] });
-    let mut ctx = Context::for_function(function(&rare_call()));
+    let mut ctx = Context::for_function(func);
     ctx.set_disasm(true);
     Ok(Outrigger::new(isa, spec.parse()?)?.compile(&mut ctx)?.vcode.clone().unwrap())
 }
@@ -33,9 +36,23 @@ fn disassembly(machine: &Machine, spec: &str) -> Result<String> {
 #[test]
 fn a_rare_call_costs_its_loop_no_spill_code() -> Result<()> {
     for machine in Machine::both().into_iter().filter(|_| can_check_backend()) {
-        let text = disassembly(&machine, "regalloc+layout+verify")?;
+        let text = disassembly(&machine, function(&rare_call()), "regalloc+layout+verify")?;
         let header = text.split("block1:").nth(1).unwrap().split("block").next().unwrap();
         assert!(header.lines().count() > 12 && !header.contains("sp"), "{text}");
+    }
+    Ok(())
+}
+
+#[test]
+fn handlers_get_copies_of_the_dispatch_with_a_clamp_only_where_it_is_needed() -> Result<()> {
+    let file = ClifFile::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("backend/tables.clif"))?;
+    for machine in Machine::both().into_iter().filter(|_| can_check_backend()) {
+        let [jump, clamp] = if machine.is_x64() { ["jmpq *", "cmov"] } else { ["br x", "csel"] };
+        for (function, is_clamped) in file.functions.iter().zip([false, true]) {
+            let text = disassembly(&machine, function.func.clone(), "on+verify")?;
+            let [jumps, clamps] = [jump, clamp].map(|mnemonic| text.matches(mnemonic).count());
+            assert!(jumps >= 7 && clamps == if is_clamped { jumps } else { 0 }, "{text}");
+        }
     }
     Ok(())
 }
@@ -52,6 +69,19 @@ fn on_x86_64_a_reload_is_a_memory_operand() -> Result<()> {
     if can_check_backend() {
         let [ours, regalloc2] = ["regalloc+verify", "off"].map(|spec| Listing::of(&func, &isa, spec).unwrap());
         assert!(ours.0.len() + 10 < regalloc2.0.len(), "{ours}");
+    }
+    Ok(())
+}
+
+#[test]
+fn on_x86_64_a_store_is_forwarded_to_the_load_that_follows_it_in_a_copy() -> Result<()> {
+    let file = ClifFile::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("backend/scalars.clif"))?;
+    let func = &file.functions.iter().find(|it| it.func.name.to_string().contains("copied_return")).unwrap().func;
+    if can_check_backend() {
+        for (spec, loads) in [("on+verify", 1), ("no-peephole", 2)] {
+            let text = disassembly(&"x86_64".parse()?, func.clone(), spec)?;
+            assert_eq!(text.matches("movl (%rdi)").count(), loads, "{text}");
+        }
     }
     Ok(())
 }

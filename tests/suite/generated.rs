@@ -8,9 +8,10 @@ use crate::has_backend;
 const SEEDS: u64 = 3000;
 
 /// Those that both targets make. If one stops firing, the generator no longer tests it.
-const REWRITES: [&str; 42] = [
+const REWRITES: [&str; 43] = [
     "vectorise-loop",
     "unroll-loop",
+    "unroll-steps",
     "implied-branch",
     "implied-check",
     "thread-jump",
@@ -53,10 +54,19 @@ const REWRITES: [&str; 42] = [
     "wide-shift",
 ];
 
-const X64: [&str; 7] =
-    ["fold-load", "overwrite-dying", "high-products", "absolute", "from-signed", "float-extreme", "carry-extended"];
+const X64: [&str; 8] = [
+    "fold-load",
+    "extending-load",
+    "overwrite-dying",
+    "high-products",
+    "absolute",
+    "from-signed",
+    "float-extreme",
+    "carry-extended",
+];
 const AARCH64: [&str; 3] = ["pair-loads", "pair-stores", "share-anchor"];
-const BACKEND: [&str; 11] = [
+const BACKEND: [&str; 12] = [
+    "broadcast-load",
     "wrap-frame",
     "peepholes",
     "place-blocks",

@@ -36,6 +36,17 @@ fn has(rule: &str, module: &str, spec: &str) -> bool {
 }
 
 #[test]
+fn regalloc2_is_not_given_inlined_bodies_in_a_large_caller() {
+    let long = "i32.load ".repeat(600);
+    let module = format!(
+        "(module (memory 1) (func (param i32) (result i32) (call 1 (local.get 0)) {long})
+            (func (param i32) (result i32) (i32.load (local.get 0))))"
+    );
+    assert!(!has("inline-call", &module, "no-regalloc"));
+    assert_eq!(has("inline-call", &module, "on"), crate::has_backend());
+}
+
+#[test]
 fn only_a_small_leaf_is_inlined_without_a_profile() {
     let module = |body: &str| {
         format!(

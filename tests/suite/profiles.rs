@@ -1,13 +1,17 @@
 //! What a profile changes, and what becomes of one that is stale or damaged.
 
+use std::path::Path;
+
 use anyhow::Result;
+use cranelift_codegen::Context;
 use cranelift_codegen::data_value::DataValue;
-use outrigger::BranchCounts;
-use outrigger::profile::{self, Site};
-use outrigger_exec::Machine;
+use outrigger::profile::{self, Counts, Site};
+use outrigger::{BranchCounts, ModuleInfo, Outrigger};
+use outrigger_exec::{ClifFile, Machine};
 use outrigger_testkit::generate::{Case, Input};
-use outrigger_testkit::machine_code::isa_with;
+use outrigger_testkit::machine_code::{isa_with, reference_isa};
 use outrigger_testkit::oracle::Oracle;
+use outrigger_wasm::{Binary, Translator};
 
 use crate::function;
 use crate::modules::rules;
@@ -69,6 +73,95 @@ fn an_unknown_version_is_ignored_and_no_damage_breaks_compiling() -> Result<()> 
         let mut damaged = VERSION_1.to_vec();
         damaged[position] = byte;
         assert!(!rules(&damaged, "on", Default::default())?.contains(&"broken-pass"));
+    }
+    Ok(())
+}
+
+/// `module`, which has no end yet, with one more custom section.
+fn with_section(module: &str, name: &str, bytes: &[u8]) -> String {
+    format!(
+        "{module} (@custom \"{name}\" \"{}\"))",
+        String::from_iter(bytes.iter().map(|byte| format!("\\{byte:02x}")))
+    )
+}
+
+#[test]
+fn a_function_that_never_ran_skips_the_passes() -> Result<()> {
+    let module = "(module (memory 1) (func (param i32) (result i32)
+        (i32.or (i32.load8_u (local.get 0)) (i32.shl (i32.load8_u offset=1 (local.get 0)) (i32.const 8))))";
+    let binary = Binary::parse(Path::new("f.wat"), format!("{module})").as_bytes())?.bytes;
+    let body = ModuleInfo::from_wasm(&binary, 0, Default::default()).body_range(&Default::default()).unwrap();
+    for calls in [0, 1] {
+        let functions = [(profile::hash(&binary[body.clone()]), Counts { calls, work: 8 * calls, sites: Vec::new() })];
+        let text = with_section(module, profile::SECTION, &outrigger_wasm::profile::encode(&functions.into()));
+        assert_eq!(rules(text.as_bytes(), "on", Default::default())?.contains(&"merge-loads"), calls > 0);
+    }
+    Ok(())
+}
+
+#[test]
+fn another_toolchains_call_targets_and_frequencies_are_followed() -> Result<()> {
+    let callee = format!("(func (param i32) (result i32) (local.get 0) {})", "i32.load ".repeat(20)).repeat(3);
+    // Each section has one function with one hint, which is for the call at this offset.
+    for (call, name, hint, rule) in [
+        (
+            "(call_indirect (param i32) (result i32) (local.get 0) (local.get 0))",
+            "call_targets",
+            &[5, 2, 2, 90][..],
+            "direct-call",
+        ),
+        ("(call 1 (local.get 0))", "instr_freq", &[3, 1, 32 + 10], "inline-call"),
+    ] {
+        let module =
+            format!("(module (memory 1) (table funcref (elem 1 2 3)) (func (param i32) (result i32) {call}) {callee}");
+        let text = with_section(&module, &format!("metadata.code.{name}"), &[&[1, 0, 1], hint].concat());
+        for (spec, is_followed) in [("on", true), ("no-profile", false)] {
+            assert_eq!(
+                rules(text.as_bytes(), spec, Default::default())?.contains(&rule),
+                is_followed,
+                "{name}, {spec}"
+            );
+        }
+    }
+    Ok(())
+}
+
+#[test]
+fn a_branch_hint_is_written_and_changes_the_layout() -> Result<()> {
+    let hints = b"metadata.code.branch_hint\x01\x00\x01";
+    let start = VERSION_1.windows(hints.len()).position(|bytes| bytes == hints).unwrap() + hints.len();
+    assert_eq!(VERSION_1[start + 1..][..2], [1, 1], "the loop's branch is likely");
+    let code = |hint: u8, spec: &str| -> Result<Vec<u8>> {
+        let text = format!(
+            "(module (memory 1) (func (param i32) (local.get 0) (@metadata.code.branch_hint \"\\0{hint}\")
+                if (i32.store (i32.const 0) (local.get 0)) else (i32.store8 (local.get 0) (i32.const 1)) end))"
+        );
+        let binary = Binary::parse(Path::new("f.wat"), text.as_bytes())?;
+        let isa = Machine::both()[0].isa(outrigger_wasm::flags(true, Default::default())?)?;
+        let (translator, outrigger) =
+            (Translator::new(&binary, &*isa, Default::default())?, Outrigger::new(isa, spec.parse()?)?);
+        let mut ctx = Context::for_function(translator.translate(0)?);
+        translator.prepare(0, &outrigger, &mut ctx)?;
+        Ok(outrigger.compile(&mut ctx)?.code_buffer().into())
+    };
+    assert!(code(0, "on")? != code(1, "on")? && code(0, "no-profile")? == code(1, "no-profile")?);
+    Ok(())
+}
+
+#[test]
+fn a_loop_that_was_counted_as_short_is_not_vectorised() -> Result<()> {
+    let file = ClifFile::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("vectorise/loops.clif"))?;
+    for (machine, turns) in Machine::both().iter().flat_map(|machine| [(machine, 3), (machine, 300)]) {
+        let (mut func, mut counts) = (file.functions[0].func.clone(), BranchCounts::new(100));
+        counts.set(
+            func.layout.blocks().filter_map(|block| func.layout.last_inst(block)).nth(1).unwrap(),
+            [100 * turns, 100],
+        );
+        counts.attach(&mut func);
+        let report = Outrigger::new(reference_isa(machine), "vectorise+profile".parse()?)?
+            .optimize_with_report(&mut Context::for_function(func))?;
+        let expected = if turns == 3 { "short-loop" } else { "vectorise-loop" };
+        assert!(report.remarks().iter().any(|remark| remark.rule() == expected), "{report}");
     }
     Ok(())
 }

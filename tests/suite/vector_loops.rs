@@ -46,7 +46,10 @@ fn every_count_gives_the_same_results_traps_and_memory() -> Result<()> {
                 .check(&Case { isa: isa.clone(), spec, functions: vec![func.clone()], inputs, seed: 0 })
                 .with_context(|| format!("{} on {machine}", func.name))?;
         }
-        assert_eq!(oracle.rules["vectorise-loop"] + oracle.rules["unroll-loop"], file.functions.len() as u64);
+        assert_eq!(
+            ["vectorise-loop", "unroll-loop", "unroll-steps"].iter().map(|&rule| oracle.rules[rule]).sum::<u64>(),
+            file.functions.len() as u64
+        );
         assert!(oracle.traps > 1000 && oracle.returns > 1000);
     }
     Ok(())

@@ -23,10 +23,14 @@ fn code(machine: &Machine, flag: &str, signature: &str, body: &str) -> Vec<u8> {
 }
 
 pub(crate) fn first_function(bytes: &[u8]) -> Vec<u8> {
+    function(bytes, 0)
+}
+
+fn function(bytes: &[u8], index: u32) -> Vec<u8> {
     let artifact = object::File::parse(bytes).unwrap();
     let symbol = artifact
         .symbols()
-        .find(|symbol| symbol.name().is_ok_and(|name| name.starts_with("wasm[0]::function[0]")))
+        .find(|symbol| symbol.name().is_ok_and(|name| name.starts_with(&format!("wasm[0]::function[{index}]"))))
         .unwrap();
     artifact.section_by_name(".text").unwrap().data_range(symbol.address(), symbol.size()).unwrap().unwrap().into()
 }
@@ -45,6 +49,20 @@ fn a_sum_of_loads_is_short_and_spills_nothing() {
     let [x64, _] = sum(16);
     assert!(x64.0.len() <= 22, "{x64}");
     sum(40).iter().for_each(|listing| assert_eq!(listing.spills(), 0, "{listing}"));
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn only_a_call_within_the_module_leaves_out_the_callers_context() {
+    let wasmtime = Wasmtime::patched();
+    for (machine, callee) in Machine::both().iter().flat_map(|machine| [(machine, 0), (machine, 1)]) {
+        let module = wasmtime.write("f.wat", &format!("(module (import \"a\" \"b\" (func)) (func (call {callee})))"));
+        let target = if machine.is_x64() { "--target=x86_64-unknown-linux-gnu" } else { AARCH64 };
+        let code = function(&wasmtime.compile(&[ON, target], &module), 1);
+        let listing = Listing::decode(&code, &reference_isa(machine)).unwrap();
+        let is_passed = listing.0.iter().any(|line| line.ends_with(", %rsi") || line.starts_with("mov x3,"));
+        assert_eq!(is_passed, callee == 0, "{listing}");
+    }
 }
 
 #[test]

@@ -60,6 +60,42 @@ fn an_export_is_profiled_as_the_stored_sample_was_and_a_second_run_adds_to_it() 
 
 #[test]
 #[ignore = "needs Wasmtime"]
+fn a_components_saved_counters_are_merged_and_those_of_other_code_refused() {
+    let wasmtime = Wasmtime::patched();
+    let component =
+        "(component (core module $m (func $work (drop (i32.const 1))) (func $start (call $work) (call $work))
+        (start $start)) (core instance (instantiate $m)))";
+    wasmtime.write("plugin.wat", component);
+    wasmtime.prints("profile plugin.wat --instrument -o counting.wasm");
+    let list = wasmtime.succeeds(&["run", "--invoke=outrigger-counters-n0()"], "counting.wasm".as_ref());
+    let list = String::from_utf8(list).unwrap();
+    let counters = Vec::from_iter(list.trim_matches(['[', ']', '\n']).split(", ").map(|byte| byte.parse().unwrap()));
+    for (name, length) in [("monday", counters.len()), ("tuesday", counters.len()), ("cut", 25)] {
+        fs::write::<_, &[u8]>(wasmtime.folder.path().join(name), &counters[..length]).unwrap();
+    }
+    wasmtime.prints("profile plugin.wat --merge monday tuesday -o tuned.wasm");
+    let explained = wasmtime.prints("explain tuned.wasm --function work");
+    assert!(explained.contains("in 4 calls"), "{explained}");
+    wasmtime.write("other.wat", &component.replace("const 1", "const 2"));
+    wasmtime.refuses("profile other.wat --merge monday -o tuned.wasm", "monday was recorded from other code");
+    wasmtime.refuses("profile plugin.wat --merge cut -o tuned.wasm", "cut is cut short");
+    wasmtime.refuses("profile plugin.wat --merge other.wat -o tuned.wasm", "other.wat does not hold counters");
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_profile_of_an_unknown_version_gives_one_warning() {
+    let wasmtime = Wasmtime::patched();
+    let module = wasmtime.write("later.wat", r#"(module (func) (func) (func) (@custom "outrigger.profile" "\02"))"#);
+    let output = wasmtime.output(&["compile", ON], &module);
+    assert!(
+        output.status.success() && String::from_utf8_lossy(&output.stderr).matches("version 2").count() == 1,
+        "{output:?}"
+    );
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
 fn counts_survive_an_exit_and_a_run_that_fails_writes_nothing() {
     let wasmtime = Wasmtime::patched();
     for (end, cause) in [("(call $exit (i32.const 3))", "nothing was written"), ("unreachable", "unreachable")] {

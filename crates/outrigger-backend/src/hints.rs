@@ -5,7 +5,7 @@
 
 use alloc::vec::Vec;
 
-use cranelift_codegen::ir::{AliasRegionData, Block, Function};
+use cranelift_codegen::ir::{AliasRegionData, Block, FuncRef, Function};
 
 /// Far from the small numbers that embedders use. If one takes it anyway, the switch is simply not set.
 const FIRST_REGION: u32 = 0xfeed_0a00;
@@ -13,6 +13,7 @@ const FIRST_REGION: u32 = 0xfeed_0a00;
 const MEMORY32: (u32, &str) = (5, "outrigger memory32");
 
 const FREQUENCIES: [u8; 4] = *b"freq";
+const CALLEES: [u8; 4] = *b"call";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Hints {
@@ -142,6 +143,17 @@ pub fn promise_memory32(func: &mut Function) {
 
 pub fn has_memory32(func: &Function) -> bool {
     is_set(func, MEMORY32)
+}
+
+/// Promises that the callees that `is_own` picks never read their second parameter.
+pub fn promise_unread_parameter(func: &mut Function, is_own: impl Fn(&Function, FuncRef) -> bool) {
+    let flags: Vec<u8> = func.dfg.ext_funcs.keys().map(|callee| is_own(func, callee).into()).collect();
+    attach_bytes(func, CALLEES, &flags);
+}
+
+/// By callee, whether that promise was made.
+pub fn unread_parameters(func: &Function) -> &[u8] {
+    attached_bytes(func, CALLEES).unwrap_or_default()
 }
 
 fn set(func: &mut Function, (number, name): (u32, &'static str)) {

@@ -148,7 +148,12 @@ impl Scalars<'_> {
         })
     }
 
+    /// Of a 32- or 64-bit integer, or of a part of one.
     fn memory(self, inst: Inst) -> Option<Memory> {
+        self.access(inst).filter(|&(_, ty)| is_word(ty)).map(|(memory, _)| memory)
+    }
+
+    fn access(self, inst: Inst) -> Option<(Memory, Type)> {
         let dfg = &self.func.dfg;
         let (flags, pointer, offset, value) = match dfg.insts[inst] {
             InstructionData::Load { arg, flags, offset, .. } => (flags, arg, offset, dfg.first_result(inst)),
@@ -157,8 +162,16 @@ impl Scalars<'_> {
         };
         let (flags, ty) = (dfg.mem_flags[flags], dfg.value_type(value));
         let bytes = narrow_width(dfg.insts[inst].opcode()).unwrap_or(ty.bytes());
-        let is_plain = is_word(ty) && flags.explicit_endianness() != Some(Endianness::Big);
-        is_plain.then_some(Memory { flags, pointer, offset: offset.into(), bytes })
+        let is_little = flags.explicit_endianness() != Some(Endianness::Big);
+        is_little.then_some((Memory { flags, pointer, offset: offset.into(), bytes }, ty))
+    }
+
+    /// The load of the lane that `splat` repeats. The caller must check that it may be taken in.
+    pub fn splatted_load(self, splat: Inst) -> Option<(Inst, Memory)> {
+        let dfg = &self.func.dfg;
+        let InstructionData::Unary { opcode: Opcode::Splat, arg } = dfg.insts[splat] else { return None };
+        let load = pattern::def(dfg, arg).filter(|&load| dfg.insts[load].opcode() == Opcode::Load)?;
+        Some((load, self.access(load).filter(|_| pattern::is_vector(dfg.ctrl_typevar(splat)))?.0))
     }
 
     /// The load that gives `value`, if its user may take it in.
@@ -259,11 +272,8 @@ impl Scalars<'_> {
         [(a, b), (b, a)].into_iter().find_map(|(factor, repeated)| {
             let maker = pattern::def(dfg, pattern::uncast(dfg, repeated))?;
             let &source = dfg.inst_args(maker).first()?;
-            if let Some(mask) = pattern::shuffle_mask(dfg, maker) {
-                let is_one_lane =
-                    mask[0] % size == 0 && (0..16).all(|byte| mask[usize::from(byte)] == mask[0] + byte % size);
-                return is_one_lane
-                    .then(|| (factor, dfg.inst_args(maker)[usize::from(mask[0] / 16)], mask[0] % 16 / size));
+            if let Some((vector, lane)) = pattern::repeated_lane(dfg, maker, size) {
+                return Some((factor, vector, lane));
             }
             if dfg.insts[maker].opcode() != Opcode::Splat || dfg.value_type(source).bits() != ty.lane_bits() {
                 return None;

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use cargo_metadata::MetadataCommand;
 use toml_edit::{DocumentMut, Item};
 
 use crate::Error;
@@ -36,15 +37,13 @@ pub(crate) fn packages(folder: &Path) -> Result<Vec<Package>, Error> {
 fn resolve(what: &'static str, folder: &Path) -> Result<Vec<Package>, Error> {
     let arguments = ["metadata", "--format-version=1", "--all-features", "--filter-platform=host-tuple"];
     let metadata = output(what, command().args(arguments).current_dir(folder))?;
-    let metadata: serde_json::Value =
-        serde_json::from_slice(&metadata).map_err(|error| Error::Command { what, output: error.to_string() })?;
-    let packages = metadata["packages"].as_array().into_iter().flatten().filter_map(|package| {
-        Some(Package {
-            name: package["name"].as_str()?.into(),
-            version: package["version"].as_str()?.into(),
-            is_from_crates_io: package["source"].as_str().is_some_and(|source| source.ends_with("crates.io-index")),
-            folder: Path::new(package["manifest_path"].as_str()?).parent()?.into(),
-        })
+    let metadata = MetadataCommand::parse(String::from_utf8_lossy(&metadata))
+        .map_err(|error| Error::Command { what, output: error.to_string() })?;
+    let packages = metadata.packages.into_iter().map(|package| Package {
+        name: package.name.to_string(),
+        version: package.version.to_string(),
+        is_from_crates_io: package.source.is_some_and(|source| source.is_crates_io()),
+        folder: package.manifest_path.with_file_name("").into(),
     });
     Ok(packages.collect())
 }

@@ -5,6 +5,8 @@ use std::fs::{self, File};
 use std::path::{self, Path, PathBuf};
 use std::process::Command;
 
+use cargo_metadata::Message;
+
 use crate::wasmtime::{Flavour, Release, write_sources};
 use crate::{Error, cargo};
 
@@ -74,9 +76,10 @@ fn build(project: &Path, target_dir: &Path) -> Result<PathBuf, Error> {
     command.arg("--target-dir").arg(target_dir).current_dir(project).stderr(std::process::Stdio::inherit());
     const WHAT: &str = "building Wasmtime";
     let messages = cargo::output(WHAT, &mut command)?;
-    let messages =
-        serde_json::Deserializer::from_slice(&messages).into_iter::<serde_json::Value>().map_while(Result::ok);
-    let executables = messages.filter_map(|message| message["executable"].as_str().map(PathBuf::from));
+    let executables = Message::parse_stream(&messages[..]).filter_map(|message| match message {
+        Ok(Message::CompilerArtifact(artifact)) => artifact.executable.map(PathBuf::from),
+        _ => None,
+    });
     executables.last().ok_or(Error::Command { what: WHAT, output: "cargo named no executable".into() })
 }
 

@@ -27,7 +27,7 @@ pub struct Machine<'a> {
     pub frameless: (&'a [bool], PRegSet),
     /// Whether an instruction, whose only operand is its result, may be run again anywhere with any register for it.
     pub can_rematerialize: &'a dyn Fn(Inst) -> bool,
-    /// Whether an instruction can read the operand at this index from a spill slot.
+    /// Whether an instruction can read the operand at this index from a spill slot, or from where a float constant is kept.
     pub can_fold: &'a dyn Fn(Inst, usize) -> bool,
 }
 

@@ -243,7 +243,7 @@ impl<F: Function> Checker<'_, F> {
                 OperandConstraint::Reg if operand.kind() == OperandKind::Def => self.repeated(place) == Some(inst),
                 OperandConstraint::Reg => {
                     !core::mem::replace(&mut has_folded, true)
-                        && self.repeated(place).is_none()
+                        && (self.repeated(place).is_none() || operand.class() == RegClass::Float)
                         && (self.machine.can_fold)(inst, index)
                 }
                 OperandConstraint::Any => self.repeated(place).is_none(),

@@ -9,8 +9,9 @@ use crate::ranges::Ranges;
 use crate::registers::{Mask, NO_REG, Reg, Registers, bit, lowest, narrow};
 use crate::webs::{Web, Webs};
 
-/// The first use of a callee-saved register costs a save and a restore.
-const SAVE_COST: f32 = 2.0;
+/// The first use of a callee-saved register costs a save and a restore. Each counts as half a spill, since aarch64 does them
+/// in pairs, and no result waits for them.
+const SAVE_COST: f32 = 1.0;
 
 pub(crate) struct Colours {
     /// By web.

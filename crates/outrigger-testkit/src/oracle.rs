@@ -73,9 +73,9 @@ impl Oracle {
         if returning.is_empty() || !traces || did(&["inline-fill", "short-ranges"]) {
             Ok(())
         } else {
-            let drops_checks = did(&["implied-check", "vectorise-loop", "unroll-loop"]);
-            trace::check(self, case, &returning, did(&["forward-store", "carry-field"]), drops_checks)
-                .with_context(|| report.to_string())
+            let drops_checks = did(&["implied-check", "vectorise-loop", "unroll-loop", "unroll-steps"]);
+            let drops_reads = did(&["forward-store", "carry-field", "broadcast-load", "extending-load"]);
+            trace::check(self, case, &returning, drops_reads, drops_checks).with_context(|| report.to_string())
         }
     }
 

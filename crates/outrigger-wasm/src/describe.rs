@@ -29,6 +29,7 @@ pub(crate) fn module(translation: &ModuleTranslation, tunables: &Tunables) -> Mo
     ModuleInfo::from_wasm(translation.wasm, start, first).with_runtime(Runtime {
         is_debugged: tunables.debug_native || tunables.debug_guest,
         mixes_modules: tunables.inlining != Inlining::No,
+        ignores_caller: true,
         out_of_gas: builtin(BuiltinFunctionIndex::out_of_gas()).filter(|_| tunables.consume_fuel),
         new_epoch: builtin(BuiltinFunctionIndex::new_epoch()).filter(|_| tunables.epoch_interruption),
         memory_copy: builtin(BuiltinFunctionIndex::memory_copy()),

@@ -114,14 +114,14 @@ pub(crate) fn check(scratch: &Path, corpora: &[PathBuf]) -> Result<()> {
 
     load_in_pypi(scratch, &commands[0])?;
     let patched = wasmtime::install(&commands[0], "wasmtime", &[])?;
-    let unmodified = wasmtime::install(&commands[1], "wasmtime-unmodified", &["--unmodified".as_ref()])?;
+    let unmodified = wasmtime::install_quickly(&commands[1], "wasmtime-unmodified", &["--unmodified".as_ref()])?;
     wasmtime::test(&patched, Some(&unmodified), corpora)
 }
 
 /// PyPI has only the first release of the series, so that is built too.
 fn load_in_pypi(scratch: &Path, outrigger: &Path) -> Result<()> {
     const RELEASE: &str = "48.0.0";
-    let patched = wasmtime::install(outrigger, "wasmtime-for-pypi", &["--release".as_ref(), RELEASE.as_ref()])?;
+    let patched = wasmtime::install_quickly(outrigger, "wasmtime-for-pypi", &["--release".as_ref(), RELEASE.as_ref()])?;
     let (site, artifact, module) =
         (scratch.join("site"), scratch.join("sample.cwasm"), root().join("tests/profiles/version-1.wasm"));
     run(Command::new("python3")

@@ -24,12 +24,12 @@ pub(crate) fn install(outrigger: &Path, name: &str, options: &[&OsStr]) -> Resul
 pub(crate) fn for_tests() -> Result<PathBuf> {
     match env::var_os(VARIABLE) {
         Some(path) => Ok(std::path::absolute(path)?),
-        None => install_quickly(),
+        None => install_quickly(&outrigger()?, "wasmtime-for-tests", &[]),
     }
 }
 
-fn install_quickly() -> Result<PathBuf> {
-    install(&outrigger()?, "wasmtime", &["--build-dir".as_ref(), quick_build_dir()?.as_os_str()])
+pub(crate) fn install_quickly(outrigger: &Path, name: &str, options: &[&OsStr]) -> Result<PathBuf> {
+    install(outrigger, name, &[options, &["--build-dir".as_ref(), quick_build_dir()?.as_os_str()]].concat())
 }
 
 /// `fuzz/wasm-host`, which `OUTRIGGER_WASM_HOST` may name. Otherwise it is one more program of the lightly
@@ -38,7 +38,7 @@ pub(crate) fn wasm_host() -> Result<PathBuf> {
     if let Some(path) = env::var_os(HOST_VARIABLE) {
         return Ok(std::path::absolute(path)?);
     }
-    let build_dir = install_quickly().and_then(|_| quick_build_dir())?;
+    let build_dir = install_quickly(&outrigger()?, "wasmtime-for-tests", &[]).and_then(|_| quick_build_dir())?;
     let (project, target) = (build_dir.join("patched"), build_dir.join("target"));
     let manifest = fs::read_to_string(project.join("Cargo.toml"))?;
     let program = format!("\n[[bin]]\nname = 'wasm-host'\npath = {:?}\n", root().join("fuzz/wasm-host/src/main.rs"));

@@ -119,6 +119,13 @@ pub fn shuffle_mask(dfg: &DataFlowGraph, inst: Inst) -> Option<[u8; 16]> {
     dfg.immediates[imm].as_slice().try_into().ok()
 }
 
+/// The vector and the lane of `bytes` bytes with which a shuffle fills its result.
+pub fn repeated_lane(dfg: &DataFlowGraph, inst: Inst, bytes: u8) -> Option<(Value, u8)> {
+    let mask = shuffle_mask(dfg, inst)?;
+    let is_one_lane = mask[0] % bytes == 0 && (0..16).all(|byte| mask[usize::from(byte)] == mask[0] + byte % bytes);
+    is_one_lane.then(|| (dfg.inst_args(inst)[usize::from(mask[0] / 16)], mask[0] % 16 / bytes))
+}
+
 /// The operand of a cast from one 128-bit vector to another that leaves every byte in place.
 pub fn cast_operand(dfg: &DataFlowGraph, value: Value) -> Option<Value> {
     let InstructionData::LoadNoOffset { opcode: Opcode::Bitcast, arg, flags } = dfg.insts[def(dfg, value)?] else {

@@ -12,6 +12,7 @@ use super::{VCode, VCodeInst};
 use crate::dominator_tree::DominatorTree;
 use crate::entity::EntitySet;
 use crate::ir::{Block, Function};
+use crate::machinst::outrigger_hooks::Home;
 use crate::machinst::{BlockIndex, LoweredBlock, Reg};
 use crate::outrigger::hints::Hints;
 use crate::outrigger::warning::warn;
@@ -130,7 +131,7 @@ impl<I: VCodeInst> VCode<I> {
                 }
                 index += 1;
             });
-            (I::OUTRIGGER.fold_spill_slot)(&mut trial, &|_| 0)
+            (I::OUTRIGGER.fold_spill_slot)(&mut trial, &|_| Home::Frame(0))
         };
         let can_rematerialize = |inst: Inst| (I::OUTRIGGER.is_constant)(&self.insts[inst.index()]);
         let (frameless, check_registers) = self.outrigger_frameless_blocks();

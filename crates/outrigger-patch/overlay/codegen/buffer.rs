@@ -36,6 +36,7 @@ impl<I: VCodeInst> MachBuffer<I> {
         }
     }
 
+    /// Nothing may fall through to here.
     pub(crate) fn outrigger_put_table(
         &mut self,
         label: MachLabel,
@@ -43,6 +44,10 @@ impl<I: VCodeInst> MachBuffer<I> {
         kind: I::LabelUse,
         ctrl_plane: &mut ControlPlane,
     ) {
+        let bytes = 4 * entries.len() as u32 + I::worst_case_size();
+        if self.island_needed(bytes) {
+            self.emit_island(bytes, ctrl_plane);
+        }
         self.align_to(4);
         self.bind_label(label, ctrl_plane);
         for (&target, position) in entries.iter().zip(0..) {

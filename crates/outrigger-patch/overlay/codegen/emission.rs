@@ -12,7 +12,7 @@ use regalloc2::{Allocation, Edit, Function as _, Inst, InstOrEdit, OperandKind, 
 
 use super::{VCode, VCodeInst};
 use crate::machinst::abi::outrigger_frames::FrameCode;
-use crate::machinst::outrigger_hooks::Placed;
+use crate::machinst::outrigger_hooks::{Home, Placed};
 use crate::machinst::{
     BlockIndex, CallType, MachBuffer, MachInstEmitState, MachLabel, MachTerminator, RealReg, Reg, Writable,
 };
@@ -73,9 +73,10 @@ impl<I: VCodeInst> VCode<I> {
         let frames = self.abi.outrigger_can_wrap().then(|| frames::wrap(&graph)).flatten().unwrap_or_default();
         let frame = |block: u32| frames.get(block as usize).copied().unwrap_or(Frame::Present);
         let mut copies: Vec<bool> = graph.blocks().map(|block| frame(block) == Frame::AbsentWithCopy).collect();
-        let jumps = I::OUTRIGGER.jumps.filter(|_| places);
+        let length = self.insts.len() + regalloc.edits.len() + self.block_succs.len();
+        let shared = I::OUTRIGGER.tables.filter(|tables| places && length <= tables.max_length);
         let placement = if places {
-            tails::choose(&graph, jumps.is_some(), &mut copies);
+            tails::choose(&graph, shared.is_some(), &mut copies);
             place(&graph, &frames, &copies)
         } else {
             let mut order: Vec<u32> = order.iter().map(|block| block.raw_u32()).collect();
@@ -119,25 +120,23 @@ impl<I: VCodeInst> VCode<I> {
                 self.outrigger_gather(regalloc, index(each), &frame_code, is_frameless, &mut code);
                 last = each;
             }
-            if let Some((jumps, entries)) =
-                jumps.as_ref().and_then(|jumps| Some((jumps, (jumps.entries)(&code.last()?.inst)?)))
-            {
-                let (label, _) = tables.entry(last).or_insert_with(|| (sink.buffer.get_label(), entries));
-                let Placed { inst, origin } = code.pop().expect("a block ends in a terminator");
-                code.extend((jumps.jump)(&inst, *label).into_iter().map(|inst| Placed { inst, origin }));
+            if let Some((shared, entries)) = shared.as_ref().and_then(|it| Some((it, (it.entries)(&code)?))) {
+                let (label, ..) =
+                    tables.entry(last).or_insert_with(|| (sink.buffer.get_label(), entries, shared.entry));
+                (shared.redirect)(&mut code, *label);
             }
             if self.outrigger.peepholes {
                 (I::OUTRIGGER.polish)(&mut code);
             }
             self.outrigger_write(&mut code, &mut sink);
         }
-        if let Some(jumps) = jumps {
+        let ctrl_plane = sink.state.ctrl_plane_mut();
+        if let Some(jump) = I::OUTRIGGER.long_jump.filter(|_| places) {
             let loops = placement.order.iter().filter(|&&block| placement.is_aligned[block as usize]);
-            let (ctrl_plane, [jump, entry]) = (sink.state.ctrl_plane_mut(), jumps.uses);
             sink.buffer.outrigger_relax(jump, loops.map(|&block| MachLabel::from_block(index(block))), ctrl_plane);
-            tables
-                .into_values()
-                .for_each(|(label, entries)| sink.buffer.outrigger_put_table(label, &entries, entry, ctrl_plane));
+        }
+        for (label, entries, kind) in tables.into_values() {
+            sink.buffer.outrigger_put_table(label, &entries, kind, ctrl_plane);
         }
         true
     }
@@ -172,7 +171,7 @@ impl<I: VCodeInst> VCode<I> {
                 code.push(Placed { inst: (I::OUTRIGGER.nothing)(), origin });
             } else if !matches!((operands, places), ([only], &[place]) if only.kind() == OperandKind::Def && self.outrigger_constant(regalloc, place).is_some())
             {
-                code.push(Placed { inst: self.outrigger_assign(inst.clone(), places), origin });
+                code.push(Placed { inst: self.outrigger_assign(regalloc, inst.clone(), places), origin });
             }
             if inst.is_args() || inst.call_type() == CallType::Regular {
                 for (operand, place) in
@@ -187,19 +186,22 @@ impl<I: VCodeInst> VCode<I> {
         }
         for (position, at) in calls {
             let call = core::mem::replace(&mut self.insts[at.index()], (I::OUTRIGGER.nothing)());
-            code[position].inst = self.outrigger_assign(call, regalloc.inst_allocs(at));
+            code[position].inst = self.outrigger_assign(regalloc, call, regalloc.inst_allocs(at));
         }
     }
 
-    fn outrigger_assign(&self, mut inst: I, places: &[Allocation]) -> I {
+    fn outrigger_assign(&self, regalloc: &Output, mut inst: I, places: &[Allocation]) -> I {
         let mut rest = places.iter();
         inst.get_operands(&mut |register: &mut Reg, _, _, _| {
             let place = rest.next().expect("every operand has a place");
             *register = place.as_reg().map(Reg::from).or(place.as_stack().map(Reg::from)).unwrap_or(*register);
         });
         if places.iter().any(|place| place.is_stack()) {
-            let offset_of = |slot| i32::try_from(self.abi.get_spillslot_offset(slot)).expect("a frame is under 2 GiB");
-            (I::OUTRIGGER.fold_spill_slot)(&mut inst, &offset_of);
+            let home_of = |slot| match self.outrigger_constant(regalloc, Allocation::stack(slot)) {
+                Some(load) => Home::Pool(load.clone()),
+                None => Home::Frame(self.abi.get_spillslot_offset(slot).try_into().expect("a frame is under 2 GiB")),
+            };
+            (I::OUTRIGGER.fold_spill_slot)(&mut inst, &home_of);
         }
         inst
     }
@@ -213,7 +215,7 @@ impl<I: VCodeInst> VCode<I> {
             (Some(from), _) => {
                 I::gen_move(Writable::from_reg(register.into()), from.into(), I::canonical_type_for_rc(from.class()))
             }
-            (None, Some(constant)) => self.outrigger_assign(constant.clone(), &[to]),
+            (None, Some(constant)) => self.outrigger_assign(regalloc, constant.clone(), &[to]),
             (None, None) => self.abi.gen_reload(Writable::from_reg(RealReg::from(register)), slot(from)),
         }
     }

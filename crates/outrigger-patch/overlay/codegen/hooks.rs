@@ -30,7 +30,7 @@ pub struct Hooks<I: MachInst> {
     pub is_constant: fn(&I) -> bool,
     /// Makes an operand that names a spill slot a memory operand. After `false` the instruction is not to be emitted,
     /// unless it is a call.
-    pub fold_spill_slot: fn(&mut I, &dyn Fn(SpillSlot) -> i32) -> bool,
+    pub fold_spill_slot: fn(&mut I, &dyn Fn(SpillSlot) -> Home<I>) -> bool,
     pub upper_half: fn(&I) -> UpperHalf,
     /// Clears a register's upper 32 bits.
     pub extension: fn(Writable<Reg>) -> I,
@@ -45,17 +45,29 @@ pub struct Hooks<I: MachInst> {
     /// A shorter way to save registers and make room, and to undo that and pop the frame pointer. The flag asks for
     /// unwind information.
     pub short_frame: fn(&FrameLayout, bool) -> Option<[Vec<I>; 2]>,
-    pub jumps: Option<Jumps<I>>,
+    /// How a jump refers to its label, if it has a shorter form.
+    pub long_jump: Option<I::LabelUse>,
+    pub tables: Option<Tables<I>>,
 }
 
-/// For x64, whose jumps can be shortened, and whose jump tables can go after the function, where copies share them.
-pub struct Jumps<I: MachInst> {
-    /// How a jump's displacement and a table's entry refer to a label.
-    pub uses: [I::LabelUse; 2],
-    /// The entries, if this jumps through a table. Each is 32 bits, counted from the table's start.
-    pub entries: fn(&I) -> Option<Vec<MachLabel>>,
-    /// What does the same jump through the table at this label.
-    pub jump: fn(&I, MachLabel) -> Vec<I>,
+/// Where the value of a spill slot is.
+pub enum Home<I> {
+    /// At this offset among the frame's slots.
+    Frame(i32),
+    /// In the constant pool, from which this instruction loads it.
+    Pool(I),
+}
+
+/// Jump tables go after the function, where the copies of a dispatch share them.
+pub struct Tables<I: MachInst> {
+    /// How an entry refers to its label. Each is 32 bits, counted from the table's start.
+    pub entry: I::LabelUse,
+    /// In a function with more instructions and entries than this, a table might be out of reach.
+    pub max_length: usize,
+    /// The entries, if the code ends in a jump through a table.
+    pub entries: fn(&[Placed<I>]) -> Option<Vec<MachLabel>>,
+    /// Makes that jump go through the table at this label.
+    pub redirect: fn(&mut Vec<Placed<I>>, MachLabel),
 }
 
 impl<I: MachInst> Hooks<I> {
@@ -70,6 +82,7 @@ impl<I: MachInst> Hooks<I> {
         polish: |_| {},
         finds_arguments_early: false,
         short_frame: |_, _| None,
-        jumps: None,
+        long_jump: None,
+        tables: None,
     };
 }

@@ -7,13 +7,13 @@ use core::cell::RefCell;
 
 use super::{InputSourceInst, Lower, ValueUseState};
 use crate::entity::SecondaryMap;
-use crate::ir::{Function, Inst, Value};
-use crate::machinst::{InstOutput, Reg, VCodeInst, ValueRegs};
+use crate::ir::{Function, Inst, InstructionData, Value};
+use crate::machinst::{CallArgList, InstOutput, MachLabel, Reg, VCodeInst, ValueRegs};
 use crate::outrigger::analysis::uses::Uses;
 use crate::outrigger::carry::{Limb, MAX_DISTANCE};
-use crate::outrigger::hints::Hints;
+use crate::outrigger::hints::{Hints, unread_parameters};
 use crate::outrigger::matcher::Matcher;
-use crate::outrigger::scalar::{Scalars, Test};
+use crate::outrigger::scalar::{Memory, Scalars, Test};
 
 /// The name of a rewrite or of a refusal.
 pub type Remark = (Inst, Result<&'static str, &'static str>);
@@ -21,6 +21,7 @@ pub type Remark = (Inst, Result<&'static str, &'static str>);
 pub struct State<'func> {
     uses: Uses,
     pub hints: Hints,
+    unread_parameters: &'func [u8],
     /// Where the last machine instruction of each lowered instruction is. VCode is built backwards, so it comes first.
     last_machine_inst: SecondaryMap<Inst, Option<u32>>,
     /// The limbs that were lowered.
@@ -30,12 +31,13 @@ pub struct State<'func> {
     pub remarks: Option<&'func RefCell<Vec<Remark>>>,
 }
 
-impl State<'_> {
+impl<'func> State<'func> {
     /// `None` for a function that has not asked for the tier.
-    pub fn new(func: &Function) -> Option<Self> {
+    pub fn new(func: &'func Function) -> Option<Self> {
         let hints = Hints::switches_of(func);
-        (hints.selects || hints.limbs || hints.peepholes).then(|| Self {
+        (hints.selects || hints.limbs || hints.peepholes || hints.places).then(|| Self {
             uses: if hints.selects { Uses::compute(func) } else { Uses::default() },
+            unread_parameters: if hints.peepholes { unread_parameters(func) } else { &[] },
             hints,
             lowered_early: None,
             last_machine_inst: SecondaryMap::new(),
@@ -68,6 +70,34 @@ impl<I: VCodeInst> Lower<'_, I> {
         let lowered = test.and_then(|test| lower(self, test));
         self.cur_scan_entry_color = before;
         lowered
+    }
+
+    /// Leaves out the second of a call's argument registers, if it repeats the first and the callee never reads it.
+    pub fn outrigger_needed_arguments(&self, mut arguments: CallArgList) -> CallArgList {
+        if let Some((state, call)) = self.outrigger.as_ref().zip(self.cur_inst)
+            && let InstructionData::Call { func_ref, .. } = self.f.dfg.insts[call]
+            && state.unread_parameters.get(func_ref.as_u32() as usize) == Some(&1)
+            && matches!(&arguments[..], [first, second, ..] if first.vreg == second.vreg)
+        {
+            arguments.remove(1);
+        }
+        arguments
+    }
+
+    /// A table that has room for any `index`, without the default at its end. That comes first in `targets`.
+    pub fn outrigger_unclamped_table(&self, index: Value, targets: &[MachLabel]) -> Option<Vec<MachLabel>> {
+        let count = self.outrigger_scalars(|scalars| scalars.unclamped_entries(index, targets.len()))?;
+        Some(targets[1..].iter().copied().chain(core::iter::repeat(targets[0])).take(count - 1).collect())
+    }
+
+    /// The load that `splat` may take in. Cranelift allows that only if the splat has one user, since each user might
+    /// take in the splat too. By now they have all been lowered, and so it is known whether any did.
+    pub fn outrigger_splatted_load(&self, splat: Inst) -> Option<(Inst, Memory)> {
+        let (load, memory) = self.outrigger_scalars(|scalars| scalars.splatted_load(splat))?;
+        let (loaded, colour) = (self.f.dfg.first_result(load), self.side_effect_inst_entry_colors[load].get());
+        let is_adjacent = colour != 0 && colour + 1 == self.cur_scan_entry_color?.get();
+        let is_private = self.outrigger_matcher()?.uses.count(loaded) == 1 && self.value_lowered_uses[loaded] == 0;
+        (is_adjacent && is_private).then_some((load, memory))
     }
 
     /// Gives what has been emitted for this instruction the source location of `load`, at which it may trap.

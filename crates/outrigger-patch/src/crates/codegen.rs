@@ -53,18 +53,23 @@ const SELECTION: &[Edit] = &[
         find: "let vcode = self.vcode.build(self.vregs);",
         replace: "backend.after_lowering(&mut self);\n        $0",
     },
+    Edit {
+        file: LOWER,
+        find: "        uses\n    }\n\n    /// Likewise, but for a `return_call`.",
+        replace: "        let uses = self.outrigger_needed_arguments(uses);\n$0",
+    },
     Edit { file: VCODE, find: "    insts: Vec<I>,\n", replace: "    pub(crate) insts: Vec<I>,\n" },
     // aarch64: our lowering, our passes, and the one instruction that carries ours.
     Edit {
         file: "src/isa/aarch64/mod.rs",
         find: "\nmod lower;\n",
-        replace: "$0#[allow(missing_docs, reason = \"it is not exported\")]\npub(crate) mod outrigger;\nmod outrigger_hooks;\nmod outrigger_scalars;\n",
+        replace: "$0#[allow(missing_docs, reason = \"it is not exported\")]\npub(crate) mod outrigger;\nmod outrigger_hooks;\nmod outrigger_scalars;\nmod outrigger_tables;\n",
     },
     Edit { file: ARM_LOWER, find: STOCK_RULES, replace: OURS_FIRST },
     Edit {
         file: ARM_LOWER,
         find: STOCK_BRANCHES,
-        replace: "super::outrigger_scalars::lower_branch(ctx, ir_inst, targets).or_else(|| $0)",
+        replace: "super::outrigger_scalars::lower_branch(ctx, self, ir_inst, targets).or_else(|| $0)",
     },
     Edit { file: ARM_LOWER, find: INSTRUCTION_TYPE, replace: OUR_PASSES },
     Edit { file: ARM_ISLE, find: "       (Nop0)\n", replace: "$0\n       (Outrigger (extra Extra))\n" },
@@ -194,6 +199,7 @@ const GLUE: &[(&str, &str)] = glue! {
     "aarch64/select.rs" => "src/isa/aarch64/outrigger.rs",
     "aarch64/hooks.rs" => "src/isa/aarch64/outrigger_hooks.rs",
     "aarch64/scalars.rs" => "src/isa/aarch64/outrigger_scalars.rs",
+    "aarch64/tables.rs" => "src/isa/aarch64/outrigger_tables.rs",
     "x64/select.rs" => "src/isa/x64/outrigger.rs",
     "x64/hooks.rs" => "src/isa/x64/outrigger_hooks.rs",
     "x64/operands.rs" => "src/isa/x64/outrigger_operands.rs",

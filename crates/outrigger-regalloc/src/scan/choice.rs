@@ -8,7 +8,10 @@ use crate::registers::{Mask, NO_REG, Reg, bit, lowest, members, narrow};
 const LOOKAHEAD: usize = 4;
 
 /// In code that runs less often than this, a store and a reload cost less than saving one more register.
-const WORTH_A_SAVE: f32 = 0.95;
+const WORTH_A_SAVE: f32 = 0.475;
+
+/// The same for a value that lives across a call.
+const WORTH_A_SAVE_AT_A_CALL: f32 = 0.75;
 
 /// A next use that is further off than this is behind an unlikely edge, or a long way away.
 pub(super) const FAR: u32 = 1000;
@@ -60,8 +63,7 @@ impl Scan<'_> {
         }
         let [lived_through, at_the_end] = self.hazards(value);
         let wished = bit(self.wish(value)) & !lived_through;
-        // A register of its own pays in a loop with a call.
-        let is_worth_a_save = self.frequency > 1.5 && self.ranges.values[value as usize].calls > 0.0;
+        let is_worth_a_save = self.frequency > WORTH_A_SAVE_AT_A_CALL && self.ranges.values[value as usize].calls > 0.0;
         let costless = if is_worth_a_save { !0 } else { !self.unpaid() };
         let preferences = [
             wished,
@@ -143,7 +145,7 @@ impl Scan<'_> {
         if allowed & hint & !self.occupied != 0 {
             return Some(lowest(hint));
         }
-        let is_worth_a_save = self.frequency > 1.5 || (!is_call && self.frequency >= WORTH_A_SAVE);
+        let is_worth_a_save = self.frequency > WORTH_A_SAVE_AT_A_CALL || (!is_call && self.frequency >= WORTH_A_SAVE);
         let free = allowed & !self.occupied & if is_worth_a_save { !0 } else { !self.unpaid() };
         let is_far = at.next_use.saturating_sub(self.inst) > FAR && self.cheapness(value) > 2;
         (free != 0 && !is_far && !self.program.is_constant(value)).then(|| self.choose(value, free))

@@ -218,7 +218,7 @@ impl Scan<'_> {
             let folds = held == 0
                 && !has_folded
                 && !request.is_late
-                && !self.program.is_constant(value)
+                && (!self.program.is_constant(value) || self.program.facts(value).is_float)
                 && !self.deserves_a_register(value, allowed & !claims.read)
                 && missing.iter().all(|other| other.value != value || other.index == request.index)
                 && (self.machine.can_fold)(Inst::new(self.inst as usize), request.index);
@@ -298,12 +298,8 @@ impl Scan<'_> {
 
     fn place_result(&mut self, def: &Request, read: Mask, claims: &mut Claims) -> Option<()> {
         let allowed = !(read | claims.written | claims.results);
-        // A constant that would not keep its register until it is used is made then.
-        let waits = self.program.is_constant(def.value)
-            && (def.next_use > self.next_call
-                || def.next_use >= self.block_end
-                || self.free(allowed & self.class(def.value)) == 0);
-        self.decisions.places[claims.start + def.index] = match waits {
+        // A constant is made where it is first used, in the register that is wanted there.
+        self.decisions.places[claims.start + def.index] = match self.program.is_constant(def.value) {
             true => self.slot(def.value),
             false => {
                 let register = self.take(def.value, allowed, claims)?;

@@ -1,6 +1,7 @@
 //! Makes lowering fail once, to check that the fallback works whatever the passes had done and whatever the settings.
 
 use anyhow::{Result, anyhow, ensure};
+use cranelift_codegen::ir::UserFuncName;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{Context, isa};
 use outrigger::{Outrigger, Report};
@@ -15,6 +16,8 @@ pub(super) fn check(case: &Case) -> Result<()> {
     let isa = isa::Builder::from_target_isa(&*case.isa).finish(settings::Flags::new(flags))?;
     let outrigger = Outrigger::new(isa, case.spec.to_string().replace("+verify", "").parse()?)?;
     let (mut ctx, mut report) = (Context::for_function(case.functions[0].clone()), Report::default());
+    // The fallback warns, and this name tells that warning from a real one.
+    ctx.func.name = UserFuncName::testcase("planted_failure");
     let mut has_failed = false;
     outrigger.compile_by(&mut ctx, Some(&mut report), |ctx, isa| {
         ensure!(std::mem::replace(&mut has_failed, true), "a planted failure");

@@ -83,6 +83,51 @@ impl Writer<'_, '_, '_> {
         self.builder.ins().shuffle(a, b, mask)
     }
 
+    /// Each lane of a loaded vector fills a vector, as in a product of matrices. Or a loaded scalar does.
+    pub(super) fn broadcast_lanes(&mut self) -> Value {
+        let (ty, place) = (self.choices.pick(&[I32X4, I32X4, I64X2, I16X8, I8X16]), self.place(true));
+        let (size, is_whole) = (ty.lane_bits() as usize / 8, !self.choices.one_in(3));
+        let (whole, mut sum) = (is_whole.then(|| self.load(ty, place, 0)), self.value(ty));
+        let mut offsets = Vec::from_iter((0..16).step_by(size).take(4).filter(|_| !self.choices.one_in(8)));
+        self.choices.permute(&mut offsets);
+        for offset in offsets {
+            let filled = match whole {
+                Some(whole) => self.shuffle(whole, whole, std::array::from_fn(|byte| (offset + byte % size) as u8)),
+                None => {
+                    let lane = self.load(ty.lane_type(), place, offset);
+                    self.builder.ins().splat(ty, lane)
+                }
+            };
+            if self.choices.one_in(8) {
+                self.obstacle();
+            }
+            let (filled, other) = (self.cast(ty, filled), self.choices.one_in(4).then(|| self.value(ty)));
+            let term = other.map_or(filled, |other| self.binary(Opcode::Isub, filled, other));
+            let opcode = self.choices.pick(&[Opcode::Iadd, Opcode::Isub]);
+            sum = self.binary(opcode, term, sum);
+            if self.choices.one_in(8) {
+                self.publish(filled);
+            }
+        }
+        sum
+    }
+
+    pub(super) fn widened_halves(&mut self) -> Value {
+        use Opcode::*;
+        let (ty, place) = (self.choices.pick(&[I8X16, I16X8, I32X4]), self.place(true));
+        let whole = self.load(ty, place, 0);
+        let [first, second] =
+            self.choices.pick(&[[SwidenLow, SwidenHigh], [SwidenHigh, UwidenLow], [SwidenHigh, UwidenHigh]]);
+        let first = self.unary(first, whole);
+        if self.choices.one_in(3) {
+            self.publish(first);
+        } else if self.choices.one_in(4) {
+            self.obstacle();
+        }
+        let second = self.unary(second, whole);
+        self.binary(Isub, first, second)
+    }
+
     fn mask(&mut self) -> [u8; 16] {
         if self.choices.one_in(2) {
             return self.choices.pick(&special_masks());

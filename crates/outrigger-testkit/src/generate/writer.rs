@@ -77,7 +77,7 @@ impl<'a> Writer<'a, '_, '_> {
     pub(super) fn statement(&mut self) {
         self.budget = self.budget.saturating_sub(1);
         self.touch_locals();
-        let result = match self.choices.below(60) {
+        let result = match self.choices.below(62) {
             0..=2 => self.integer_chain(),
             3 if self.choices.one_in(2) => self.computed_in_two_widths(),
             3 => self.float_chain(),
@@ -105,6 +105,9 @@ impl<'a> Writer<'a, '_, '_> {
             46 => self.sum_with_known_zeros(),
             47..=54 => self.array_loop(),
             55 | 56 => self.repeated_test(),
+            57 => self.loop_of_steps(),
+            58 if self.choices.one_in(2) => self.widened_halves(),
+            58 => self.broadcast_lanes(),
             _ => return self.real_function(),
         };
         self.values.push(result);

@@ -152,10 +152,12 @@ impl Writer<'_, '_> {
                     "(local.set $x{word} (call_indirect (param i32 i64) (result i64) {pointer} {value} {slot})) (; $callee ;)"
                 )
             }
-            4 => self.repeat(
-                3,
-                &format!("(global.set $total (i64.add (global.get $total) {value})) (i64.store8 {pointer} {other})"),
-            ),
+            4 => {
+                // Two changes are what an inlined frame makes to the shadow stack pointer.
+                let change = format!("(global.set $total (i64.add (global.get $total) {value}))");
+                let second = if self.0.one_in(2) { &change } else { "" };
+                self.repeat(3, &format!("{change} (i64.store8 {pointer} {other}) {second}"))
+            }
             5 => format!("(memory.copy {pointer} {} {})", self.pointer(), small(self.0.pick(&[7, 31, 127]))),
             _ => format!("(memory.fill {pointer} (i32.wrap_i64 {value}) {})", small(self.0.pick(&[7, 31, 127]))),
         }

@@ -30,9 +30,6 @@ const MAX_LEVELS: u32 = 5;
 /// The estimate counts as this many runs beside those of a profile, so that no edge is impossible.
 const PRIOR_RUNS: f32 = 0.25;
 
-/// For a table it counts as this share of the runs besides: another input takes an interpreter to other handlers.
-const PRIOR_SHARE_OF_TABLE: f32 = 0.15;
-
 pub(super) const CALLS: Kinds = Kinds::any(&[Opcode::Call, Opcode::CallIndirect]);
 
 #[derive(Default)]
@@ -135,8 +132,8 @@ impl Frequencies {
             }
             normalise(own);
             if let Some(counts) = measured.edges(func, branch) {
-                let prior =
-                    PRIOR_RUNS + if own.len() > 2 { PRIOR_SHARE_OF_TABLE * counts.iter().sum::<f32>() } else { 0.0 };
+                // For a table it counts as much as all the runs: another input takes an interpreter to other handlers.
+                let prior = PRIOR_RUNS + if own.len() > 2 { counts.iter().sum() } else { 0.0 };
                 own.iter_mut().zip(counts).for_each(|(edge, count)| edge.1 = count + prior * edge.1);
                 normalise(own);
             }

@@ -51,6 +51,8 @@ pub(crate) const PIPELINE: &[Pass] = &[
     shuffles::PASS,
     // After the shuffles, which would take its idioms apart.
     reductions::PASS,
+    // After the reductions, which look for whole vectors.
+    memory::split_loads::PASS,
     idioms::PASS,
     halves::PASS,
     counters::PASS,

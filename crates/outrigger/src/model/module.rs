@@ -94,6 +94,8 @@ pub struct Runtime {
     pub is_debugged: bool,
     /// Code of other modules may be inlined later, so what is known of this one's memories does not hold.
     pub mixes_modules: bool,
+    /// A function of the module never reads its second parameter, which is its caller's context.
+    pub ignores_caller: bool,
     /// Set only if fuel is counted.
     pub out_of_gas: Option<UserExternalName>,
     /// Set only if the epoch is polled.

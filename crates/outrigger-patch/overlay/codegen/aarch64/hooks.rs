@@ -11,6 +11,7 @@ pub const HOOKS: Hooks<MInst> = Hooks {
     upper_half,
     extension: |rd| MInst::Extend { rd, rn: rd.to_reg(), signed: false, from_bits: 32, to_bits: 64 },
     nothing: || MInst::Nop0,
+    tables: Some(super::outrigger_tables::TABLES),
     ..Hooks::NONE
 };
 

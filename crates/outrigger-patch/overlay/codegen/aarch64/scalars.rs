@@ -2,6 +2,7 @@
 
 #![cfg_attr(clippy, deny(warnings, clippy::all))]
 
+use super::AArch64Backend;
 use super::inst::{
     ALUOp, BranchTarget, Cond, CondBrKind, Imm12, Inst as MInst, NZCV, OperandSize, UImm5, writable_zero_reg,
 };
@@ -62,7 +63,15 @@ pub fn lower(ctx: &mut Lower<MInst>, inst: Inst) -> Option<InstOutput> {
     Some(InstOutput::from_elem(ValueRegs::one(result.to_reg()), 1))
 }
 
-pub fn lower_branch(ctx: &mut Lower<MInst>, branch: Inst, targets: &[MachLabel]) -> Option<()> {
+pub fn lower_branch(
+    ctx: &mut Lower<MInst>,
+    backend: &AArch64Backend,
+    branch: Inst,
+    targets: &[MachLabel],
+) -> Option<()> {
+    if let InstructionData::BranchTable { arg, .. } = *ctx.data(branch) {
+        return super::outrigger_tables::lower(ctx, backend, arg, targets);
+    }
     let &[taken, not_taken] = targets else { return None };
     ctx.outrigger_branch(branch, |ctx, test| {
         let cond = match test {

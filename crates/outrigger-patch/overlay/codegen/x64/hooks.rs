@@ -15,7 +15,7 @@ use super::inst::{Inst as MInst, LabelUse};
 use super::outrigger_operands::{fold_spill_slot, is_constant, is_one_of};
 use super::outrigger_scalars::make;
 use crate::isa::unwind::UnwindInst;
-use crate::machinst::outrigger_hooks::{Hooks, Jumps, UpperHalf};
+use crate::machinst::outrigger_hooks::{Hooks, Placed, Tables, UpperHalf};
 use crate::machinst::{FrameLayout, MachLabel, Writable};
 
 pub const HOOKS: Hooks<MInst> = Hooks {
@@ -28,7 +28,8 @@ pub const HOOKS: Hooks<MInst> = Hooks {
     polish: super::outrigger_peepholes::polish,
     finds_arguments_early: true,
     short_frame,
-    jumps: Some(Jumps { uses: [LabelUse::JmpRel32, LabelUse::PCRel32], entries, jump }),
+    long_jump: Some(LabelUse::JmpRel32),
+    tables: Some(Tables { entry: LabelUse::PCRel32, max_length: usize::MAX, entries, redirect }),
 };
 
 /// Whatever writes a 32-bit register clears the rest of it. Left out are shifts by `cl` and bit scans, which may not write.
@@ -89,13 +90,15 @@ fn short_frame(layout: &FrameLayout, unwinds: bool) -> Option<[Vec<MInst>; 2]> {
     Some([saves, restores])
 }
 
-fn entries(inst: &MInst) -> Option<Vec<MachLabel>> {
-    let MInst::JmpTableSeq { targets, default_target, .. } = inst else { return None };
+fn entries(code: &[Placed<MInst>]) -> Option<Vec<MachLabel>> {
+    let MInst::JmpTableSeq { targets, default_target, .. } = &code.last()?.inst else { return None };
     Some(targets.iter().chain([default_target]).copied().collect())
 }
 
-fn jump(inst: &MInst, table: MachLabel) -> Vec<MInst> {
-    let MInst::JmpTableSeq { idx, tmp1, tmp2, .. } = *inst else { unreachable!("it has entries") };
+fn redirect(code: &mut Vec<Placed<MInst>>, table: MachLabel) {
+    let Some(Placed { inst: MInst::JmpTableSeq { idx, tmp1, tmp2, .. }, origin }) = code.pop() else {
+        unreachable!("it has entries")
+    };
     let (start, offset) = (tmp1.map(Gpr::unwrap_new), tmp2.map(Gpr::unwrap_new));
     let insts = [
         make!(leaq_rm(start, Amode::rip_relative(table))),
@@ -103,5 +106,5 @@ fn jump(inst: &MInst, table: MachLabel) -> Vec<MInst> {
         make!(addq_rm(PairedGpr::from(start), offset.to_reg())),
         make!(jmpq_m(start.to_reg())),
     ];
-    insts.map(|inst| MInst::External { inst }).into()
+    code.extend(insts.map(|inst| Placed { inst: MInst::External { inst }, origin }));
 }

@@ -7,7 +7,8 @@ use regalloc2::SpillSlot;
 
 use super::inst::Inst as MInst;
 use super::inst::args::{Gpr, SyntheticAmode, WritableGpr, WritableXmm, Xmm};
-use super::inst::external::{CraneliftRegisters, PairedGpr, PairedXmm};
+use super::inst::external::{AsmInst, CraneliftRegisters, PairedGpr, PairedXmm};
+use crate::machinst::outrigger_hooks::Home;
 
 macro_rules! is_one_of {
     ($inst:ident: $($form:ident)*) => { matches!($inst, $($form(_))|*) };
@@ -21,19 +22,30 @@ pub fn is_constant(inst: &MInst) -> bool {
     match inst {
         movl_oi(_) | movabsq_oi(_) => true,
         movq_mi_sxl(inst) => matches!(inst.rm64, asm::GprMem::Gpr(_)),
-        vmovdqu_a(_) | vmovups_a(_) | vmovupd_a(_) | movdqu_a(_) | movups_a(_) | movupd_a(_) => {
-            let mut operands = Operands { offset_of: &|_| 0, has_folded: false, reads_pool: false };
-            inst.clone().visit(&mut operands);
-            operands.reads_pool
-        }
-        _ => false,
+        _ => pool_address(inst).is_some(),
     }
 }
 
+/// Where `inst` loads a whole vector from, if that is the constant pool.
+fn pool_address(inst: &AsmInst) -> Option<asm::Amode<Gpr>> {
+    use asm::Inst::*;
+    let source = match inst {
+        vmovdqu_a(inst) => inst.xmm_m128,
+        vmovups_a(inst) => inst.xmm_m128,
+        vmovupd_a(inst) => inst.xmm_m128,
+        movdqu_a(inst) => inst.xmm_m128,
+        movups_a(inst) => inst.xmm_m128,
+        movupd_a(inst) => inst.xmm_m128,
+        _ => return None,
+    };
+    let asm::XmmMem::Mem(address) = source else { return None };
+    matches!(address, asm::Amode::RipRelative { target: asm::DeferredTarget::Constant(_) }).then_some(address)
+}
+
 /// Makes an operand that names a spill slot a memory operand, if there is one and it can be.
-pub fn fold_spill_slot(inst: &mut MInst, offset_of: &dyn Fn(SpillSlot) -> i32) -> bool {
+pub fn fold_spill_slot(inst: &mut MInst, home_of: &dyn Fn(SpillSlot) -> Home<MInst>) -> bool {
     let MInst::External { inst } = inst else { return false };
-    let mut operands = Operands { offset_of, has_folded: false, reads_pool: false };
+    let mut operands = Operands { home_of, has_folded: false };
     if reads_memory_alike(inst) {
         inst.visit(&mut operands);
     }
@@ -42,7 +54,7 @@ pub fn fold_spill_slot(inst: &mut MInst, offset_of: &dyn Fn(SpillSlot) -> i32) -
 
 /// These compute the same from memory as from a register, and need no alignment. `bt`, `insertps` and the moves between
 /// vector lanes do not, and nor does any SSE instruction without VEX.
-fn reads_memory_alike(inst: &asm::Inst<CraneliftRegisters>) -> bool {
+fn reads_memory_alike(inst: &AsmInst) -> bool {
     use asm::Inst::*;
     is_one_of! { inst:
         addl_rm addq_rm subl_rm subq_rm andl_rm andq_rm orl_rm orq_rm xorl_rm xorq_rm adcq_rm sbbq_rm
@@ -50,21 +62,25 @@ fn reads_memory_alike(inst: &asm::Inst<CraneliftRegisters>) -> bool {
         andnl_rvm andnq_rvm rorxl_rmi rorxq_rmi shlxl_rmv shlxq_rmv shrxl_rmv shrxq_rmv sarxl_rmv sarxq_rmv
         cmpl_rm cmpq_rm cmpl_mr cmpq_mr cmpl_mi cmpq_mi cmpl_mi_sxb cmpq_mi_sxb testl_mi testb_mi
         movl_rm movzbl_rm movzbq_rm movzwl_rm movzwq_rm movsbl_rm movswl_rm movslq_rm
-        vpaddb_b vpaddw_b vpaddd_b vpaddq_b vpsubw_b vpsubd_b vpand_b vpor_b vpxor_b vpmulld_b vpmullw_b vpmaddwd_b
+        vpaddb_b vpaddw_b vpaddd_b vpaddq_b vpsubb_b vpsubw_b vpsubd_b vpsubq_b vpand_b vpor_b vpxor_b vpmulld_b vpmullw_b vpmaddwd_b
+        vpmulhw_b vpmulhuw_b vpmulhrsw_b vpmuludq_b vpshufb_b vpminsw_b vpmaxsw_b vpminub_b vpmaxub_b vpminsd_b vpmaxsd_b
         vaddps_b vaddpd_b vaddss_b vaddsd_b vsubps_b vsubpd_b vsubss_b vsubsd_b vmulps_b vmulpd_b vmulss_b vmulsd_b
     }
 }
 
 struct Operands<'a> {
-    offset_of: &'a dyn Fn(SpillSlot) -> i32,
+    home_of: &'a dyn Fn(SpillSlot) -> Home<MInst>,
     has_folded: bool,
-    reads_pool: bool,
 }
 
 impl Operands<'_> {
     fn address(&mut self, slot: SpillSlot) -> asm::Amode<Gpr> {
         self.has_folded = true;
-        SyntheticAmode::SlotOffset { simm32: (self.offset_of)(slot) }.into()
+        match (self.home_of)(slot) {
+            Home::Frame(simm32) => SyntheticAmode::SlotOffset { simm32 }.into(),
+            Home::Pool(MInst::External { inst }) if let Some(address) = pool_address(&inst) => address,
+            Home::Pool(_) => unreachable!("every float constant is loaded from the pool"),
+        }
     }
 }
 
@@ -78,8 +94,6 @@ impl asm::RegisterVisitor<CraneliftRegisters> for Operands<'_> {
     }
 
     fn read_xmm_mem(&mut self, operand: &mut asm::XmmMem<Xmm, Gpr>) {
-        self.reads_pool |=
-            matches!(operand, asm::XmmMem::Mem(asm::Amode::RipRelative { target: asm::DeferredTarget::Constant(_) }));
         if let asm::XmmMem::Xmm(register) = *operand
             && let Some(slot) = register.to_reg().to_spillslot()
         {

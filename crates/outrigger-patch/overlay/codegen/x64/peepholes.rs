@@ -1,4 +1,4 @@
-//! x64's peepholes after allocation: flags that are set already are reused, and encodings are shortened.
+//! x64's peepholes after allocation: flags that are set already are reused, stores forwarded and encodings shortened.
 //!
 //! ```text
 //! cmp esi, edx; ja trap; mov eax, 0; cmp esi, edx; cmova ...      cmp esi, edx; ja trap; mov eax, 0; cmova ...
@@ -131,7 +131,28 @@ fn shorter(inst: &AsmInst) -> Option<AsmInst> {
     }
 }
 
+/// A copy in place of a load of what `store` has just written, as a handler and its copy of the dispatch do to the program
+/// counter. The load could not have trapped where the store did not.
+fn forwarded(store: &MInst, load: &MInst) -> Option<AsmInst> {
+    let (MInst::External { inst: store }, MInst::External { inst: load }) = (store, load) else { return None };
+    let (places, copy) = match (store, load) {
+        (movl_mr(store), movl_rm(load)) => {
+            ((store.rm32, load.rm32), make!(movl_rm(*load.r32.as_ref(), *store.r32.as_ref())))
+        }
+        (movq_mr(store), movq_rm(load)) => {
+            ((store.rm64, load.rm64), make!(movq_rm(*load.r64.as_ref(), *store.r64.as_ref())))
+        }
+        _ => return None,
+    };
+    matches!(places, (asm::GprMem::Mem(written), asm::GprMem::Mem(read)) if written == read).then_some(copy)
+}
+
 pub fn polish(code: &mut [Placed<MInst>]) {
+    for index in 1..code.len() {
+        if let Some(inst) = forwarded(&code[index - 1].inst, &code[index].inst) {
+            code[index].inst = MInst::External { inst };
+        }
+    }
     let mut known = None;
     for index in 0..code.len() {
         let tests_for_zero = code.get(index + 1).is_some_and(|next| {

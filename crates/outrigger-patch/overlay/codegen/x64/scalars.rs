@@ -3,13 +3,12 @@
 #![cfg_attr(clippy, deny(warnings, clippy::all))]
 
 use alloc::boxed::Box;
-use alloc::vec::Vec;
 
 use cranelift_assembler_x64 as asm;
 
 use super::X64Backend;
 use super::inst::Inst as MInst;
-use super::inst::args::{Amode, CC, Gpr, SyntheticAmode, WritableGpr};
+use super::inst::args::{Amode, CC, Gpr, SyntheticAmode, WritableGpr, Xmm};
 use super::inst::external::{AsmInst, PairedGpr};
 use super::lower::isle::generated_code as terms;
 use crate::ir::condcodes::{CondCode, IntCC};
@@ -113,8 +112,27 @@ fn update(ctx: &mut Lower<MInst>, at: SyntheticAmode, is_byte: bool, opcode: Opc
     }
 }
 
+fn broadcast(ctx: &mut Lower<MInst>, backend: &X64Backend, splat: Inst) -> Option<InstOutput> {
+    let (load, memory) = ctx.outrigger_splatted_load(splat)?;
+    if !backend.x64_flags.has_avx() || (memory.bytes < 4 && !backend.x64_flags.has_avx2()) {
+        return None;
+    }
+    let (at, result) = (address(ctx, backend, memory), ctx.alloc_tmp(types::I8X16).regs()[0].map(Xmm::unwrap_new));
+    let inst = match memory.bytes {
+        1 => make!(vpbroadcastb_a(result, at)),
+        2 => make!(vpbroadcastw_a(result, at)),
+        4 => make!(vbroadcastss_a_m(result, at)),
+        _ => make!(vmovddup_a(result, at)),
+    };
+    ctx.emit(MInst::External { inst });
+    ctx.outrigger_take_load(load);
+    Some(InstOutput::from_elem(ValueRegs::one(result.to_reg().to_reg()), 1))
+}
+
 pub fn lower(ctx: &mut Lower<MInst>, backend: &X64Backend, inst: Inst) -> Option<InstOutput> {
-    let idiom = ctx.outrigger_scalars(|scalars| scalars.idiom(inst))?;
+    let Some(idiom) = ctx.outrigger_scalars(|scalars| scalars.idiom(inst)) else {
+        return broadcast(ctx, backend, inst);
+    };
     let defining = |ctx: &mut Lower<MInst>, make: &dyn Fn(WritableGpr) -> AsmInst| {
         let result = fresh(ctx);
         (make(result), Some(result))
@@ -196,11 +214,8 @@ pub fn lower_branch(ctx: &mut Lower<MInst>, backend: &X64Backend, branch: Inst, 
     })
 }
 
-/// The default comes first in `targets`, and last in the table.
 fn unclamped_table(ctx: &mut Lower<MInst>, index: Value, targets: &[MachLabel]) -> Option<()> {
-    let count = ctx.outrigger_scalars(|scalars| scalars.unclamped_entries(index, targets.len()))?;
-    let entries: Vec<MachLabel> =
-        targets[1..].iter().copied().chain(core::iter::repeat(targets[0])).take(count - 1).collect();
+    let entries = ctx.outrigger_unclamped_table(index, targets)?;
     let (extended, [tmp1, tmp2]) = (fresh(ctx), [(); 2].map(|()| Writable::from_reg(fresh(ctx).to_reg().to_reg())));
     let inst = make!(movl_rm(extended, read(ctx, index)));
     ctx.emit(MInst::External { inst });

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::{Function, UserExternalName};
+use cranelift_codegen::ir::{ExternalName, Function, UserExternalName};
 use outrigger_backend::hints;
 
 use super::Outrigger;
@@ -102,9 +102,7 @@ impl Outrigger {
         module: &ModuleInfo,
         translate: impl Fn(&UserExternalName) -> Option<Function>,
     ) -> Result<(), Error> {
-        if self.active.is_none() || IS_TRANSLATING.get() {
-            return Ok(());
-        }
+        let Some((_, target)) = self.active.as_ref().filter(|_| !IS_TRANSLATING.get()) else { return Ok(()) };
         let (facts, runs) = (&module.facts, &|word: &str| self.spec.runs(word));
         let index = facts.wasm.as_ref().and_then(|wasm| wasm.index(ctx.func.name.get_user()?));
         index.into_iter().for_each(|index| label::attach(&mut ctx.func, index));
@@ -127,13 +125,19 @@ impl Outrigger {
             callee.clone()
         };
         let mut caller = Caller::new(&mut ctx.func, facts, runs);
-        calls::inline(ctx, &mut caller, &callees)?;
+        calls::inline(ctx, &mut caller, &callees, target.backend.is_some() && runs("regalloc"))?;
         caller.finish(&mut ctx.func);
         if let Some(wasm) = facts.wasm.as_ref().filter(|_| !facts.runtime.mixes_modules) {
             if wasm.has_memory32 {
                 hints::promise_memory32(&mut ctx.func);
             }
             Fields::attach(&mut ctx.func, &facts.runtime);
+            if facts.runtime.ignores_caller {
+                hints::promise_unread_parameter(&mut ctx.func, |func, callee| match func.dfg.ext_funcs[callee].name {
+                    ExternalName::User(name) => wasm.body(&func.params.user_named_funcs()[name]).is_some(),
+                    _ => false,
+                });
+            }
         }
         Ok(())
     }

@@ -37,6 +37,9 @@ const MAX_HINTED: usize = 100;
 const FREE_GROWTH: usize = 100;
 const FREE_HOT_GROWTH: usize = 1500;
 
+/// In a larger caller, regalloc2 adds more spill code for an inlined body than the call cost.
+const MAX_CALLER_FOR_REGALLOC2: usize = 500;
+
 /// Caps the calls to routines in one caller. A 1,024-bit product, written out in full, makes 256.
 const MAX_ROUTINES: usize = 256;
 
@@ -67,7 +70,12 @@ struct Budget {
     routines: usize,
 }
 
-pub(crate) fn inline(ctx: &mut Context, caller: &mut Caller, callees: Callees) -> CodegenResult<()> {
+pub(crate) fn inline(
+    ctx: &mut Context,
+    caller: &mut Caller,
+    callees: Callees,
+    has_allocator: bool,
+) -> CodegenResult<()> {
     let Caller { facts, runs, .. } = *caller;
     let is_possible = !ctx.func.dfg.ext_funcs.is_empty()
         && !facts.runtime.is_debugged
@@ -77,7 +85,11 @@ pub(crate) fn inline(ctx: &mut Context, caller: &mut Caller, callees: Callees) -
         return Ok(());
     }
     let size = ctx.func.dfg.num_insts() / 2;
-    let growth = if caller.measured.calls.is_some() { size + FREE_HOT_GROWTH } else { size / 2 + FREE_GROWTH };
+    let growth = match caller.measured.calls {
+        Some(_) => size + FREE_HOT_GROWTH,
+        None if size > MAX_CALLER_FOR_REGALLOC2 && !has_allocator => 0,
+        None => size / 2 + FREE_GROWTH,
+    };
     let (mut budget, mut first_new) = (Budget { growth, routines: MAX_ROUTINES }, 0);
     for _ in 0..MAX_ROUNDS {
         let mut chosen = choose(&ctx.func, caller, callees, first_new, &mut budget);

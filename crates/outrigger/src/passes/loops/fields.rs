@@ -1,4 +1,4 @@
-//! Carries a field that a loop updates, such as a wasm global, round the loop in a register.
+//! Carries a field that a loop updates, such as a wasm global or the shadow stack pointer, round the loop in a register.
 //!
 //! ```text
 //!                                    v0 = load notrap vmctx+96
@@ -9,7 +9,7 @@
 //!     brif v8, block1, block2            brif v8, block1(v2), block2
 //! ```
 //!
-//! Safe because: the store stays, so a trap or an exit sees the same memory, and nothing else in the loop can write to the
+//! Safe because: the stores stay, so a trap or an exit sees the same memory, and nothing else in the loop can write to the
 //! field. A field that is only read stays in memory: it may be a flag that another thread sets, as the epoch is.
 //! Pays when: always, since the value no longer waits for its own store.
 
@@ -62,7 +62,7 @@ fn run(cx: &mut Editor) {
     }
 }
 
-/// The one store of the field, which comes between the load and every way back.
+/// The last store of the field, which comes between the load and every way back. An inlined frame makes an earlier one.
 fn plan(cx: &Editor, inner: &InnerLoop, load: Inst) -> Result<Option<Inst>, Refusal> {
     let func = cx.func();
     let Effect::Load(field) = Effect::of(func, load) else { return Ok(None) };
@@ -81,10 +81,9 @@ fn plan(cx: &Editor, inner: &InnerLoop, load: Inst) -> Result<Option<Inst>, Refu
     else {
         return Ok(None);
     };
-    for inst in inner
-        .insts(func)
-        .filter(|&inst| inst != store && !matches!(func.dfg.insts[inst].opcode(), Opcode::Jump | Opcode::Brif))
-    {
+    let is_overwritten = |inst| is_its_store(&inst) && precedes(load, inst) && precedes(inst, store);
+    let is_branch = |inst| matches!(func.dfg.insts[inst].opcode(), Opcode::Jump | Opcode::Brif);
+    for inst in inner.insts(func).filter(|&inst| inst != store && !is_overwritten(inst) && !is_branch(inst)) {
         match Effect::of(func, inst) {
             Effect::Barrier => return Err(Refusal::Barrier),
             effect @ Effect::Store(_) if effect.hazard(&Effect::Load(field)) == Some(Refusal::MayAlias) => {

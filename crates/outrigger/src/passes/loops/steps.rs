@@ -5,11 +5,12 @@
 //! v3 = load v1           v2 = iadd v1, 32
 //! ```
 //!
-//! Otherwise the way back needs a move, and with it a second branch.
+//! Otherwise the way back needs a move, and with it a second branch. A counter that is tested for zero is stepped just
+//! before the branch, which can then use its flags.
 //!
 //! Safe because: the step is pure, and still comes before its own users.
 
-use cranelift_codegen::ir::{Function, Inst, Opcode};
+use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode};
 
 use crate::analysis::index::Kinds;
 use crate::analysis::induction::Induction;
@@ -36,7 +37,11 @@ pub(crate) const PASS: Pass = Pass {
 
 fn run(cx: &mut Editor) {
     for inner in InnerLoop::all(cx.func(), &cx.flow) {
-        let Some((latch, inductions)) = Induction::all(cx.func(), &cx.flow, &cx.incoming(), inner.id) else { continue };
+        let Some((latch, mut inductions)) = Induction::all(cx.func(), &cx.flow, &cx.incoming(), inner.id) else {
+            continue;
+        };
+        // The one that the latch tests for zero goes last, so that nothing changes its flags.
+        inductions.sort_by_key(|it| cx.func().dfg.inst_args(latch) == cx.func().dfg.inst_results(it.update));
         for induction in inductions.into_iter().take(MAX_COUNTERS) {
             let Some(place) = plan(cx.func(), &cx.lowering(), latch, &induction) else { continue };
             cx.rewrite(induction.update, DELAY_STEP, 2.0 * cx.target.cpu.issue_slot(), |func| {
@@ -47,7 +52,8 @@ fn run(cx: &mut Editor) {
     }
 }
 
-/// The instruction after the last that reads the old value, if the step can wait until there.
+/// The step's first user, if waiting until there gains anything. A load that reads the old value may be folded into any
+/// instruction before that.
 fn plan(
     func: &Function,
     lowering: &Lowering,
@@ -57,7 +63,8 @@ fn plan(
     let next = Some(func.dfg.first_result(update))
         .filter(|_| func.layout.inst_block(update) == func.layout.inst_block(latch))?;
     let later = || std::iter::successors(func.layout.next_inst(update), |&inst| func.layout.next_inst(inst));
-    let reader = later().filter(|&inst| lowering.reads(inst).contains(&param)).last()?;
-    let mut passed = later().take_while(|&inst| func.layout.pp_cmp(inst, reader).is_le());
-    func.layout.next_inst(reader).filter(|_| !passed.any(|inst| func.dfg.inst_values(inst).any(|value| value == next)))
+    let place = later().find(|&inst| func.dfg.inst_values(inst).any(|value| value == next))?;
+    let is_tested = matches!(func.dfg.insts[place], InstructionData::Brif { arg, .. } if arg == next);
+    let mut passed = later().take_while(|&inst| inst != place);
+    passed.any(|inst| is_tested || lowering.reads(inst).contains(&param)).then_some(place)
 }

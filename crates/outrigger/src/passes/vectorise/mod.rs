@@ -18,6 +18,7 @@ mod graph;
 mod lanes;
 mod lift;
 mod model;
+mod narrow_steps;
 mod prefix;
 mod recurrence;
 mod unroll;
@@ -29,6 +30,7 @@ use cranelift_codegen::ir::{Function, Inst, Opcode};
 use self::lanes::Lanes;
 use self::lift::Turn;
 use self::model::Counted;
+use self::narrow_steps::{NARROW_LOADS, NarrowSteps};
 use self::prefix::Prefix;
 use self::unroll::Unrolled;
 use self::vector_loop::VectorLoop;
@@ -43,6 +45,7 @@ use crate::model::rules::{Refusal, Spoils, rewrites};
 rewrites! {
     VECTORISE_LOOP: ControlFlow = "vectorise-loop", "a vector loop does most of this loop's turns";
     UNROLL_LOOP: ControlFlow = "unroll-loop", "an unrolled loop with a shorter chain does most of this loop's turns";
+    UNROLL_STEPS: ControlFlow = "unroll-steps", "unrolled a loop that takes four bytes a step, so that its steps can join";
 }
 
 pub(crate) const PASS: Pass = Pass {
@@ -56,7 +59,6 @@ pub(crate) const PASS: Pass = Pass {
 
 /// With fewer elements, the tests and the horizontal sum cost more than the vectors save.
 const MIN_ELEMENTS: i64 = 12;
-const MIN_UNROLLED_TURNS: i64 = 12;
 
 /// A vector instruction counts as this many scalar ones, since fewer ports take it and the loop must repay its tests.
 const VECTOR_WEIGHT: f64 = 1.8;
@@ -147,10 +149,17 @@ fn plan<'a>(
     }
     // A wasm toolchain has vectorised what it could, and has made any long copy a `memory.copy`.
     let expects_leftovers = is_priced && cx.options.linear_memory && share.is_none();
-    if expects_leftovers && (is_vectorised || cx.frequencies().of(inner.header) < MIN_FREQUENCY) {
+    let may_take_steps =
+        (cx.runs)("reductions") && inner.blocks.iter().any(|&block| cx.index.blocks[block].kinds.meets(&NARROW_LOADS));
+    let is_leftover = expects_leftovers && (is_vectorised || cx.frequencies().of(inner.header) < MIN_FREQUENCY);
+    if is_leftover && !may_take_steps {
         return Err(Refusal::ShortLoop);
     }
     let counted = Counted::of(cx, inner)?;
+    let steps = may_take_steps.then(|| NarrowSteps::of(func, &counted)).flatten();
+    if is_leftover && steps.is_none() {
+        return Err(Refusal::NoVectorForm);
+    }
     let mut turn = Turn::of(func, cx.target, &counted);
     if turn.next.is_empty() && turn.stores.is_empty() {
         return Ok(None);
@@ -186,16 +195,14 @@ fn plan<'a>(
             (VECTORISE_LOOP, Body::Vectors { turn: Box::new(turn), lanes, unrolling }, least, gain, growth)
         }
         Err(refusal) => {
-            let unrolled = Unrolled::plan(cx, &counted, &mut turn).ok_or(refusal)?;
+            let of_steps = steps.map(|steps| Unrolled::of_steps(steps, &turn));
+            let unrolled = of_steps.or_else(|| Unrolled::plan(cx, &counted, &mut turn)).ok_or(refusal)?;
             let gain = Some(unrolled.gain(cx, &counted)).filter(|&gain| gain > 0.0 || !is_priced).ok_or(refusal)?;
-            cx.refuse(latch, refusal);
-            (
-                UNROLL_LOOP,
-                Body::Unrolled(unrolled),
-                if is_priced { MIN_UNROLLED_TURNS } else { unroll::FACTOR },
-                gain,
-                size * unroll::FACTOR as f64,
-            )
+            let (factor, least) = (unrolled.factor(), if is_priced { unrolled.least() } else { unrolled.factor() });
+            if steps.is_none() {
+                cx.refuse(latch, refusal);
+            }
+            (steps.map_or(UNROLL_LOOP, |_| UNROLL_STEPS), Body::Unrolled(unrolled), least, gain, size * factor as f64)
         }
     };
     if is_priced && turns < 1.25 * least as f64 {

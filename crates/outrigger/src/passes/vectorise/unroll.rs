@@ -4,6 +4,8 @@
 //! h = h * 31 + a[i]          h = h * 31^4 + (((a[i] * 31 + a[i+1]) * 31 + a[i+2]) * 31 + a[i+3])
 //! ```
 //!
+//! It also unrolls a loop of `narrow_steps`, whose chain it leaves as it is.
+//!
 //! Safe because: every access and every check that the limits do not decide is copied in order, and nothing reads the
 //! chain between its links.
 
@@ -14,13 +16,17 @@ use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, Opcode
 use super::graph::Op;
 use super::lift::Turn;
 use super::model::Counted;
+use super::narrow_steps::NarrowSteps;
 use super::prefix::{self, Prefix, Stepped};
 use super::recurrence::{Multiplier, Reduction};
 use crate::analysis::loop_path::Step;
 use crate::edit::{self, Editor};
 use crate::model::Cycles;
 
-pub(super) const FACTOR: i64 = 4;
+const FACTOR: i64 = 4;
+
+/// With fewer turns, the tests cost more than the shorter chain saves.
+const MIN_TURNS: i64 = 12;
 
 /// Caps the instructions of a turn.
 const MAX_SIZE: f64 = 24.0;
@@ -37,9 +43,23 @@ enum Link {
 pub(super) struct Unrolled {
     /// By position, each parameter of the header that is no counter, and how its chain is split if it can be.
     carried: Vec<(usize, Option<Link>)>,
+    steps: Option<NarrowSteps>,
 }
 
 impl Unrolled {
+    pub(super) fn of_steps(steps: NarrowSteps, turn: &Turn) -> Self {
+        Self { carried: turn.next.iter().map(|&(index, _)| (index, None)).collect(), steps: Some(steps) }
+    }
+
+    pub(super) fn factor(&self) -> i64 {
+        self.steps.map_or(FACTOR, NarrowSteps::unrolling)
+    }
+
+    /// The fewest turns that repay the tests.
+    pub(super) fn least(&self) -> i64 {
+        self.steps.map_or(MIN_TURNS, NarrowSteps::unrolling)
+    }
+
     pub(super) fn plan(cx: &Editor, counted: &Counted, turn: &mut Turn) -> Option<Self> {
         let (func, graph) = (cx.func(), &mut turn.graph);
         let carried = turn.next.iter().map(|&(index, next)| {
@@ -61,12 +81,15 @@ impl Unrolled {
         let is_plain = counted.path.computations().all(is_scalar)
             && !counted.path.has_choices
             && counted.scalar_size(func).0 <= MAX_SIZE;
-        (is_plain && carried.iter().any(|own| own.1.is_some())).then_some(Self { carried })
+        (is_plain && carried.iter().any(|own| own.1.is_some())).then_some(Self { carried, steps: None })
     }
 
     /// For each turn of the original.
     pub(super) fn gain(&self, cx: &Editor, counted: &Counted) -> Cycles {
         let (func, cpu, (size, overhead)) = (cx.func(), cx.target.cpu, counted.scalar_size(cx.func()));
+        if let Some(steps) = self.steps {
+            return steps.saved() * cpu.issue_slot();
+        }
         let unrolled = size - overhead + (counted.streams.len() + 1 + 2 * self.carried.len()) as f64 / FACTOR as f64;
         // A turn ends in a taken branch, of which there is one in a cycle.
         let (mut before, mut after) = ((size * cpu.issue_slot()).max(1.0), unrolled * cpu.issue_slot());
@@ -92,7 +115,7 @@ impl Unrolled {
         let counters: Vec<(Value, Stepped)> = counters.collect();
         let mut stepped: Vec<Stepped> =
             counted.streams.iter().map(|stream| (prefix.form(&stream.start), stream.step)).collect();
-        let turns = prefix.count(&[], FACTOR);
+        let (factor, turns) = (self.factor(), prefix.count(&[], self.factor()));
         if stepped.is_empty() {
             stepped.push((turns, -1));
         }
@@ -103,7 +126,7 @@ impl Unrolled {
             Some(Link::Polynomial(multiplier)) => Some(power(prefix, *multiplier, start)),
             _ => None,
         }));
-        let lasts = prefix.repeat((&mut stepped, end), FACTOR, &starts, |prefix, stepped, carried| {
+        let lasts = prefix.repeat((&mut stepped, end), factor, &starts, |prefix, stepped, carried| {
             let identities = Vec::from_iter(
                 self.carried
                     .iter()
@@ -113,7 +136,7 @@ impl Unrolled {
             let mut values = Vec::from_iter(
                 identities.iter().zip(carried).map(|(identity, &param)| identity.map_or(param, |identity| identity.0)),
             );
-            for turn in 0..FACTOR {
+            for turn in 0..factor {
                 let mut renamed: HashMap<Value, Value> =
                     self.carried.iter().map(|own| params[own.0]).zip(values).collect();
                 for (&(param, (_, step)), &value) in counters.iter().zip(&stepped[first_counter..]) {
