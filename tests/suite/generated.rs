@@ -8,10 +8,11 @@ use crate::has_backend;
 const SEEDS: u64 = 3000;
 
 /// Those that both targets make. If one stops firing, the generator no longer tests it.
-const REWRITES: [&str; 43] = [
+const REWRITES: [&str; 44] = [
     "vectorise-loop",
     "unroll-loop",
     "unroll-steps",
+    "rotate-loop",
     "implied-branch",
     "implied-check",
     "thread-jump",

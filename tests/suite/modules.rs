@@ -47,6 +47,20 @@ fn regalloc2_is_not_given_inlined_bodies_in_a_large_caller() {
 }
 
 #[test]
+fn steps_join_across_the_turns_of_a_loop_as_clang_writes_it() {
+    let module = "(module (memory 1) (func (param i32 i32) (result i32) (local v128)
+        (loop
+            (local.set 2 (i32x4.add (local.get 2)
+                (i32x4.extend_low_i16x8_u (i16x8.extend_low_i8x16_u (v128.load32_zero (local.get 0))))))
+            (local.set 0 (i32.add (local.get 0) (i32.const 4)))
+            (br_if 0 (local.tee 1 (i32.add (local.get 1) (i32.const -4)))))
+        (i32.add (i32.add (i32x4.extract_lane 0 (local.get 2)) (i32x4.extract_lane 1 (local.get 2)))
+            (i32.add (i32x4.extract_lane 2 (local.get 2)) (i32x4.extract_lane 3 (local.get 2))))))";
+    assert!(has("unroll-steps", module, "on+linear-memory") && has("join-steps", module, "on+linear-memory"));
+    assert!(!has("unroll-steps", module, "no-reductions"));
+}
+
+#[test]
 fn only_a_small_leaf_is_inlined_without_a_profile() {
     let module = |body: &str| {
         format!(

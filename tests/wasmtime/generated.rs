@@ -32,6 +32,7 @@ fn patterns() -> Result<()> {
             "short-ranges",
             "carry-field",
             "vectorise-loop",
+            "unroll-steps",
         ],
     )
 }

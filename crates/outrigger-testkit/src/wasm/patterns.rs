@@ -295,8 +295,10 @@ impl Writer<'_, '_> {
     /// A loop over steps of four bytes, and the sum of its lanes.
     fn reduction(&mut self, depth: usize, word: usize) -> String {
         let (pointer, kind, sign) = (self.pointer(), self.0.below(3), self.0.pick(&["u", "s"]));
-        let steps = (0..1 + self.0.below(4)).map(|step| {
-            let [a, b] = [pointer, "(local.get $q)"].map(|pointer| format!("(v128.load32_zero offset={} {pointer})", self.roughly(4 * step)));
+        let (count, moves) = (1 + self.0.below(4), self.0.one_in(2));
+        let pointers = if moves { ["(local.get $a0)", "(local.get $a1)"] } else { [pointer, "(local.get $q)"] };
+        let steps = (0..count).map(|step| {
+            let [a, b] = pointers.map(|pointer| format!("(v128.load32_zero offset={} {pointer})", self.roughly(4 * step)));
             let term = match kind {
                 0 => format!("(i32x4.extend_low_i16x8_{sign} (i16x8.extend_low_i8x16_{sign} {a}))"),
                 1 => format!("(i32x4.extmul_low_i16x8_s (i16x8.extend_low_i8x16_{sign} {a}) (i16x8.extend_low_i8x16_s {b}))"),
@@ -308,14 +310,26 @@ impl Writer<'_, '_> {
             format!("  (local.set $sum (i32x4.add (local.get $sum) {term}))\n")
         });
         let steps: String = steps.collect();
+        let stride = self.roughly(4 * count);
+        let advance = |local| format!("(local.set {local} (i32.add (local.get {local}) (i32.const {stride})))");
+        let turns = match moves {
+            true => format!(
+                "(local.set $a0 {pointer}) (local.set $a1 (local.get $q))
+  (local.set $count (i32.add (i32.and (i32.wrap_i64 {}) (i32.const 31)) (i32.const 1)))
+  (loop {steps} {} {} (br_if 0 (local.tee $count (i32.sub (local.get $count) (i32.const 1)))))",
+                self.word(),
+                advance("$a0"),
+                advance("$a1")
+            ),
+            false => self.repeat(depth, &steps),
+        };
         let halve = |mask| {
             format!(
                 "(local.set $sum (i32x4.add (local.get $sum) (i8x16.shuffle {mask} 0 1 2 3 0 1 2 3 (local.get $sum) (local.get $sum))))"
             )
         };
         format!(
-            "(local.set $sum (local.get $v0)) {} {} {}\n  (local.set $x{word} (i64.extend_i32_u (i32x4.extract_lane 0 (local.get $sum))))",
-            self.repeat(depth, &steps),
+            "(local.set $sum (local.get $v0)) {turns} {} {}\n  (local.set $x{word} (i64.extend_i32_u (i32x4.extract_lane 0 (local.get $sum))))",
             halve("8 9 10 11 12 13 14 15"),
             halve("4 5 6 7 0 1 2 3")
         )

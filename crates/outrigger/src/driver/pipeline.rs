@@ -35,6 +35,7 @@ pub(crate) const PIPELINE: &[Pass] = &[
     loops::fields::PASS,
     // While loops are as they were written. The later passes then work on what it makes.
     vectorise::PASS,
+    loops::rotation::PASS,
     // The other passes work within a block, so first what the e-graph has parted is brought together.
     order::hoist::PASS,
     // Before any pass that would take a product's shifts and masks for something else.

@@ -81,6 +81,23 @@ pub(crate) fn duplicate(func: &mut Function, block: Block, taken: Option<usize>)
     (copy, renamed)
 }
 
+/// If one `jump` or `brif` edge is the only way into `block`, makes its parameters aliases of what that passes.
+pub(crate) fn drop_parameters(func: &mut Function, flow: &Flow, block: Block) {
+    let mut predecessors = flow.cfg.pred_iter(block);
+    let (Some(only), None) = (predecessors.next(), predecessors.next()) else { return };
+    if func.block_successors(only.block).filter(|&target| target == block).count() > 1 {
+        return;
+    }
+    let params = func.dfg.block_params(block).to_vec();
+    func.dfg.detach_block_params(block);
+    change_edges(func, only.inst, |at, target, arguments| {
+        let passed = if target == block { std::mem::take(arguments) } else { Vec::new() };
+        for (&param, argument) in params.iter().zip(passed) {
+            at.func.dfg.change_to_alias(param, argument.as_value().expect("it is no `try_call`"));
+        }
+    });
+}
+
 /// Where an edge of `branch` goes, and what it passes.
 pub(crate) fn edge(func: &Function, branch: Inst, position: usize) -> (Block, Vec<BlockArg>) {
     let (edge, lists) = (pattern::edges(&func.dfg, branch)[position], &func.dfg.value_lists);

@@ -89,6 +89,8 @@ pub(crate) struct Editor<'a> {
     pub hints: Hints,
     /// A pass that makes a branch says here how it went.
     pub measured: Measured,
+    /// Blocks that go out of line with all that they dominate, since a jump is nothing to them and much to the other way.
+    pub detours: EntitySet<Block>,
     cold: EntitySet<Block>,
     hot: EntitySet<Block>,
     hot_kinds: Kinds,
@@ -123,6 +125,7 @@ impl<'a> Editor<'a> {
             plugin_insts: func.dfg.num_insts(),
             word: "",
             index: Rc::new(Index { kinds: Kinds::ALL, ..Index::default() }),
+            detours: EntitySet::new(),
             cold: EntitySet::new(),
             hot: EntitySet::new(),
             hot_kinds: Kinds::default(),

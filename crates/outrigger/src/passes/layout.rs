@@ -13,6 +13,7 @@
 //! Safe because: no instruction and no edge changes.
 //! Pays when: the estimates are right about which way branches go.
 
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::Block;
 
 use crate::analysis::index::Kinds;
@@ -20,7 +21,7 @@ use crate::edit::{Editor, Pass, Scope};
 use crate::model::rules::{Spoils, rewrites};
 
 rewrites! {
-    MARK_COLD: Order = "mark-cold", "moved code that can only end in a trap out of line";
+    MARK_COLD: Order = "mark-cold", "moved code out of line that can only end in a trap, or that a short loop skips";
     PLACE_BLOCKS: Order = "place-blocks", "placed blocks and aligned loops by how often they run";
 }
 
@@ -32,11 +33,16 @@ fn run(cx: &mut Editor) {
     if func.layout.entry_block() == func.layout.last_block() {
         return;
     }
+    // The backend tier places them by their frequencies.
+    let mut detours = if cx.target.backend.is_none() { cx.detours.clone() } else { EntitySet::new() };
+    for &block in cx.flow.domtree.cfg_rpo() {
+        detours.extend(cx.flow.domtree.idom(block).is_some_and(|above| detours.contains(above)).then_some(block));
+    }
     // Cranelift finds those that trap at once by itself.
-    let doomed: Vec<Block> =
-        func.layout.blocks().filter(|&block| cx.is_cold(block) && !func.is_effectively_cold(block)).collect();
-    if !doomed.is_empty() && cx.decide_for_function(MARK_COLD) {
-        cx.maintain(Spoils::Order, |func| doomed.into_iter().for_each(|block| func.layout.set_cold(block)));
+    let goes_last = |&block: &Block| (cx.is_cold(block) || detours.contains(block)) && !func.is_effectively_cold(block);
+    let last: Vec<Block> = func.layout.blocks().filter(goes_last).collect();
+    if !last.is_empty() && cx.decide_for_function(MARK_COLD) {
+        cx.maintain(Spoils::Order, |func| last.into_iter().for_each(|block| func.layout.set_cold(block)));
     }
     if cx.target.backend.is_some() && cx.decide_for_function(PLACE_BLOCKS) {
         cx.hints.places = true;

@@ -18,7 +18,7 @@ use crate::analysis::measured::Runs;
 use crate::analysis::pattern;
 use crate::edit::control_flow::{self, can_copy};
 use crate::edit::ssa::{self, Copies};
-use crate::edit::{self, Accepted, Editor};
+use crate::edit::{Accepted, Editor};
 use crate::model::rules::{Refusal, Spoils};
 
 /// Caps the instructions of a block that is copied, with its comparison and its branch.
@@ -168,21 +168,6 @@ pub(super) fn finish(cx: &mut Editor, groups: Vec<(Copies, Vec<Block>)>) {
     }
     cx.maintain(Spoils::ControlFlow, |func| {
         let flow = ssa::repair(func, &copies);
-        // A copy with one way in needs no parameters.
-        for copy in blocks.into_iter().flatten().filter(|&copy| flow.domtree.is_reachable(copy)) {
-            let mut predecessors = flow.cfg.pred_iter(copy);
-            let (Some(only), None) = (predecessors.next(), predecessors.next()) else { continue };
-            if func.block_successors(only.block).filter(|&target| target == copy).count() > 1 {
-                continue;
-            }
-            let params = func.dfg.block_params(copy).to_vec();
-            func.dfg.detach_block_params(copy);
-            edit::change_edges(func, only.inst, |at, target, arguments| {
-                let passed = if target == copy { std::mem::take(arguments) } else { Vec::new() };
-                for (&param, argument) in params.iter().zip(passed) {
-                    at.func.dfg.change_to_alias(param, argument.as_value().expect("it is no `try_call`"));
-                }
-            });
-        }
+        blocks.into_iter().flatten().for_each(|copy| control_flow::drop_parameters(func, &flow, copy));
     });
 }

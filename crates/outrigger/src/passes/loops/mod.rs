@@ -3,4 +3,5 @@
 pub(crate) mod accumulators;
 pub(crate) mod fields;
 pub(crate) mod pointers;
+pub(crate) mod rotation;
 pub(crate) mod steps;

@@ -5,8 +5,8 @@
 //! v3 = load v1           v2 = iadd v1, 32
 //! ```
 //!
-//! Otherwise the way back needs a move, and with it a second branch. A counter that is tested for zero is stepped just
-//! before the branch, which can then use its flags.
+//! Otherwise the way back needs a move, and with it a second branch. The step goes just before its first user, so that a
+//! test for zero can use its flags.
 //!
 //! Safe because: the step is pure, and still comes before its own users.
 
@@ -52,8 +52,7 @@ fn run(cx: &mut Editor) {
     }
 }
 
-/// The step's first user, if waiting until there gains anything. A load that reads the old value may be folded into any
-/// instruction before that.
+/// The step's first user, if waiting until there gains anything.
 fn plan(
     func: &Function,
     lowering: &Lowering,

@@ -111,8 +111,9 @@ fn run(cx: &mut Editor) {
     let revision = cx.revision();
     for (accepted, Plan { counted, body, least }) in plans {
         let turns = measured_turns(cx, counted.inner);
-        let (guards, latches) = cx.apply(accepted, |func| {
+        let (checks, guards, latches) = cx.apply(accepted, |func| {
             let mut prefix = Prefix::begin(func, &counted, least);
+            let checks = prefix.block;
             match &body {
                 Body::Vectors { turn, lanes, unrolling } => {
                     VectorLoop { target, counted: &counted, graph: &turn.graph, lanes }.apply(
@@ -123,8 +124,9 @@ fn run(cx: &mut Editor) {
                 }
                 Body::Unrolled(unrolled) => unrolled.apply(&mut prefix, &counted),
             }
-            (prefix.guards, prefix.latches)
+            (checks, prefix.guards, prefix.latches)
         });
+        cx.detours.insert(checks);
         weigh(cx, counted.inner, turns, &guards, &latches);
     }
     if cx.revision() != revision {

@@ -1,7 +1,7 @@
 //! Finds the vector loops that sum four bytes a step, as clang's do. Unrolled, with addresses that no longer wrap, their
 //! steps are neighbours, which the pass `reductions` joins.
 
-use cranelift_codegen::ir::{Function, Opcode, types};
+use cranelift_codegen::ir::{Function, Opcode};
 
 use super::model::Counted;
 use crate::analysis::index::Kinds;
@@ -45,7 +45,7 @@ impl NarrowSteps {
         let is_contiguous = counted.streams.iter().all(|stream| stream.step == stride)
             && matches!(stride, 4 | 8 | 16 | 32)
             && loads == steps * counted.streams.len() as i64;
-        let sums = dfg.block_params(counted.inner.header).iter().any(|&param| dfg.value_type(param) == types::I32X4);
+        let sums = dfg.block_params(counted.inner.header).iter().any(|&param| dfg.value_type(param).is_vector());
         let is_plain = !counted.path.has_choices && counted.scalar_size(func).0 <= MAX_SIZE * steps as f64;
         let widens = count(Kinds::vectors(&[Opcode::UwidenLow, Opcode::SwidenLow])) >= 2 * steps;
         (is_contiguous && sums && is_plain && widens && counted.path.computations().all(is_step))
