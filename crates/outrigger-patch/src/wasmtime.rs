@@ -75,6 +75,8 @@ pub fn write_sources(build_dir: &Path, release: Release, flavour: Flavour) -> Re
         manifest["dependencies"]["wasmtime-wasi"]["version"] = value(format!("={library}"));
         manifest["dependencies"]["cranelift-assembler-x64"] = value(format!("={assembler}"));
         manifest["dependencies"]["cranelift-codegen"]["version"] = value(format!("={cranelift}"));
+        // The passes call Cranelift's smallest accessors from another crate, and only this inlines them.
+        manifest["profile"]["release"]["lto"] = value("thin");
         manifest["workspace"] = Table::from_iter([("exclude", Array::from_iter(["crates"]))]).into();
         let patches = names.iter().map(|name| (*name, InlineTable::from_iter([("path", format!("crates/{name}"))])));
         manifest["patch"] = Table::from_iter([("crates-io", Item::Table(patches.collect()))]).into();
