@@ -37,6 +37,10 @@ pub(crate) const PASS: Pass =
 /// Caps the instructions from a load to its last user.
 const MAX_DISTANCE: usize = 256;
 
+/// Caps the loads of whole vectors that a broadcast sinks past. Loads keep their order, so those are then all live at once.
+const MAX_PASSED: usize = 3;
+const LOADS: Kinds = Kinds::vectors(&[Opcode::Load]);
+
 #[derive(Clone, Copy)]
 enum Kind {
     /// Of a lane of this type.
@@ -70,7 +74,10 @@ fn run(cx: &mut Editor) {
         let Some(first) = first.filter(|_| are_only_users(cx.func(), &uses, load, &parts)) else { continue };
         let rewrite = if matches!(first.kind, Kind::Broadcast(_)) { BROADCAST_LOAD } else { EXTENDING_LOAD };
         match plan(cx.func(), load, &parts) {
-            Ok(()) => _ = cx.rewrite(load, rewrite, cx.target.cpu.issue_slot(), |func| apply(func, load, &parts)),
+            Ok(passed) if passed > MAX_PASSED && matches!(first.kind, Kind::Broadcast(_)) && !cx.options.stress => {
+                cx.refuse(load, Refusal::WouldSpill)
+            }
+            Ok(_) => _ = cx.rewrite(load, rewrite, cx.target.cpu.issue_slot(), |func| apply(func, load, &parts)),
             Err(refusal) => cx.refuse(load, refusal),
         }
     }
@@ -119,19 +126,21 @@ fn are_only_users(func: &Function, uses: &Uses, load: Inst, parts: &[Part]) -> b
     counts.get(&dfg.first_result(load)) == Some(&uses.count(dfg.first_result(load)))
 }
 
-fn plan(func: &Function, load: Inst, parts: &[Part]) -> Result<(), Refusal> {
+/// Gives the loads of whole vectors that the last part would pass.
+fn plan(func: &Function, load: Inst, parts: &[Part]) -> Result<usize, Refusal> {
     let (effect, data) = (Effect::of(func, load), func.dfg.insts[load]);
     let has_byte = |byte| parts.iter().any(|part| part.bytes.contains(&byte));
     if matches!(effect, Effect::Load(access) if access.trap.is_some()) && !(has_byte(0) && has_byte(15)) {
         return Err(Refusal::TrapOrder);
     }
     data.load_store_offset().and_then(|offset| offset.checked_add(16)).ok_or(Refusal::OutOfRange)?;
-    let mut left = parts.len();
+    let (mut left, mut passed) = (parts.len(), 0);
     for inst in std::iter::successors(Some(load), |&inst| func.layout.next_inst(inst)).skip(1).take(MAX_DISTANCE) {
         effect.hazard(&Effect::of(func, inst)).map_or(Ok(()), Err)?;
         left -= usize::from(USERS.has(&func.dfg, inst) && parts.iter().any(|part| part.user == inst));
+        passed += usize::from(LOADS.has(&func.dfg, inst));
         if left == 0 {
-            return Ok(());
+            return Ok(passed);
         }
     }
     Err(Refusal::TooFar)
