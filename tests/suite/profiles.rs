@@ -13,8 +13,8 @@ use outrigger_testkit::machine_code::{isa_with, reference_isa};
 use outrigger_testkit::oracle::Oracle;
 use outrigger_wasm::{Binary, Translator};
 
-use crate::function;
 use crate::modules::rules;
+use crate::{can_check_backend, function};
 
 /// As the first release with profiles wrote it. It must never be written again.
 const VERSION_1: &[u8] = include_bytes!("../profiles/version-1.wasm");
@@ -144,7 +144,9 @@ fn a_branch_hint_is_written_and_changes_the_layout() -> Result<()> {
         translator.prepare(0, &outrigger, &mut ctx)?;
         Ok(outrigger.compile(&mut ctx)?.code_buffer().into())
     };
-    assert!(code(0, "on")? != code(1, "on")? && code(0, "no-profile")? == code(1, "no-profile")?);
+    if can_check_backend() {
+        assert!(code(0, "on")? != code(1, "on")? && code(0, "no-profile")? == code(1, "no-profile")?);
+    }
     Ok(())
 }
 
