@@ -130,7 +130,7 @@ fn load_in_pypi(scratch: &Path, outrigger: &Path) -> Result<()> {
     let expected = Command::new(&patched).args(["run", "--invoke=run"]).arg(&module).arg("1000").output()?.stdout;
     for (mode, setting) in [("plain", None), ("fuel", Some("-Wfuel=1")), ("epochs", Some("-Wepoch-interruption"))] {
         run(Command::new(&patched)
-            .args(["compile", "-Ccranelift-outrigger=on", "-o"])
+            .args(["compile", "-Ccranelift-outrigger=on", "-Ccollector=drc", "-o"])
             .arg(&artifact)
             .args(setting)
             .arg(&module))?;
