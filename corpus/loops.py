@@ -7,28 +7,33 @@ from pathlib import Path
 from statistics import geometric_mean, median
 
 from peers import Command
-from table import MIN_ROUNDS, compile_module, run
+from table import compile_module, run
 
 SOURCES = Path(__file__).resolve().with_name("loops")
 CALLS = 2000
+ROUNDS = 60
 # How often `outrigger bench` runs an array kernel for one timing.
 JIT_CALLS = 400
 WASM = ["--target=wasm32-wasi", "--no-wasm-opt"]
 COLUMNS = ["JIT", "JIT against clang", "C as wasm", "Rust as wasm", "C as wasm, 3 elements"]
 
 
-def race(commands: list[Command]) -> list[float]:
-    """The median of each command's nanoseconds, over rounds in a random order."""
+def race(commands: list[Command]) -> list[list[int]]:
+    """Each command's nanoseconds, over rounds in a random order."""
     times: list[list[int]] = [[] for _ in commands]
     outputs = set()
-    for _ in range(MIN_ROUNDS):
+    for _ in range(ROUNDS):
         for index in random.sample(range(len(commands)), len(commands)):
             nanoseconds, printed = run(commands[index])
             times[index].append(nanoseconds)
             outputs.add(printed)
     if len(outputs) > 1:
         raise SystemExit(f"the results differ: {commands}")
-    return [median(own) for own in times]
+    return times
+
+
+def speedup(off: list[int], on: list[int]) -> float:
+    return median(before / after for before, after in zip(off, on, strict=True))
 
 
 def measure(wasmtime: Path, work: Path, name: str) -> tuple[float, list[float]]:
@@ -47,7 +52,7 @@ def measure(wasmtime: Path, work: Path, name: str) -> tuple[float, list[float]]:
     native = link("native", "-march=x86-64-v3", "-mprefer-vector-width=128", SOURCES / "kernels.c")
     *times, clang = race([*commands, [native]])
     times += race([[*command, "3"] for command in commands[:2]])
-    return clang / CALLS, [off / on for off, on in zip(times[::2], times[1::2], strict=True)]
+    return median(clang) / CALLS, [speedup(off, on) for off, on in zip(times[::2], times[1::2], strict=True)]
 
 
 def main() -> None:
