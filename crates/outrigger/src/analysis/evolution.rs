@@ -26,6 +26,9 @@ pub(crate) enum Term {
 }
 
 /// A sum of multiples of terms and a constant, modulo 2 to the `bits`. No term is narrower.
+///
+/// A form with an `Extended` term holds only while that extension does not wrap. So the term stays when its factor
+/// becomes zero, and whoever uses the form still has to guard it.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Linear {
     pub terms: SmallVec<[(Term, i64); 2]>,
@@ -44,7 +47,7 @@ impl Linear {
 
     fn normalised(mut self) -> Self {
         self.terms.iter_mut().for_each(|term| term.1 = wrapped(term.1, self.bits));
-        self.terms.retain(|term| term.1 != 0);
+        self.terms.retain(|&mut (term, factor)| factor != 0 || matches!(term, Term::Extended(_)));
         self.terms.sort_unstable();
         Self { constant: wrapped(self.constant, self.bits), ..self }
     }
@@ -70,6 +73,11 @@ impl Linear {
 
     pub(crate) fn as_constant(&self) -> Option<i64> {
         self.terms.is_empty().then_some(self.constant)
+    }
+
+    /// `self - other`, if the two have the same terms. It holds wherever either of them does.
+    pub(crate) fn distance_from(&self, other: &Self) -> Option<i64> {
+        (self.terms == other.terms).then(|| wrapped(self.constant.wrapping_sub(other.constant), self.bits))
     }
 }
 

@@ -155,9 +155,13 @@ impl Lanes {
                 if store.flags.alias_region().zip(other.flags.alias_region()).is_some_and(|(a, b)| a != b) {
                     continue;
                 }
-                let ahead = counted.start_of(store).plus(-1, &counted.start_of(other));
+                let (stored, accessed) = (counted.start_of(store), counted.start_of(other));
+                let (known_distance, ahead) = (stored.distance_from(&accessed), stored.plus(-1, &accessed));
                 let bytes = self.turns() * counted.streams[store.stream].step;
                 if store.bytes != other.bytes {
+                    if known_distance == Some(0) {
+                        return Err(Refusal::Overlaps);
+                    }
                     // Neither may reach where the other starts.
                     let gaps = [(ahead.times(-1), store), (ahead, other)];
                     tests.extend(gaps.map(|(gap, place)| Limit {
@@ -169,7 +173,7 @@ impl Lanes {
                 let may_be_behind = is_load && self.loads_first(func, accesses, other, store);
                 let nearest = if may_be_behind { 1 } else { 1 - bytes };
                 let (from_nearest, unsafe_span) = (ahead.offset(-nearest), bytes - nearest);
-                match from_nearest.as_constant() {
+                match known_distance.map(|distance| distance.wrapping_sub(nearest)) {
                     Some(distance) if (0..unsafe_span).contains(&distance) => return Err(Refusal::Overlaps),
                     Some(_) => {}
                     None => tests.push(Limit {
@@ -183,9 +187,7 @@ impl Lanes {
             }
             others.push((store, false));
         }
-        if tests.iter().any(|test| test.distance.as_ref().is_some_and(|(gap, _)| gap.as_constant() == Some(0)))
-            || tests.len() > MAX_OVERLAP_TESTS
-        {
+        if tests.len() > MAX_OVERLAP_TESTS {
             return Err(Refusal::Overlaps);
         }
         self.limits.extend(tests);

@@ -173,11 +173,7 @@ impl<'a> Counted<'a> {
                 continue;
             };
             let distance = |stream: &Stream| {
-                start
-                    .clone()
-                    .plus(-1, &stream.start)
-                    .as_constant()
-                    .filter(|distance| distance.unsigned_abs() <= MAX_SPREAD)
+                start.distance_from(&stream.start).filter(|distance| distance.unsigned_abs() <= MAX_SPREAD)
             };
             let found = self.streams.iter().enumerate().find_map(|(index, stream)| Some((index, distance(stream)?)));
             let (stream, offset) = found.unwrap_or((self.streams.len(), 0));

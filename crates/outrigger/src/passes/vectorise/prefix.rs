@@ -164,7 +164,10 @@ impl<'a> Prefix<'a> {
                     self.at().ins().load(types::I64, MemFlagsData::trusted(), context, offset)
                 }
             };
-            if let Some(known) = pattern::signed(&self.func.dfg, value) {
+            if times == 0 {
+                // A cancelled extension adds nothing, but `count` now guards it.
+                continue;
+            } else if let Some(known) = pattern::signed(&self.func.dfg, value) {
                 constant = constant.wrapping_add(known.wrapping_mul(times));
                 continue;
             }
