@@ -5,6 +5,7 @@ use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::loop_analysis::LoopAnalysis;
 
+/// Of a function whose blocks are all reachable. `edit::control_flow::remove_unreachable` gives that of any other.
 pub(crate) struct Flow {
     pub cfg: ControlFlowGraph,
     pub domtree: DominatorTree,
@@ -12,6 +13,7 @@ pub(crate) struct Flow {
 }
 
 impl Flow {
+    #[cfg(test)]
     pub(crate) fn compute(func: &Function) -> Self {
         let cfg = ControlFlowGraph::with_function(func);
         let domtree = DominatorTree::with_function(func, &cfg);
@@ -19,6 +21,8 @@ impl Flow {
     }
 
     pub(crate) fn with_loops(func: &Function, cfg: ControlFlowGraph, domtree: DominatorTree) -> Self {
+        // Cranelift's analysis puts an unreachable block in every loop that it jumps into, and may then never finish.
+        assert!(func.layout.blocks().all(|block| domtree.is_reachable(block)), "a block is unreachable");
         let mut loops = LoopAnalysis::new();
         loops.compute(func, &cfg, &domtree);
         Self { cfg, domtree, loops }

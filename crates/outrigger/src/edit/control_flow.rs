@@ -4,6 +4,8 @@
 use std::collections::HashMap;
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::dominator_tree::DominatorTree;
+use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, InstBuilder, Opcode, Value};
 
 use super::edges::{change_edges, redirect_edges};
@@ -127,10 +129,15 @@ pub(crate) fn remove_block(func: &mut Function, block: Block) {
 
 /// Removes the blocks that nothing reaches, and gives the flow of the rest.
 pub(crate) fn remove_unreachable(func: &mut Function) -> Flow {
-    let flow = Flow::compute(func);
-    let unreachable: Vec<Block> = func.layout.blocks().filter(|&block| !flow.domtree.is_reachable(block)).collect();
-    unreachable.iter().for_each(|&block| remove_block(func, block));
-    if unreachable.is_empty() { flow } else { Flow::compute(func) }
+    let mut cfg = ControlFlowGraph::with_function(func);
+    let domtree = DominatorTree::with_function(func, &cfg);
+    let unreachable: Vec<Block> = func.layout.blocks().filter(|&block| !domtree.is_reachable(block)).collect();
+    if !unreachable.is_empty() {
+        unreachable.into_iter().for_each(|block| remove_block(func, block));
+        // They had no place in the dominator tree, so only the graph changes.
+        cfg.compute(func);
+    }
+    Flow::with_loops(func, cfg, domtree)
 }
 
 #[cfg(test)]
