@@ -59,6 +59,8 @@ const CALL_CYCLES: f64 = 10.0;
 struct Bulk {
     call: Inst,
     copies: bool,
+    /// Whether it calls Wasmtime's runtime, and not the C library.
+    is_builtin: bool,
     to: Value,
     /// An address or a byte.
     from: Value,
@@ -87,7 +89,7 @@ fn run(cx: &mut Editor) {
             .measured
             .share(frequency)
             .map_or(frequency >= MIN_FREQUENCY || (is_small && frequency > 0.1), |share| share >= MIN_SHARE);
-        let (rewrite, length) = match constant_length(func, bulk.length) {
+        let (rewrite, length) = match constant_length(func, &bulk) {
             Some(length) if length <= MAX_CONSTANT && !bulk.copies => (INLINE_FILL, Some(length)),
             None if (is_hot || cx.options.stress) && sites < MAX_SITES => (SHORT_RANGES, None),
             None => {
@@ -110,11 +112,11 @@ fn run(cx: &mut Editor) {
 
 fn find(func: &Function, fields: &Fields, call: Inst) -> Option<Bulk> {
     let InstructionData::Call { opcode: Opcode::Call, func_ref, .. } = func.dfg.insts[call] else { return None };
-    let (copies, arguments) = match func.dfg.ext_funcs[func_ref].name {
+    let (copies, is_builtin, arguments) = match func.dfg.ext_funcs[func_ref].name {
         ExternalName::LibCall(name @ (LibCall::Memset | LibCall::Memcpy | LibCall::Memmove)) => {
-            (name != LibCall::Memset, func.dfg.inst_args(call))
+            (name != LibCall::Memset, false, func.dfg.inst_args(call))
         }
-        _ => (fields.copies(func, func_ref)?, func.dfg.inst_args(call).get(1..)?),
+        _ => (fields.copies(func, func_ref)?, true, func.dfg.inst_args(call).get(1..)?),
     };
     let (&[to, from, length], dfg) = (arguments, &func.dfg) else { return None };
     let words = [to, length].into_iter().chain(copies.then_some(from)).chain(dfg.inst_results(call).iter().copied());
@@ -122,19 +124,30 @@ fn find(func: &Function, fields: &Fields, call: Inst) -> Option<Bulk> {
     (is_plain && dfg.inst_results(call).len() <= 1 && dfg.user_stack_map_entries(call).is_none()).then_some(Bulk {
         call,
         copies,
+        is_builtin,
         to,
         from,
         length,
     })
 }
 
-/// Under speculation a guard makes the length zero, but then it makes the address null too.
-fn constant_length(func: &Function, mut length: Value) -> Option<u64> {
-    for _ in 0..2 {
-        let guarded = pattern::operands(&func.dfg, length, Opcode::SelectSpectreGuard);
-        length = guarded
-            .filter(|&[_, zero, _]| pattern::unsigned(&func.dfg, zero) == Some(0))
-            .map_or(length, |[.., real]| real);
+/// Looks through a Spectre guard only where Wasmtime has made one. Its condition is then false, since a bounds check has
+/// trapped otherwise. Under speculation it may hold, so it must guard an address too: that is then null.
+fn constant_length(func: &Function, bulk: &Bulk) -> Option<u64> {
+    let guard = |value| {
+        let [condition, zero, guarded] = pattern::operands(&func.dfg, value, Opcode::SelectSpectreGuard)?;
+        (pattern::unsigned(&func.dfg, zero) == Some(0)).then_some((condition, guarded))
+    };
+    let mut length = bulk.length;
+    if bulk.is_builtin {
+        // The source's guard is the outer one.
+        for address in [bulk.from, bulk.to] {
+            if let (Some((condition, unguarded)), Some((of_address, _))) = (guard(length), guard(address))
+                && condition == of_address
+            {
+                length = unguarded;
+            }
+        }
     }
     pattern::unsigned(&func.dfg, length)
 }
@@ -184,7 +197,7 @@ fn fill(func: &mut Function, bulk: &Bulk, length: u32) -> Vec<(Inst, Runs)> {
 
 /// Gives the odds of its branches.
 fn test_length(func: &mut Function, bulk: &Bulk) -> Vec<(Inst, Runs)> {
-    let &Bulk { call, copies, to, from, length } = bulk;
+    let &Bulk { call, copies, to, from, length, .. } = bulk;
     forward_result(func, bulk);
     let (join, mut odds) = (edit::control_flow::split_after(func, call), Vec::new());
     for (ty, [least, most], weight) in CLASSES {
