@@ -1,6 +1,6 @@
 //! A counted loop as both of its rewrites see it: its streams of accesses, and what limits its usual turns.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Function, Inst, MemFlagsData, Opcode, Value};
@@ -192,6 +192,23 @@ impl<'a> Counted<'a> {
     /// The address of `place` in the first turn.
     pub(super) fn start_of(&self, place: Place) -> Linear {
         self.streams[place.stream].start.clone().offset(place.offset)
+    }
+
+    /// How many induction variables a turn needs for the addresses that are in no stream, as a bounds check's are.
+    /// Unrolling computes each of them again for every turn.
+    pub(super) fn counters_in_addresses(&self, func: &Function) -> usize {
+        let mut needed = HashSet::new();
+        for access in self.accesses(func).filter(|access| !self.places.contains_key(access)) {
+            needed.extend(func.dfg.inst_args(access).last().map(|&pointer| self.path.resolve(pointer)));
+        }
+        let is_counter = |value: Value| self.evolution.affine(func, value).is_some_and(|(_, step)| step != 0);
+        for inst in Vec::from_iter(self.path.computations()).into_iter().rev() {
+            let is_needed = func.dfg.inst_results(inst).iter().any(|&it| needed.contains(&it) && !is_counter(it));
+            if is_needed && !self.places.contains_key(&inst) {
+                needed.extend(func.dfg.inst_args(inst).iter().map(|&operand| self.path.resolve(operand)));
+            }
+        }
+        needed.into_iter().filter(|&value| is_counter(value)).count()
     }
 
     /// About how many machine instructions a turn takes, and how many of them only count and address.

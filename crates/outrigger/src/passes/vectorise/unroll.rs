@@ -90,7 +90,8 @@ impl Unrolled {
         if let Some(steps) = self.steps {
             return steps.saved() * cpu.issue_slot();
         }
-        let unrolled = size - overhead + (counted.streams.len() + 1 + 2 * self.carried.len()) as f64 / FACTOR as f64;
+        let shared = (counted.streams.len() + 1 + 2 * self.carried.len()) as f64 / FACTOR as f64;
+        let unrolled = size - overhead + counted.counters_in_addresses(func) as f64 + shared;
         // A turn ends in a taken branch, of which there is one in a cycle.
         let (mut before, mut after) = ((size * cpu.issue_slot()).max(1.0), unrolled * cpu.issue_slot());
         let multiplications = counted.path.computations().filter(|&inst| {
