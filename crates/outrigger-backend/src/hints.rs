@@ -35,6 +35,8 @@ pub struct Hints {
     pub wraps_frame: bool,
     /// Select scalar instructions, and run the peepholes before and after allocation.
     pub peepholes: bool,
+    /// Shrink the limits that only huge functions meet, for tests.
+    pub small_limits: bool,
     pub blocks: BlockHints,
 }
 
@@ -94,6 +96,7 @@ impl Hints {
             ("outrigger verify", &mut self.verifies),
             ("outrigger frames", &mut self.wraps_frame),
             ("outrigger peephole", &mut self.peepholes),
+            ("outrigger small-limits", &mut self.small_limits),
         ];
         // The one left out is `MEMORY32`.
         (0..5).chain(6..).zip(switches).map(|(number, (name, switch))| ((number, name), switch))

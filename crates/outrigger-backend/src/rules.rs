@@ -74,7 +74,7 @@ rules!(Refusal {
     OrderIsBest => "order-is-best", "the block spills, but no order that was tried does better";
     Debugged => "debugged", "the function has value labels or debug tags, which only Cranelift's own back half keeps";
     StaleProfile => "stale-profile", "the module has a profile, but this function has changed since it was recorded";
-    TooLarge => "too-large", "the function has over 2^20 instructions, and was compiled without the passes";
+    TooLarge => "too-large", "the function has over 2^20 instructions or 2^14 kinds of memory access, and was compiled without the passes";
     BrokenPass => "broken-pass", "a pass failed, so the function was compiled without the passes; please report this bug";
     Withheld => "withheld", "`stop-after` or `chaos` ruled it out";
 });

@@ -87,8 +87,13 @@ pub enum Test {
         operand: Operand,
         masks: bool,
     },
-    /// The flag of this 32- or 64-bit addition or subtraction, which can wait until the branch.
-    Overflow(Inst),
+    /// The flag of a 32- or 64-bit addition or subtraction, which can wait until the branch.
+    Overflow {
+        operation: Inst,
+        operands: [Value; 2],
+        /// Of the second operand, if the operation may take that in.
+        load: Option<(Inst, Memory)>,
+    },
     Both([Comparison; 2]),
     Either([Comparison; 2]),
 }
@@ -253,7 +258,15 @@ impl Scalars<'_> {
         let earlier = core::iter::successors(layout.prev_inst(branch), |&other| layout.prev_inst(other));
         let is_near = earlier.take(MAX_BETWEEN).take_while(can_wait).any(|other| other == inst);
         let is_sum = matches!(opcode, UaddOverflow | SaddOverflow | UsubOverflow | SsubOverflow);
-        (is_sum && is_near && is_word(dfg.value_type(result))).then_some(Test::Overflow(inst))
+        if !(is_sum && is_near && is_word(dfg.value_type(result))) {
+            return None;
+        }
+        let whole_load = |value| self.load(value).filter(|&(load, _)| dfg.insts[load].opcode() == Load);
+        let &[mut a, mut b] = dfg.inst_args(inst) else { return None };
+        if matches!(opcode, UaddOverflow | SaddOverflow) && whole_load(b).is_none() && whole_load(a).is_some() {
+            (a, b) = (b, a);
+        }
+        Some(Test::Overflow { operation: inst, operands: [a, b], load: whole_load(b) })
     }
 
     /// How many entries a table needs for every index that it can be given, if that is few more than it has. Known bits

@@ -29,6 +29,8 @@ pub struct Machine<'a> {
     pub can_rematerialize: &'a dyn Fn(Inst) -> bool,
     /// Whether an instruction can read the operand at this index from a spill slot, or from where a float constant is kept.
     pub can_fold: &'a dyn Fn(Inst, usize) -> bool,
+    /// Shrinks the limit on liveness, so that tests meet it with small functions.
+    pub small_limits: bool,
 }
 
 /// Slots from `output.num_spillslots` on are not in the frame. The k-th, which is `REMATERIALIZED_STRIDE` words from the
@@ -71,7 +73,7 @@ pub(crate) struct Analyses<'a> {
 pub fn allocate(code: &impl Function, machine: Machine) -> Result<Allocated, Declined> {
     let registers = Registers::new(machine)?;
     let program = Program::read(code, machine, &registers)?;
-    let liveness = Liveness::compute(code, &program)?;
+    let liveness = Liveness::compute(code, &program, machine.small_limits)?;
     let ranges = Ranges::compute(code, &program, &liveness);
     let webs = Webs::join(code, &program, &liveness, &ranges);
     let colours = Colours::choose(&registers, &program, &ranges, &webs);

@@ -15,6 +15,7 @@ use crate::program::{Live, NONE, Origin, Program, arguments, is_join};
 /// Caps the entries that all the sweeps write: this many for each instruction, and this many besides.
 const ENTRIES_PER_INST: usize = 256;
 const FREE_ENTRIES: usize = 1 << 20;
+const SMALL_ENTRIES: usize = 512;
 
 /// After this many sweeps only the sets matter, and no longer the distances.
 const REFINING_SWEEPS: usize = 2;
@@ -51,11 +52,11 @@ impl LiveSet {
 }
 
 impl Liveness {
-    pub(crate) fn compute(code: &impl Function, program: &Program) -> Result<Self, Declined> {
+    pub(crate) fn compute(code: &impl Function, program: &Program, small_limits: bool) -> Result<Self, Declined> {
         let count = program.blocks.len();
         let mut this = Self { entries: Vec::with_capacity(4 * program.exposed.len()), blocks: vec![0..0; count] };
         let (mut set, mut is_due) = (LiveSet::new(program), vec![true; count]);
-        let mut budget = FREE_ENTRIES + ENTRIES_PER_INST * code.num_insts();
+        let mut budget = if small_limits { SMALL_ENTRIES } else { FREE_ENTRIES + ENTRIES_PER_INST * code.num_insts() };
         for sweep in 0.. {
             let mut goes_on = false;
             budget = budget.checked_sub(count / 16).ok_or(Declined::TooLive)?;

@@ -26,6 +26,9 @@ const MIN_TURNS: f32 = 2.0;
 const MIN_SHARE_OF_DISPATCH: f32 = 0.001;
 const MIN_SHARE_OF_RETURN: f32 = 0.25;
 
+/// Caps the copies in one function. Each copy of a dispatch takes time for every entry of its table.
+const MAX_COPIES: usize = 1024;
+
 /// Copies may add one instruction for this many, and some for a small function.
 const GROWTH: u32 = 4;
 const FREE_GROWTH: u32 = 256;
@@ -35,8 +38,8 @@ pub fn tail(graph: &Graph, first: u32) -> impl Iterator<Item = u32> + Clone {
     core::iter::successors(Some(first), |&block| graph.jump_target(block))
 }
 
-/// Marks the blocks that end in a copy of their target's `tail`. Tables are copied only if the copies can share one.
-pub fn choose(graph: &Graph, shares_tables: bool, copies: &mut [bool]) {
+/// Marks the blocks that end in a copy of their target's `tail`.
+pub fn choose(graph: &Graph, copies: &mut [bool]) {
     let mut jumps: Vec<(u32, u32, u32)> = Vec::new();
     // A jump that is alone in the unlikely arm of a branch costs nothing: the branch goes straight there.
     let mut is_bypassed = vec![false; copies.len()];
@@ -50,7 +53,7 @@ pub fn choose(graph: &Graph, shares_tables: bool, copies: &mut [bool]) {
         let (length, last) = blocks.clone().fold((0, target), |(length, _), each| (length + graph[each].length, each));
         let share = graph[block].frequency / graph[last].frequency;
         let pays = match graph[last].end {
-            End::Table if shares_tables => {
+            End::Table => {
                 let is_dispatch = graph.successors(last).len() >= MIN_HANDLERS && graph[last].frequency >= MIN_TURNS;
                 is_dispatch && length <= MAX_DISPATCH && share >= MIN_SHARE_OF_DISPATCH
             }
@@ -65,7 +68,7 @@ pub fn choose(graph: &Graph, shares_tables: bool, copies: &mut [bool]) {
     let mut budget = FREE_GROWTH + graph.blocks().map(|block| graph[block].length).sum::<u32>() / GROWTH;
     // The hottest jump to each block falls through to the original.
     let mut is_reached = vec![false; copies.len()];
-    for (block, target, length) in jumps {
+    for (block, target, length) in jumps.into_iter().take(MAX_COPIES) {
         if core::mem::replace(&mut is_reached[target as usize], true) && length <= budget {
             (copies[block as usize], budget) = (true, budget - length);
         }
@@ -77,24 +80,24 @@ mod tests {
     use super::*;
     use crate::layout::sketch;
 
-    fn interpreter(dispatch_length: u32, shares_tables: bool) -> usize {
+    fn interpreter(dispatch_length: u32) -> usize {
         let handlers: Vec<u32> = (2..10).collect();
         let mut blocks = vec![(1.0, 1, &[1][..]), (64.0, dispatch_length, &handlers[..])];
         blocks.extend([(9.0, 3, &[1][..]); 7].into_iter().chain([(1.0, 1, &[][..])]));
         let mut copies = [false; 10];
-        choose(&sketch(&blocks), shares_tables, &mut copies);
+        choose(&sketch(&blocks), &mut copies);
         copies.into_iter().filter(|&copies| copies).count()
     }
 
     #[test]
     fn every_jump_but_one_gets_a_copy_of_a_short_dispatch() {
-        assert_eq!([interpreter(6, true), interpreter(40, true), interpreter(6, false)], [7, 0, 0]);
+        assert_eq!([interpreter(6), interpreter(40)], [7, 0]);
     }
 
     #[test]
     fn an_endless_loop_is_not_followed_for_ever() {
         let mut copies = [false; 3];
-        choose(&sketch(&[(1.0, 0, &[1]), (64.0, 0, &[2]), (64.0, 0, &[1])]), true, &mut copies);
+        choose(&sketch(&[(1.0, 0, &[1]), (64.0, 0, &[2]), (64.0, 0, &[1])]), &mut copies);
         assert_eq!(copies, [false; 3]);
     }
 }

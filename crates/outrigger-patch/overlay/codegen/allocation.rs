@@ -11,7 +11,7 @@ use super::outrigger_summaries::FrameUse;
 use super::{VCode, VCodeInst};
 use crate::dominator_tree::DominatorTree;
 use crate::entity::EntitySet;
-use crate::ir::{Block, Function};
+use crate::ir::{Block, Function, Opcode};
 use crate::machinst::outrigger_hooks::Home;
 use crate::machinst::{BlockIndex, LoweredBlock, Reg};
 use crate::outrigger::hints::Hints;
@@ -26,6 +26,9 @@ pub struct State<I> {
     pub frequencies: Vec<f32>,
     pub places: bool,
     pub peepholes: bool,
+    pub small_limits: bool,
+    /// The defaults of jump tables, in order. They are reached through the table, but Cranelift gives them no landing pad.
+    pub table_defaults: Vec<BlockIndex>,
     /// `None` if the frame stays as Cranelift makes it.
     pub frame_use: Option<FrameUse>,
     /// The arguments and results of calls that are extended as they arrive, in order.
@@ -38,9 +41,27 @@ pub struct State<I> {
 
 impl<I> Default for State<I> {
     fn default() -> Self {
-        let (frequencies, places, peepholes, frame_use, extended, is_allocated, constants) = Default::default();
-        Self { frequencies, places, peepholes, frame_use, extended, is_allocated, constants }
+        Self {
+            frequencies: Vec::new(),
+            places: false,
+            peepholes: false,
+            small_limits: false,
+            table_defaults: Vec::new(),
+            frame_use: None,
+            extended: Vec::new(),
+            is_allocated: false,
+            constants: Vec::new(),
+        }
     }
+}
+
+/// Whether Cranelift must allocate and emit the function, whatever its hints say. Only its emitter pads blocks and
+/// records the graph and debug tags, and only regalloc2 gives value labels their ranges.
+pub fn needs_stock_emitter(func: &Function, flags: &Flags) -> bool {
+    func.dfg.values_labels.is_some()
+        || !func.debug_tags.is_empty()
+        || flags.machine_code_cfg_info()
+        || flags.bb_padding_log2_minus_one() > 0
 }
 
 /// The hinted order, if it has every reachable block once and after its dominator. Lowering needs no more than that.
@@ -71,15 +92,17 @@ impl<I: VCodeInst> VCode<I> {
         ctx: &mut regalloc2::Ctx,
     ) -> Result<(), RegAllocError> {
         let hints = Hints::of(func);
-        // These need Cranelift's own order and emission, and value labels get their ranges only from regalloc2.
-        let is_debugged = !self.debug_value_labels.is_empty() || !self.debug_tags.is_empty();
-        let is_inspected = flags.machine_code_cfg_info() || flags.bb_padding_log2_minus_one() > 0;
-        if hints.changes_emission() && !is_debugged && !is_inspected {
-            let (frequencies, frame_use) =
-                (self.outrigger_frequencies(&hints), hints.wraps_frame.then(|| self.outrigger_frame_use(func)));
-            let Hints { places, peepholes, .. } = hints;
-            self.outrigger =
-                State { frequencies, places, peepholes, frame_use: frame_use.flatten(), ..State::default() };
+        if hints.changes_emission() && !needs_stock_emitter(func, flags) {
+            let Hints { places, peepholes, small_limits, .. } = hints;
+            self.outrigger = State {
+                frequencies: self.outrigger_frequencies(&hints),
+                places,
+                peepholes,
+                small_limits,
+                table_defaults: self.outrigger_table_defaults(func),
+                frame_use: if hints.wraps_frame { self.outrigger_frame_use(func) } else { None },
+                ..State::default()
+            };
             if peepholes {
                 self.outrigger_remove_extensions();
             }
@@ -101,6 +124,20 @@ impl<I: VCodeInst> VCode<I> {
             regalloc2::run_with_ctx(self, self.abi.machine_env(), options, ctx)?;
         }
         Ok(())
+    }
+
+    fn outrigger_table_defaults(&self, func: &Function) -> Vec<BlockIndex> {
+        let mut defaults = Vec::new();
+        if self.abi.is_forward_edge_cfi_enabled() {
+            for block in (0..self.num_blocks()).map(BlockIndex::new) {
+                let (branch, successors) = self.block_order.succ_indices(block);
+                if branch.is_some_and(|branch| func.dfg.insts[branch].opcode() == Opcode::BrTable) {
+                    defaults.push(successors[0]);
+                }
+            }
+        }
+        defaults.sort_unstable();
+        defaults
     }
 
     fn outrigger_frequencies(&self, hints: &Hints) -> Vec<f32> {
@@ -142,6 +179,7 @@ impl<I: VCodeInst> VCode<I> {
             frameless: (&frameless, check_registers),
             can_rematerialize: &can_rematerialize,
             can_fold: &can_fold,
+            small_limits: self.outrigger.small_limits,
         };
         let allocated = allocate(self, machine)?;
         if asks_regalloc2 {

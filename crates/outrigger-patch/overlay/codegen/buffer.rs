@@ -11,9 +11,6 @@ use super::{MachBuffer, MachLabel, UNKNOWN_LABEL_OFFSET};
 use crate::machinst::VCodeInst;
 use crate::outrigger::layout::relaxation::{Change, Jump, LOOP_ALIGNMENT, Relaxed};
 
-/// Well short of the size at which an x64 function has an island, and so jumps that are resolved already.
-const MAX_RELAXED_BYTES: u32 = 1 << 28;
-
 const LONG_JUMP: u8 = 0xe9;
 const SHORT_JUMP: u8 = 0xeb;
 /// These two have the condition in their low four bits. The long one follows an escape byte.
@@ -36,27 +33,43 @@ impl<I: VCodeInst> MachBuffer<I> {
         }
     }
 
-    /// Nothing may fall through to here.
+    /// Keeps the branches so far from being removed, so that a record at this offset stays inside the code.
+    pub(crate) fn outrigger_keep_branches(&mut self) {
+        self.latest_branches.clear();
+    }
+
+    /// Panics, while the function can still be compiled again, on records that whoever reads them would reject.
+    pub(crate) fn outrigger_check_records(&mut self, ctrl_plane: &mut ControlPlane) {
+        self.optimize_branches(ctrl_plane);
+        let check = |what: &str, offsets: &mut dyn Iterator<Item = u32>| {
+            assert!(offsets.chain([self.cur_offset()]).is_sorted(), "{what} are out of order, or past the code");
+        };
+        check("unwind steps", &mut self.unwind_info.iter().map(|step| step.0));
+        check("traps", &mut self.traps.iter().map(|trap| trap.offset));
+        check("call sites", &mut self.call_sites.iter().map(|site| site.ret_addr));
+        check("stack maps", &mut self.user_stack_maps.iter().map(|map| map.0));
+        check("source locations", &mut self.srclocs.iter().flat_map(|range| [range.start, range.end]));
+    }
+
+    /// Gives its offset. Nothing may fall through to here, and no island may be due before its end.
     pub(crate) fn outrigger_put_table(
         &mut self,
         label: MachLabel,
         entries: &[MachLabel],
         kind: I::LabelUse,
         ctrl_plane: &mut ControlPlane,
-    ) {
-        let bytes = 4 * entries.len() as u32 + I::worst_case_size();
-        if self.island_needed(bytes) {
-            self.emit_island(bytes, ctrl_plane);
-        }
+    ) -> u32 {
         self.align_to(4);
         self.bind_label(label, ctrl_plane);
+        let start = self.cur_offset();
         for (&target, position) in entries.iter().zip(0..) {
             self.use_label_at_offset(self.cur_offset(), target, kind);
             self.put4(4 * position);
         }
+        start
     }
 
-    /// For x64, once all code is emitted. Jumps refer to labels as `kind`, and so do operands that are relative to the
+    /// For x64, once all code is emitted, with no island. Jumps refer to labels as `kind`, and so do operands that are relative to the
     /// instruction pointer, whose displacement follows a ModRM byte that is none of the jumps' opcodes.
     pub(crate) fn outrigger_relax(
         &mut self,
@@ -67,9 +80,6 @@ impl<I: VCodeInst> MachBuffer<I> {
         self.optimize_branches(ctrl_plane);
         self.outrigger_flush_traps(ctrl_plane);
         self.latest_branches.clear();
-        if self.cur_offset() > MAX_RELAXED_BYTES {
-            return;
-        }
         let jumps = self.pending_fixup_records.iter().filter(|fixup| fixup.kind == kind).filter_map(|fixup| {
             let length = match self.data[fixup.offset as usize - 1] {
                 LONG_JUMP => 5,

@@ -12,23 +12,43 @@ use regalloc2::{Allocation, Edit, Function as _, Inst, InstOrEdit, OperandKind, 
 
 use super::{VCode, VCodeInst};
 use crate::machinst::abi::outrigger_frames::FrameCode;
-use crate::machinst::outrigger_hooks::{Home, Placed};
+use crate::machinst::outrigger_hooks::{Home, Placed, Tables};
 use crate::machinst::{
-    BlockIndex, CallType, MachBuffer, MachInstEmitState, MachLabel, MachTerminator, RealReg, Reg, Writable,
+    BlockIndex, CallType, MachBuffer, MachInstEmitState, MachInstLabelUse, MachLabel, MachTerminator, RealReg, Reg,
+    Writable,
 };
 use crate::outrigger::layout::frames::{self, Frame};
 use crate::outrigger::layout::placement::{Placement, place};
 use crate::outrigger::layout::tails;
 use crate::outrigger_regalloc::api::REMATERIALIZED_STRIDE;
 
+/// Under `small-limits`, a table is out of reach from this far, and there is an island after this many bytes.
+const SMALL_REACH: u32 = 256;
+const SMALL_ISLAND_SPACING: u32 = 200;
+
 /// Where machine code goes.
 pub struct Sink<'a, I: VCodeInst> {
-    pub buffer: &'a mut MachBuffer<I>,
-    pub state: &'a mut I::State,
-    pub listing: Option<&'a mut String>,
+    buffer: &'a mut MachBuffer<I>,
+    state: &'a mut I::State,
+    listing: Option<&'a mut String>,
+    small_limits: bool,
+    /// Where the latest island ends, if there has been one.
+    island_end: Option<u32>,
+    /// By the block that ends in its dispatch, the latest copy of each jump table.
+    tables: BTreeMap<u32, Table>,
 }
 
-impl<I: VCodeInst> Sink<'_, I> {
+struct Table {
+    label: MachLabel,
+    /// Where it has been emitted, or else the entries that go after the function.
+    place: Result<u32, Vec<MachLabel>>,
+}
+
+impl<'a, I: VCodeInst> Sink<'a, I> {
+    pub fn new(buffer: &'a mut MachBuffer<I>, state: &'a mut I::State, listing: Option<&'a mut String>) -> Self {
+        Self { buffer, state, listing, small_limits: false, island_end: None, tables: BTreeMap::new() }
+    }
+
     fn line(&mut self, text: impl FnOnce(&I::State) -> String) {
         if let Some(listing) = &mut self.listing {
             writeln!(listing, "{}", text(self.state)).expect("a string takes any text");
@@ -36,22 +56,80 @@ impl<I: VCodeInst> Sink<'_, I> {
     }
 
     fn put(&mut self, inst: &I, info: &I::Info) {
+        self.put_without_island(inst, info);
+        self.make_room(0, info);
+    }
+
+    fn put_without_island(&mut self, inst: &I, info: &I::Info) {
         if !inst.is_args() {
             self.line(|state| alloc::format!("  {}", inst.pretty_print_inst(&mut state.clone())));
         }
         inst.emit(self.buffer, info, self.state);
-        // A branch or a constant is about to be out of reach.
-        if self.buffer.island_needed(I::worst_case_size() + I::worst_case_island_growth()) {
+    }
+
+    /// Emits an island if a branch or a constant would be out of reach after `bytes` and one more instruction.
+    fn make_room(&mut self, bytes: u32, info: &I::Info) {
+        let since_island = self.buffer.cur_offset().saturating_sub(self.island_end.unwrap_or(0));
+        if self.buffer.island_needed(bytes + I::worst_case_size() + I::worst_case_island_growth())
+            || (self.small_limits && since_island > SMALL_ISLAND_SPACING)
+        {
             let shore = self.buffer.get_label();
             I::gen_jump(shore).emit(self.buffer, info, self.state);
-            self.buffer.emit_island(0, self.state.ctrl_plane_mut());
+            self.buffer.emit_island(bytes, self.state.ctrl_plane_mut());
             self.buffer.bind_label(shore, self.state.ctrl_plane_mut());
+            self.island_end = Some(self.buffer.cur_offset());
         }
     }
 
     fn start_block(&mut self, block: u32) {
         self.buffer.bind_label(MachLabel::from_block(index(block)), self.state.ctrl_plane_mut());
         self.line(|_| alloc::format!("block{block}:"));
+    }
+
+    /// Emits a copy of the dispatch that ends `block`. Where a reference may not reach the end of the function, the
+    /// table follows the first copy, and again the first that is out of its reach.
+    fn put_dispatch(&mut self, tables: &Tables<I>, block: u32, dispatch: &Placed<I>, info: &I::Info) {
+        let dispatch_bytes = 4 * I::worst_case_size();
+        self.buffer.start_srcloc(dispatch.origin.map(|(_, location)| location).unwrap_or_default());
+        self.make_room(dispatch_bytes, info);
+        let is_in_reach = |table: &&Table| match (&table.place, tables.short_reference) {
+            (&Ok(offset), Some(reference)) => {
+                let reach = if self.small_limits { SMALL_REACH } else { reference.max_neg_range() };
+                self.buffer.cur_offset() + dispatch_bytes - offset <= reach
+            }
+            _ => true,
+        };
+        let (label, mut new_entries) = match self.tables.get(&block).filter(is_in_reach) {
+            Some(table) => (table.label, None),
+            None => (self.buffer.get_label(), Some((tables.entries)(&dispatch.inst))),
+        };
+        if tables.short_reference.is_none() {
+            self.tables.extend(new_entries.take().map(|entries| (block, Table { label, place: Err(entries) })));
+        } else if let Some(entries) = &new_entries {
+            self.make_room(dispatch_bytes + 4 * entries.len() as u32, info);
+        }
+        (tables.redirect)(&dispatch.inst, label).iter().for_each(|inst| self.put_without_island(inst, info));
+        if let Some(entries) = new_entries {
+            let offset = self.buffer.outrigger_put_table(label, &entries, tables.entry, self.state.ctrl_plane_mut());
+            self.tables.insert(block, Table { label, place: Ok(offset) });
+        }
+        self.make_room(0, info);
+        self.buffer.end_srcloc();
+    }
+
+    /// Shortens jumps and aligns `loops`, and emits the tables that go after the function.
+    fn finish(&mut self, loops: Option<impl Iterator<Item = MachLabel>>) {
+        let ctrl_plane = self.state.ctrl_plane_mut();
+        // An island has resolved some jumps, whose targets could then not move.
+        if let (Some(jump), Some(loops), None) = (I::OUTRIGGER.long_jump, loops, self.island_end) {
+            self.buffer.outrigger_relax(jump, loops, ctrl_plane);
+        }
+        for Table { label, place } in core::mem::take(&mut self.tables).into_values() {
+            if let (Err(entries), Some(tables)) = (place, &I::OUTRIGGER.tables) {
+                self.buffer.outrigger_put_table(label, &entries, tables.entry, ctrl_plane);
+            }
+        }
+        self.buffer.outrigger_check_records(ctrl_plane);
     }
 }
 
@@ -73,17 +151,17 @@ impl<I: VCodeInst> VCode<I> {
         let frames = self.abi.outrigger_can_wrap().then(|| frames::wrap(&graph)).flatten().unwrap_or_default();
         let frame = |block: u32| frames.get(block as usize).copied().unwrap_or(Frame::Present);
         let mut copies: Vec<bool> = graph.blocks().map(|block| frame(block) == Frame::AbsentWithCopy).collect();
-        let length = self.insts.len() + regalloc.edits.len() + self.block_succs.len();
-        let shared = I::OUTRIGGER.tables.filter(|tables| places && length <= tables.max_length);
+        sink.small_limits = self.outrigger.small_limits;
         let placement = if places {
-            tails::choose(&graph, shared.is_some(), &mut copies);
+            tails::choose(&graph, &mut copies);
             place(&graph, &frames, &copies)
         } else {
             let mut order: Vec<u32> = order.iter().map(|block| block.raw_u32()).collect();
             order.sort_by_key(|&block| !frame(block).is_absent());
             Placement { order, destinations: graph.blocks().collect(), is_aligned: Vec::new() }
         };
-        // By block, the next whose label is bound with its own. The entry, which is never one, ends the list.
+        // A linked list for each block, of the empty blocks whose labels are bound with its own. Zero ends a list, since
+        // the entry block is never dropped.
         let mut also_binds = vec![0; copies.len()];
         for (&destination, block) in placement.destinations.iter().zip(0..).filter(|&(&to, block)| to != block) {
             also_binds[block as usize] = core::mem::replace(&mut also_binds[destination as usize], block);
@@ -99,7 +177,7 @@ impl<I: VCodeInst> VCode<I> {
         let mut code: Vec<Placed<I>> = frame_code.entry.iter().chain(first).cloned().map(added).collect();
         self.outrigger_write(&mut code, &mut sink);
 
-        let (mut tables, mut is_frameless) = (BTreeMap::new(), !frames.is_empty());
+        let mut is_frameless = !frames.is_empty();
         for &block in &placement.order {
             // An unwinder takes all that follows to have saved its registers.
             if core::mem::replace(&mut is_frameless, frame(block).is_absent()) && !is_frameless {
@@ -111,6 +189,7 @@ impl<I: VCodeInst> VCode<I> {
             others.take_while(|&other| other != 0).chain([block]).for_each(|each| sink.start_block(each));
             code.extend(self.outrigger_landing(index(block)).map(added));
             if frame(block) == Frame::Opens {
+                sink.buffer.outrigger_keep_branches();
                 code.extend(frame_code.opening.iter().cloned().map(added));
                 self.outrigger_write(&mut code, &mut sink);
             }
@@ -120,24 +199,19 @@ impl<I: VCodeInst> VCode<I> {
                 self.outrigger_gather(regalloc, index(each), &frame_code, is_frameless, &mut code);
                 last = each;
             }
-            if let Some((shared, entries)) = shared.as_ref().and_then(|it| Some((it, (it.entries)(&code)?))) {
-                let (label, ..) =
-                    tables.entry(last).or_insert_with(|| (sink.buffer.get_label(), entries, shared.entry));
-                (shared.redirect)(&mut code, *label);
-            }
+            let tables = I::OUTRIGGER.tables.expect("a target that has the tier has tables");
+            let dispatch = code.pop_if(|placed| (tables.is_dispatch)(&placed.inst));
             if self.outrigger.peepholes {
                 (I::OUTRIGGER.polish)(&mut code);
             }
             self.outrigger_write(&mut code, &mut sink);
+            if let Some(dispatch) = dispatch {
+                sink.put_dispatch(&tables, last, &dispatch, &self.emit_info);
+            }
         }
-        let ctrl_plane = sink.state.ctrl_plane_mut();
-        if let Some(jump) = I::OUTRIGGER.long_jump.filter(|_| places) {
-            let loops = placement.order.iter().filter(|&&block| placement.is_aligned[block as usize]);
-            sink.buffer.outrigger_relax(jump, loops.map(|&block| MachLabel::from_block(index(block))), ctrl_plane);
-        }
-        for (label, entries, kind) in tables.into_values() {
-            sink.buffer.outrigger_put_table(label, &entries, kind, ctrl_plane);
-        }
+        let loops = placement.order.iter().filter(|&&block| placement.is_aligned.get(block as usize) == Some(&true));
+        sink.finish(places.then(|| loops.map(|&block| MachLabel::from_block(index(block)))));
+        assert!(self.user_stack_maps.is_empty(), "a stack map was not emitted");
         true
     }
 

@@ -11,9 +11,6 @@ use crate::ir::{ArgumentPurpose, Function};
 use crate::isa::CallConv;
 use crate::machinst::{FunctionCalls, MachInst, SigSet};
 
-/// A larger frame may be probed, with registers that the code before it is free to use.
-const MAX_WRAPPED_BYTES: u32 = 2048;
-
 pub struct FrameCode<I> {
     /// Sets up the frame pointer.
     pub entry: Vec<I>,
@@ -39,8 +36,14 @@ impl<M: ABIMachineSpec> Callee<M> {
             .map(|register| self.stack_limit.as_ref().and(register?.to_real_reg()).map(PReg::from))
     }
 
+    /// Whether part of the prologue can come late. A probe cannot, since it uses registers that the code before it is
+    /// free to use. An empty part would gain nothing.
     pub fn outrigger_can_wrap(&self) -> bool {
-        self.frame_layout().active_size() <= MAX_WRAPPED_BYTES
+        let layout = self.frame_layout();
+        let bytes = layout.active_size() + layout.setup_area_size + (layout.tail_args_size - layout.incoming_args_size);
+        let is_probed = self.flags.enable_probestack() && bytes >= 1 << self.flags.probestack_size_log2();
+        let checks_stack = self.stack_limit.is_some() && layout.function_calls != FunctionCalls::None;
+        !is_probed && (layout.active_size() > 0 || checks_stack)
     }
 
     /// With `shortens`, no tail call may undo the frame. With `may_drop`, nothing reads the frame pointer.

@@ -58,16 +58,17 @@ pub enum Home<I> {
     Pool(I),
 }
 
-/// Jump tables go after the function, where the copies of a dispatch share them.
+/// A jump table is emitted apart from its dispatch, so that copies of the dispatch can share it.
 pub struct Tables<I: MachInst> {
     /// How an entry refers to its label. Each is 32 bits, counted from the table's start.
     pub entry: I::LabelUse,
-    /// In a function with more instructions and entries than this, a table might be out of reach.
-    pub max_length: usize,
-    /// The entries, if the code ends in a jump through a table.
-    pub entries: fn(&[Placed<I>]) -> Option<Vec<MachLabel>>,
-    /// Makes that jump go through the table at this label.
-    pub redirect: fn(&mut Vec<Placed<I>>, MachLabel),
+    /// How a dispatch refers to its table, if that may not reach the end of the function.
+    pub short_reference: Option<I::LabelUse>,
+    pub is_dispatch: fn(&I) -> bool,
+    /// A dispatch's table, with an entry for every index that it can be given.
+    pub entries: fn(&I) -> Vec<MachLabel>,
+    /// The instructions that jump through the table at this label, in place of a dispatch.
+    pub redirect: fn(&I, MachLabel) -> [I; 4],
 }
 
 impl<I: MachInst> Hooks<I> {

@@ -35,7 +35,7 @@ impl<'func> State<'func> {
     /// `None` for a function that has not asked for the tier.
     pub fn new(func: &'func Function) -> Option<Self> {
         let hints = Hints::switches_of(func);
-        (hints.selects || hints.limbs || hints.peepholes || hints.places).then(|| Self {
+        (hints.selects || hints.limbs || hints.changes_emission()).then(|| Self {
             uses: if hints.selects { Uses::compute(func) } else { Uses::default() },
             unread_parameters: if hints.peepholes { unread_parameters(func) } else { &[] },
             hints,
@@ -64,7 +64,9 @@ impl<I: VCodeInst> Lower<'_, I> {
     pub fn outrigger_branch(&mut self, branch: Inst, lower: impl FnOnce(&mut Self, Test) -> Option<()>) -> Option<()> {
         let before = self.cur_scan_entry_color.replace(self.side_effect_inst_entry_colors[branch]);
         let test = self.outrigger_scalars(|scalars| scalars.test(branch)).filter(|test| match *test {
-            Test::Overflow(inst) => self.value_ir_uses[self.f.dfg.inst_results(inst)[1]] == ValueUseState::Once,
+            Test::Overflow { operation, .. } => {
+                self.value_ir_uses[self.f.dfg.inst_results(operation)[1]] == ValueUseState::Once
+            }
             _ => true,
         });
         let lowered = test.and_then(|test| lower(self, test));

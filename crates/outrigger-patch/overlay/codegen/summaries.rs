@@ -130,6 +130,8 @@ impl<I: VCodeInst> VCode<I> {
 
     /// What an indirect branch to `block` must land on.
     pub(super) fn outrigger_landing(&self, block: BlockIndex) -> Option<I> {
-        I::gen_block_start(self.block_order.is_indirect_branch_target(block), self.abi.is_forward_edge_cfi_enabled())
+        let is_target = self.block_order.is_indirect_branch_target(block)
+            || self.outrigger.table_defaults.binary_search(&block).is_ok();
+        I::gen_block_start(is_target, self.abi.is_forward_edge_cfi_enabled())
     }
 }

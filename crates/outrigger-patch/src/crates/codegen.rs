@@ -174,7 +174,7 @@ const EMISSION: &[Edit] = &[
     Edit {
         file: VCODE,
         find: "        for &block in final_order.iter() {\n",
-        replace: "        let sink = outrigger_emission::Sink { buffer: &mut buffer, state: &mut state, listing: want_disasm.then_some(&mut disasm) };
+        replace: "        let sink = outrigger_emission::Sink::new(&mut buffer, &mut state, want_disasm.then_some(&mut disasm));
         if self.outrigger_emit(regalloc, &final_order, sink) { final_order.clear(); }\n$0",
     },
 ];

@@ -95,6 +95,14 @@ pub fn rewrite_names() -> impl Iterator<Item = &'static str> {
     names.collect::<std::collections::BTreeSet<_>>().into_iter()
 }
 
+/// Turns a panic into a description of it.
+pub(super) fn catching<T>(work: impl FnOnce() -> Result<T, String>) -> Result<T, String> {
+    panic::catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|payload| {
+        let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied());
+        Err(format!("it panicked: {}", text.unwrap_or("no message")))
+    })
+}
+
 /// One run of a table of passes.
 pub(crate) struct Job<'a> {
     pub table: &'a [Pass],
@@ -111,12 +119,7 @@ impl Job<'_> {
     /// Runs the passes on a function that `Context::optimize` has just left. After an error it is of no use.
     pub(crate) fn run(&self, ctx: &mut Context, report: Option<&mut Report>) -> Result<(), Error> {
         let mut pass = "pipeline";
-        panic::catch_unwind(AssertUnwindSafe(|| self.run_passes(ctx, report, &mut pass)))
-            .unwrap_or_else(|payload| {
-                let text = payload.downcast_ref::<String>().map(String::as_str).or(payload.downcast_ref().copied());
-                Err(format!("it panicked: {}", text.unwrap_or("no message")))
-            })
-            .map_err(|problem| Error::BrokenPass { pass, problem })
+        catching(|| self.run_passes(ctx, report, &mut pass)).map_err(|problem| Error::BrokenPass { pass, problem })
     }
 
     fn run_passes(
@@ -161,7 +164,8 @@ impl Job<'_> {
             }
             end_row(&cx, if pass.word.is_empty() { "cranelift" } else { word }, pass.name);
         }
-        let (flow, hints) = cx.finish();
+        let (flow, mut hints) = cx.finish();
+        hints.small_limits = options.small_limits && hints.changes_emission();
         (ctx.cfg, ctx.domtree) = (flow.cfg, flow.domtree);
         ctx.loop_analysis = flow.loops;
         let pairs = hints.pairs;

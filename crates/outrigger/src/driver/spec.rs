@@ -28,6 +28,7 @@ use crate::model::options::Options;
 /// | `memory32` | A further promise, that such an access traps if its index and offset reach past 4 GiB |
 /// | `verify` | Run Cranelift's verifier and Outrigger's checks after every pass, and fail if one is broken |
 /// | `stress` | Take legal rewrites whatever they cost, to test them |
+/// | `small-limits` | Shrink the limits that only huge functions meet, to test what happens past them |
 /// | `chaos=N` | Take or leave each legal rewrite at random, from the seed N, which is not 0 |
 /// | `stop-after=FUNCTION@N` | For bisection: N rewrites in that function, and none in those whose names sort later |
 ///
@@ -51,7 +52,7 @@ const ON: Spec = Spec { off: false, left_out: 0, cpu: None, options: Options::DE
 
 type Field<T> = fn(&mut Spec) -> &mut T;
 
-const SWITCHES: [(&str, Field<bool>); 7] = [
+const SWITCHES: [(&str, Field<bool>); 8] = [
     ("fast-math", |spec| &mut spec.options.fast_math),
     ("contract", |spec| &mut spec.options.contract),
     ("relaxed-traps", |spec| &mut spec.options.relaxed_traps),
@@ -59,6 +60,7 @@ const SWITCHES: [(&str, Field<bool>); 7] = [
     ("memory32", |spec| &mut spec.options.memory32),
     ("verify", |spec| &mut spec.options.verify),
     ("stress", |spec| &mut spec.options.stress),
+    ("small-limits", |spec| &mut spec.options.small_limits),
 ];
 
 const NUMBERS: [(&str, Field<u32>); 3] = [

@@ -11,6 +11,7 @@ pub(crate) struct Options {
     pub memory32: bool,
     pub verify: bool,
     pub stress: bool,
+    pub small_limits: bool,
     pub chaos: u32,
 }
 
@@ -25,6 +26,7 @@ impl Options {
         memory32: false,
         verify: false,
         stress: false,
+        small_limits: false,
         chaos: 0,
     };
 }

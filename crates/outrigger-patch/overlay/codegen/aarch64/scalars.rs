@@ -80,9 +80,8 @@ pub fn lower_branch(
                 let neither = comparisons.map(|one| Comparison { condition: one.condition.complement(), ..one });
                 lower_condcode(compare_both(ctx, neither).complement())
             }
-            Test::Overflow(operation) => {
-                let InstructionData::Binary { opcode, args: [a, b] } = *ctx.data(operation) else { return None };
-                let (alu_op, cond) = match opcode {
+            Test::Overflow { operation, operands: [a, b], .. } => {
+                let (alu_op, cond) = match ctx.data(operation).opcode() {
                     Opcode::UaddOverflow => (ALUOp::AddS, Cond::Hs),
                     Opcode::SaddOverflow => (ALUOp::AddS, Cond::Vs),
                     Opcode::UsubOverflow => (ALUOp::SubS, Cond::Lo),

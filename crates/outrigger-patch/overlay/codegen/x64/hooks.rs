@@ -15,7 +15,7 @@ use super::inst::{Inst as MInst, LabelUse};
 use super::outrigger_operands::{fold_spill_slot, is_constant, is_one_of};
 use super::outrigger_scalars::make;
 use crate::isa::unwind::UnwindInst;
-use crate::machinst::outrigger_hooks::{Hooks, Placed, Tables, UpperHalf};
+use crate::machinst::outrigger_hooks::{Hooks, Tables, UpperHalf};
 use crate::machinst::{FrameLayout, MachLabel, Writable};
 
 pub const HOOKS: Hooks<MInst> = Hooks {
@@ -29,7 +29,13 @@ pub const HOOKS: Hooks<MInst> = Hooks {
     finds_arguments_early: true,
     short_frame,
     long_jump: Some(LabelUse::JmpRel32),
-    tables: Some(Tables { entry: LabelUse::PCRel32, max_length: usize::MAX, entries, redirect }),
+    tables: Some(Tables {
+        entry: LabelUse::PCRel32,
+        short_reference: None,
+        is_dispatch: |inst| matches!(inst, MInst::JmpTableSeq { .. }),
+        entries,
+        redirect,
+    }),
 };
 
 /// Whatever writes a 32-bit register clears the rest of it. Left out are shifts by `cl` and bit scans, which may not write.
@@ -90,15 +96,14 @@ fn short_frame(layout: &FrameLayout, unwinds: bool) -> Option<[Vec<MInst>; 2]> {
     Some([saves, restores])
 }
 
-fn entries(code: &[Placed<MInst>]) -> Option<Vec<MachLabel>> {
-    let MInst::JmpTableSeq { targets, default_target, .. } = &code.last()?.inst else { return None };
-    Some(targets.iter().chain([default_target]).copied().collect())
+/// Cranelift clamps the index to the default, which follows the other entries.
+fn entries(dispatch: &MInst) -> Vec<MachLabel> {
+    let MInst::JmpTableSeq { targets, default_target, .. } = dispatch else { unreachable!("it is a dispatch") };
+    targets.iter().chain([default_target]).copied().collect()
 }
 
-fn redirect(code: &mut Vec<Placed<MInst>>, table: MachLabel) {
-    let Some(Placed { inst: MInst::JmpTableSeq { idx, tmp1, tmp2, .. }, origin }) = code.pop() else {
-        unreachable!("it has entries")
-    };
+fn redirect(dispatch: &MInst, table: MachLabel) -> [MInst; 4] {
+    let &MInst::JmpTableSeq { idx, tmp1, tmp2, .. } = dispatch else { unreachable!("it is a dispatch") };
     let (start, offset) = (tmp1.map(Gpr::unwrap_new), tmp2.map(Gpr::unwrap_new));
     let insts = [
         make!(leaq_rm(start, Amode::rip_relative(table))),
@@ -106,5 +111,5 @@ fn redirect(code: &mut Vec<Placed<MInst>>, table: MachLabel) {
         make!(addq_rm(PairedGpr::from(start), offset.to_reg())),
         make!(jmpq_m(start.to_reg())),
     ];
-    code.extend(insts.map(|inst| Placed { inst: MInst::External { inst }, origin }));
+    insts.map(|inst| MInst::External { inst })
 }

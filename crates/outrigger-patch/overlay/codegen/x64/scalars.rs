@@ -130,6 +130,10 @@ fn broadcast(ctx: &mut Lower<MInst>, backend: &X64Backend, splat: Inst) -> Optio
 }
 
 pub fn lower(ctx: &mut Lower<MInst>, backend: &X64Backend, inst: Inst) -> Option<InstOutput> {
+    if ctx.data(inst).opcode() == Opcode::AtomicLoad && ctx.outrigger.is_some() {
+        // It becomes a plain `mov`. This has no code, and keeps the peepholes from forwarding a store to it.
+        ctx.emit((super::outrigger_hooks::HOOKS.nothing)());
+    }
     let Some(idiom) = ctx.outrigger_scalars(|scalars| scalars.idiom(inst)) else {
         return broadcast(ctx, backend, inst);
     };
@@ -193,9 +197,12 @@ pub fn lower_branch(ctx: &mut Lower<MInst>, backend: &X64Backend, branch: Inst, 
                 };
                 (inst, CC::from_intcc(condition), Some(load))
             }
-            Test::Overflow(operation) => {
-                let InstructionData::Binary { opcode, args: [a, b] } = *ctx.data(operation) else { return None };
-                let (sum, other) = (PairedGpr { read: read(ctx, a), write: fresh(ctx) }, read(ctx, b));
+            Test::Overflow { operation, operands: [a, b], load } => {
+                let (opcode, sum) = (ctx.data(operation).opcode(), PairedGpr { read: read(ctx, a), write: fresh(ctx) });
+                let other: asm::GprMem<Gpr, Gpr> = match load {
+                    Some((_, memory)) => address(ctx, backend, memory).into(),
+                    None => read(ctx, b).into(),
+                };
                 ctx.outrigger_lower_early(operation, sum.write.to_reg().to_reg());
                 let inst = match opcode {
                     Opcode::UaddOverflow | Opcode::SaddOverflow => {
@@ -203,7 +210,8 @@ pub fn lower_branch(ctx: &mut Lower<MInst>, backend: &X64Backend, branch: Inst, 
                     }
                     _ => make!(is_wide(ctx, a) => subq_rm | subl_rm(sum, other)),
                 };
-                (inst, if matches!(opcode, Opcode::UaddOverflow | Opcode::UsubOverflow) { CC::B } else { CC::O }, None)
+                let cc = if matches!(opcode, Opcode::UaddOverflow | Opcode::UsubOverflow) { CC::B } else { CC::O };
+                (inst, cc, load.map(|(load, _)| load))
             }
             Test::Both(_) | Test::Either(_) => return None,
         };
