@@ -2,8 +2,9 @@
 
 #![cfg_attr(clippy, deny(warnings, clippy::all))]
 
-use std::collections::VecDeque;
-use std::sync::{Arc, Mutex};
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::{Function, UserExternalName};
@@ -11,14 +12,20 @@ use outrigger::ModuleInfo;
 use wasmparser::{BinaryReader, FuncToValidate, FunctionBody, ValidatorId, ValidatorResources, WasmModuleResources};
 use wasmtime_environ::{CompileError, FuncKey, FunctionBodyData, ModuleTranslation, StaticModuleIndex, Tunables};
 
-/// How many modules are kept. One that has been dropped is only read again.
-const MAX_MODULES: usize = 8;
-
 /// No two compilations share a validator, so this never names another module's code.
 type Key = (ValidatorId, StaticModuleIndex);
 
+/// The first thread that needs a module reads it.
+type Shared = OnceLock<Arc<ModuleInfo>>;
+
+/// The modules that some thread is working on. Nothing tells us when a compilation ends, so the threads own them.
 #[derive(Default)]
-pub(crate) struct Modules(Mutex<VecDeque<(Key, Arc<ModuleInfo>)>>);
+pub(crate) struct Modules(Mutex<HashMap<Key, Weak<Shared>>>);
+
+thread_local! {
+    /// The module of this thread's latest function. Wasmtime hands out functions in runs, module by module.
+    static LATEST: RefCell<Option<(Key, Arc<Shared>)>> = const { RefCell::new(None) };
+}
 
 /// A function that has just been translated.
 pub(crate) struct Caller<'a, 'data> {
@@ -67,13 +74,22 @@ impl Caller<'_, '_> {
 impl Modules {
     fn known(&self, translation: &ModuleTranslation, tunables: &Tunables) -> Arc<ModuleInfo> {
         let key = (translation.get_types().as_ref().id(), translation.module_index());
+        let shared = LATEST.with_borrow_mut(|latest| {
+            latest.take_if(|(other, _)| *other != key);
+            latest.get_or_insert_with(|| (key, self.shared(key))).1.clone()
+        });
+        let read = || {
+            log::debug!(target: "outrigger", "reading module {}", key.1.as_u32());
+            Arc::new(crate::outrigger_describe::module(translation, tunables))
+        };
+        shared.get_or_init(read).clone()
+    }
+
+    fn shared(&self, key: Key) -> Arc<Shared> {
         let mut modules = self.0.lock().unwrap();
-        if let Some((_, known)) = modules.iter().find(|(other, _)| *other == key) {
-            return known.clone();
-        }
-        let known = Arc::new(crate::outrigger_describe::module(translation, tunables));
-        modules.truncate(MAX_MODULES - 1);
-        modules.push_front((key, known.clone()));
-        known
+        modules.retain(|_, module| module.strong_count() > 0);
+        let shared = modules.get(&key).and_then(Weak::upgrade).unwrap_or_default();
+        modules.insert(key, Arc::downgrade(&shared));
+        shared
     }
 }
