@@ -6,7 +6,6 @@
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use cranelift_codegen::ir::{AbiParam, InstBuilder, Value, types};
-use cranelift_codegen::settings::{self, Configurable, Flags};
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{Module, default_libcall_names};
@@ -16,13 +15,10 @@ fn main() -> Result<()> {
     let [_, expression, x] = &std::env::args().collect::<Vec<_>>()[..] else {
         return Err(anyhow!("usage: expression-jit EXPRESSION X"));
     };
-    let mut flags = settings::builder();
-    flags.set("opt_level", "speed")?;
-    let isa = cranelift_native::builder().map_err(|error| anyhow!(error))?.finish(Flags::new(flags))?;
+    let module = JITModule::new(JITBuilder::new(default_libcall_names())?);
 
-    // The first two of Outrigger's three lines.
-    let outrigger = Outrigger::new(isa, "on".parse()?)?;
-    let mut module = JITModule::new(JITBuilder::with_isa(outrigger.isa(), default_libcall_names()));
+    // Outrigger's one line.
+    let mut module = Outrigger::for_host("on".parse()?)?.wrap(module)?;
 
     let (mut ctx, mut scratch) = (module.make_context(), FunctionBuilderContext::new());
     ctx.func.signature.params.push(AbiParam::new(types::I64));
@@ -38,8 +34,8 @@ fn main() -> Result<()> {
     builder.seal_all_blocks();
     builder.finalize(module.target_config());
 
-    // The third. Plain `define_function` makes no report.
-    print!("{}", outrigger.define_function_with_report(&mut module, id, &mut ctx)?);
+    // Plain `define_function` does the same, and makes no report.
+    print!("{}", module.define_function_with_report(id, &mut ctx)?);
 
     module.finalize_definitions()?;
     #[expect(unsafe_code, reason = "the function has this signature, and the module outlives the call")]

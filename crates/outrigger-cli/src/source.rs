@@ -100,8 +100,7 @@ impl Functions<'_> {
         if let Bodies::Wasm(translator) = &self.bodies {
             translator.prepare(index, &self.outrigger, &mut ctx)?;
         }
-        let optimized = self.outrigger.compile_by(&mut ctx, Some(report), |_, _| anyhow::Ok(()));
-        optimized.map_err(|error| describe_failure(error, &*self.isa))??;
+        self.outrigger.optimize_into(&mut ctx, Some(report)).map_err(|error| describe_failure(error, &*self.isa))?;
         Ok((ctx, self.outrigger.isa()))
     }
 

@@ -1,19 +1,18 @@
 //! An optimisation plugin for Cranelift, for aarch64 and x86_64.
 //!
-//! Outrigger runs after Cranelift's own optimiser and before its lowering. Three lines adopt it:
+//! Outrigger runs after Cranelift's own optimiser and before its lowering. One line adopts it:
 //!
 //! ```
-//! # use cranelift_codegen::{Context, settings::{self, Configurable}};
+//! # use cranelift_codegen::Context;
 //! # use cranelift_jit::{JITBuilder, JITModule};
 //! # use cranelift_module::{Linkage, Module, default_libcall_names};
 //! # use outrigger::Outrigger;
-//! # let isa = cranelift_native::builder()?.finish(settings::Flags::new(settings::builder()))?;
 //! # let text = "function %f(i64) -> i64 system_v {\nblock0(v0: i64):\nreturn v0\n}";
 //! # let mut ctx = Context::for_function(cranelift_reader::parse_functions(text)?.remove(0));
-//! let outrigger = Outrigger::new(isa, "on".parse()?)?;
-//! let mut module = JITModule::new(JITBuilder::with_isa(outrigger.isa(), default_libcall_names()));
+//! # let builder = JITBuilder::new(default_libcall_names())?;
+//! let mut module = Outrigger::for_host("on".parse()?)?.wrap(JITModule::new(builder))?;
 //! # let id = module.declare_function("f", Linkage::Export, &ctx.func.signature)?;
-//! outrigger.define_function(&mut module, id, &mut ctx)?;
+//! # module.define_function(id, &mut ctx)?;
 //! # assert!(ctx.compiled_code().is_some());
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
@@ -37,6 +36,8 @@ pub use crate::driver::error::Error;
 pub use crate::driver::label::{label, wasm_label};
 #[doc(hidden)]
 pub use crate::driver::pipeline::rewrite_names;
+#[cfg(feature = "module")]
+pub use crate::driver::plugin::OptimizingModule;
 pub use crate::driver::plugin::{ModuleInfo, Outrigger};
 pub use crate::driver::spec::{Spec, SpecError};
 #[doc(hidden)]

@@ -22,6 +22,10 @@ pub(crate) struct Wasm {
     pub has_memory32: bool,
     /// The instructions that the profile's runs executed.
     pub work: f32,
+    /// Of all the bodies.
+    pub code_bytes: usize,
+    /// How many bodies have a call that the profile or a hint has counted.
+    pub profiled_callers: usize,
 }
 
 #[derive(Debug, Default)]

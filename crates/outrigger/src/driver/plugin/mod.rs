@@ -1,13 +1,15 @@
 //! The route from an embedder's function to machine code: `ctx.optimize(isa)`, our passes, `ctx.compile(twin)`.
 //!
-//! The e-graph discards any order it is given, so the passes run after it. The twin is the embedder's ISA with the
-//! e-graph switched off, so that it does not run again.
+//! The e-graph discards any order it is given, so the passes run after it. `route` has the two ISAs.
 
 #[cfg(feature = "module")]
 mod module;
 mod prepare;
+mod route;
 #[cfg(test)]
 mod tests;
+#[cfg(feature = "module")]
+mod wrapper;
 
 use std::fmt;
 use std::hash::Hasher;
@@ -15,11 +17,15 @@ use std::panic::{self, AssertUnwindSafe};
 use std::time::Instant;
 
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
+use cranelift_codegen::ir::{Function, MemFlags};
+use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{CodegenError, CodegenResult, CompiledCode, Context};
 
 pub use self::prepare::ModuleInfo;
+use self::route::{Lowerer, Routes};
+#[cfg(feature = "module")]
+pub use self::wrapper::OptimizingModule;
 use super::pipeline::{Job, PIPELINE};
 use crate::edit::Pass;
 use crate::model::rules::Refusal;
@@ -28,8 +34,12 @@ use crate::model::tier;
 use crate::{Error, Report, Spec};
 use outrigger_backend::warning::warn;
 
-/// A function with more instructions is compiled without the passes.
+/// A function with more instructions is compiled without the passes. The second limit is that of `small-limits`.
 const MAX_INSTS: usize = 1 << 20;
+const SMALL_MAX_INSTS: usize = 1 << 11;
+
+/// So is one with more kinds of memory access. Cranelift numbers them in 16 bits, and the passes make new ones.
+const MAX_MEM_FLAGS: u32 = 1 << 14;
 
 /// An ISA and a [`Spec`], ready to compile functions. It holds no mutable state, so threads can share one.
 ///
@@ -43,8 +53,14 @@ const MAX_INSTS: usize = 1 << 20;
 pub struct Outrigger {
     isa: OwnedTargetIsa,
     spec: Spec,
-    /// The twin and what the passes know of the target. `None` when off, or for a target that has no passes.
-    active: Option<(OwnedTargetIsa, Target)>,
+    /// `None` when off, or for a target that has no passes.
+    active: Option<Active>,
+}
+
+#[derive(Clone)]
+struct Active {
+    target: Target,
+    routes: Routes,
 }
 
 impl Outrigger {
@@ -63,14 +79,14 @@ impl Outrigger {
                 .map_err(|cpu| Error::ForeignCpu { cpu, architecture: isa.triple().architecture.to_string() })?
         };
         let active = match target {
-            Some(target) => Some((twin(&*isa)?, target)),
+            Some(target) => Some(Active { target, routes: Routes::new(&isa)? }),
             None => None,
         };
         Ok(Self { isa, spec, active })
     }
 
-    /// Prepares to compile for this machine with the settings of `JITBuilder::new`, for a JIT that has no ISA to hand.
-    /// Those include `opt_level=none`.
+    /// Prepares to compile for this machine with `opt_level=speed`, for a JIT that has no ISA to hand. The other
+    /// settings are those of `JITBuilder::new`.
     ///
     /// ```
     /// # use cranelift_jit::{JITBuilder, JITModule};
@@ -80,10 +96,13 @@ impl Outrigger {
     /// ```
     pub fn for_host(spec: Spec) -> Result<Self, Error> {
         let builder = cranelift_native::builder().map_err(|problem| CodegenError::Unsupported(problem.into()))?;
-        Self::new(builder.finish(settings::Flags::new(settings::builder()))?, spec)
+        let mut flags = settings::builder();
+        flags.set("opt_level", "speed").expect("every release has this setting");
+        Self::new(builder.finish(settings::Flags::new(flags))?, spec)
     }
 
-    /// The ISA to build a `Module` on, or to pass to `Context::compile` after [`optimize`](Self::optimize).
+    /// The ISA to build a `Module` on, or to pass to `Context::compile` after [`optimize`](Self::optimize). A function
+    /// that is compiled with it directly is not optimised, but computes the same as with the embedder's own ISA.
     ///
     /// ```
     #[doc = include_str!("../../example.txt")]
@@ -91,7 +110,7 @@ impl Outrigger {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn isa(&self) -> OwnedTargetIsa {
-        self.lowering_isa().clone()
+        self.public_isa().clone()
     }
 
     /// A stable hash of this build of Outrigger, its tiers, the SPEC and the CPU it resolved to, for the key of a code cache.
@@ -104,7 +123,7 @@ impl Outrigger {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn fingerprint(&self) -> u64 {
-        let cpu = self.active.as_ref().map_or("", |(_, target)| target.cpu.name);
+        let cpu = self.active.as_ref().map_or("", |active| active.target.cpu.name);
         let mut hasher = fnv::FnvHasher::default();
         hasher.write(format!("{} {} {cpu} {:?}", env!("OUTRIGGER_SOURCE_HASH"), self.spec, tier::BACKEND).as_bytes());
         outrigger_backend::SOURCES.iter().for_each(|(_, text)| hasher.write(text.as_bytes()));
@@ -149,7 +168,7 @@ impl Outrigger {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn optimize(&self, ctx: &mut Context) -> Result<(), Error> {
-        self.compile_by(ctx, None, |_, _| Ok(()))?
+        self.optimize_into(ctx, None)
     }
 
     /// As [`optimize`](Self::optimize), and says what the passes did.
@@ -162,8 +181,14 @@ impl Outrigger {
     /// ```
     pub fn optimize_with_report(&self, ctx: &mut Context) -> Result<Report, Error> {
         let mut report = Report::default();
-        self.compile_by(ctx, Some(&mut report), |_, _| Ok::<_, Error>(()))??;
+        self.optimize_into(ctx, Some(&mut report))?;
         Ok(report)
+    }
+
+    /// With a report that asks for stages or timings. For Outrigger's own tools. Not a stable interface.
+    #[doc(hidden)]
+    pub fn optimize_into(&self, ctx: &mut Context, report: Option<&mut Report>) -> Result<(), Error> {
+        self.run_table(PIPELINE, Lowerer::Embedder, ctx, report, |_, _| Ok(()))?
     }
 
     /// Optimises `ctx.func`, and has `lower` compile it with the ISA that it is given. For the Wasmtime flag and
@@ -175,25 +200,22 @@ impl Outrigger {
         report: Option<&mut Report>,
         lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<T, E>,
     ) -> Result<Result<T, E>, Error> {
-        self.run_table(PIPELINE, ctx, report, lower)
+        self.run_table(PIPELINE, Lowerer::Outrigger, ctx, report, lower)
     }
 
     /// If a pass fails, or `lower` fails on what the passes made, the function is lowered as Cranelift alone leaves it.
     fn run_table<T, E>(
         &self,
         table: &[Pass],
+        lowerer: Lowerer,
         ctx: &mut Context,
         mut report: Option<&mut Report>,
         mut lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<T, E>,
     ) -> Result<Result<T, E>, Error> {
-        let Some((twin, target)) = &self.active else { return Ok(lower(ctx, &*self.isa)) };
-        let (isa, spec, source_insts) = (&*self.isa, &self.spec, ctx.func.dfg.num_insts());
-        let steps = match spec.steps_for(&ctx.func) {
-            None => Err(Refusal::Withheld),
-            Some(_) if source_insts > MAX_INSTS => Err(Refusal::TooLarge),
-            Some(steps) => Ok(steps),
-        };
-        let (pass, refusal, problem) = match steps {
+        let Some(Active { target, routes }) = &self.active else { return Ok(lower(ctx, &*self.isa)) };
+        let (route, spec, source_insts) = (routes.of(lowerer), &self.spec, ctx.func.dfg.num_insts());
+        let (isa, twin) = (&*route.optimizing, &route.lowering);
+        let (pass, refusal, problem) = match self.steps_for(&ctx.func) {
             Err(refusal) => ("pipeline", refusal, None),
             Ok(steps) => {
                 let mut clock = report.as_ref().is_some_and(|report| report.timings.is_some()).then(Instant::now);
@@ -230,8 +252,18 @@ impl Outrigger {
         Ok(lowered)
     }
 
-    fn lowering_isa(&self) -> &OwnedTargetIsa {
-        self.active.as_ref().map_or(&self.isa, |(twin, _)| twin)
+    /// How many rewrites `func` may have, or why it gets none.
+    fn steps_for(&self, func: &Function) -> Result<u32, Refusal> {
+        let steps = self.spec.steps_for(func).ok_or(Refusal::Withheld)?;
+        let max_insts = if self.spec.options.small_limits { SMALL_MAX_INSTS } else { MAX_INSTS };
+        if func.dfg.num_insts() > max_insts || func.dfg.mem_flags.is_valid(MemFlags::from_u32(MAX_MEM_FLAGS)) {
+            return Err(Refusal::TooLarge);
+        }
+        Ok(steps)
+    }
+
+    fn public_isa(&self) -> &OwnedTargetIsa {
+        self.active.as_ref().map_or(&self.isa, |active| &active.routes.of(Lowerer::Embedder).lowering)
     }
 }
 
@@ -243,15 +275,4 @@ impl fmt::Debug for Outrigger {
 
 fn lower(ctx: &mut Context, isa: &dyn TargetIsa) -> CodegenResult<()> {
     ctx.compile(isa, &mut ControlPlane::default()).map(drop).map_err(|error| error.inner)
-}
-
-/// `isa` with the steps that `Context::optimize` has already taken switched off.
-fn twin(isa: &dyn TargetIsa) -> CodegenResult<OwnedTargetIsa> {
-    let mut flags = settings::builder();
-    let copied = isa.flags().iter().map(|flag| (flag.name, flag.value_string()));
-    let overridden = [("opt_level", "none".into()), ("enable_nan_canonicalization", "false".into())];
-    for (name, value) in copied.chain(overridden) {
-        flags.set(name, &value).expect("Cranelift accepts the settings that it lists");
-    }
-    isa::Builder::from_target_isa(isa).finish(settings::Flags::new(flags))
 }

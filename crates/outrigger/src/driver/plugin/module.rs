@@ -2,10 +2,12 @@
 
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use cranelift_module::{FuncId, Module};
 
-use super::{Outrigger, twin};
+use super::Outrigger;
+use super::route::{Lowerer, Routes};
+use crate::driver::pipeline::PIPELINE;
 use crate::{Error, Report};
 
 impl Outrigger {
@@ -25,7 +27,7 @@ impl Outrigger {
     where
         M: Module + ?Sized,
     {
-        self.define(module, id, ctx, None)
+        self.define(module, id, ctx, None, &mut ControlPlane::default())
     }
 
     /// As [`define_function`](Self::define_function), and says what the passes did.
@@ -43,23 +45,38 @@ impl Outrigger {
         M: Module + ?Sized,
     {
         let mut report = Report::default();
-        self.define(module, id, ctx, Some(&mut report))?;
+        self.define(module, id, ctx, Some(&mut report), &mut ControlPlane::default())?;
         Ok(report)
     }
 
-    fn define<M>(&self, module: &mut M, id: FuncId, ctx: &mut Context, report: Option<&mut Report>) -> Result<(), Error>
-    where
-        M: Module + ?Sized,
-    {
-        match first_difference(module.isa(), &**self.lowering_isa()) {
-            None => {}
-            // `off` may serve a module that was built for `on`, whose ISA no longer optimises.
-            Some(_) if self.spec.is_off() && first_difference(module.isa(), &*twin(&*self.isa)?).is_none() => {
-                ctx.optimize(&*self.isa, &mut ControlPlane::default())?;
-            }
-            Some(difference) => return Err(Error::ForeignModule { difference }),
+    pub(super) fn define<M: Module + ?Sized>(
+        &self,
+        module: &mut M,
+        id: FuncId,
+        ctx: &mut Context,
+        report: Option<&mut Report>,
+        control_plane: &mut ControlPlane,
+    ) -> Result<(), Error> {
+        if let Some(isa) = self.optimizer_missing_from(module.isa())? {
+            ctx.optimize(&*isa, control_plane)?;
         }
-        self.compile_by(ctx, report, |ctx, _| module.define_function(id, ctx).map_err(Box::new))?.map_err(Error::Module)
+        let define = |ctx: &mut Context, _: &dyn TargetIsa| {
+            module.define_function_with_control_plane(id, ctx, control_plane).map_err(Box::new)
+        };
+        self.run_table(PIPELINE, Lowerer::Embedder, ctx, report, define)?.map_err(Error::Module)
+    }
+
+    /// Checks that this can serve a module on `theirs`. `off` may serve one that was built for `on`, whose ISA no longer
+    /// optimises, and then this gives the ISA that does.
+    pub(super) fn optimizer_missing_from(&self, theirs: &dyn TargetIsa) -> Result<Option<OwnedTargetIsa>, Error> {
+        let Some(difference) = first_difference(theirs, &**self.public_isa()) else { return Ok(None) };
+        if self.active.is_none() {
+            let route = Routes::new(&self.isa)?.of(Lowerer::Embedder).clone();
+            if first_difference(theirs, &*route.lowering).is_none() {
+                return Ok(Some(route.optimizing));
+            }
+        }
+        Err(Error::ForeignModule { difference })
     }
 }
 

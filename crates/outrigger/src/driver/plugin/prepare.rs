@@ -1,6 +1,6 @@
 //! The route for embedders that can show Outrigger more than one function of a module.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell, RefCell};
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
@@ -8,20 +8,22 @@ use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{ExternalName, Function, UserExternalName};
 use outrigger_backend::hints;
+use outrigger_backend::warning::warn;
 
 use super::Outrigger;
 use crate::Error;
 use crate::analysis::runtime::Fields;
 use crate::driver::label;
-use crate::driver::pipeline::{Job, ROUTINE};
+use crate::driver::pipeline::{Job, ROUTINE, catching};
 use crate::model::module::{Facts, Runtime};
-use crate::passes::calls::{self, Callee, Caller};
+use crate::model::options::Options;
+use crate::passes::calls::{self, Callee, Callees, Caller};
 
 /// A callee as it would be inlined, once that has been asked for.
 type Slot = Arc<OnceLock<Option<Arc<Callee>>>>;
 
-/// What is known of one module, for [`Outrigger::prepare`]. The threads that compile the module share it, and must all
-/// use it with the same [`Outrigger`]. A JIT takes the default, which knows nothing and remembers its callees.
+/// What is known of one module, for [`Outrigger::prepare`]. The threads that compile the module share it. A JIT takes
+/// the default, which learns which callees are not worth asking for again. No code is inlined from its memory.
 ///
 /// ```
 #[doc = include_str!("../../example.txt")]
@@ -34,6 +36,8 @@ type Slot = Arc<OnceLock<Option<Arc<Callee>>>>;
 pub struct ModuleInfo {
     facts: Facts,
     callees: Mutex<HashMap<UserExternalName, Slot>>,
+    /// Whether its maker uses it for one compilation under one SPEC, so that `callees` are sure to be this module's.
+    is_tied: bool,
 }
 
 #[cfg(feature = "wasm")]
@@ -55,8 +59,10 @@ impl ModuleInfo {
 /// For the Wasmtime flag and Outrigger's own tools. Not a stable interface.
 #[doc(hidden)]
 impl ModuleInfo {
+    /// The result serves one compilation of one module, with one `Outrigger`.
     pub fn with_runtime(mut self, runtime: Runtime) -> Self {
         self.facts.runtime = runtime;
+        self.is_tied = true;
         self
     }
 
@@ -89,7 +95,10 @@ impl Outrigger {
     /// Inlines calls in a function that has just been built, and applies its module's profile. Compile it afterwards.
     ///
     /// `translate` gives the CLIF of a callee, as it was built, or `None` if that must stay a call. It is asked at most
-    /// once for each callee in the module. If it calls `prepare` in turn, that does nothing.
+    /// once for each callee of this function. If it calls `prepare` in turn, that does nothing.
+    ///
+    /// A callee's own SPEC is not known here. So it is not inlined if this one's `fast-math`, `contract` or
+    /// `relaxed-traps` could change what it does.
     ///
     /// ```
     #[doc = include_str!("../../example.txt")]
@@ -102,53 +111,105 @@ impl Outrigger {
         module: &ModuleInfo,
         translate: impl Fn(&UserExternalName) -> Option<Function>,
     ) -> Result<(), Error> {
-        let Some((_, target)) = self.active.as_ref().filter(|_| !IS_TRANSLATING.get()) else { return Ok(()) };
-        let (facts, runs) = (&module.facts, &|word: &str| self.spec.runs(word));
-        let index = facts.wasm.as_ref().and_then(|wasm| wasm.index(ctx.func.name.get_user()?));
-        index.into_iter().for_each(|index| label::attach(&mut ctx.func, index));
-        if self.spec.steps_for(&ctx.func).is_none() {
+        let facts = &module.facts;
+        let build = |name: &UserExternalName| {
+            IS_TRANSLATING.set(true);
+            let _until_done = Translating;
+            self.callee(translate(name)?, facts)
+        };
+        let options = &self.spec.options;
+        let strict = Options { fast_math: false, contract: false, relaxed_traps: false, ..*options };
+        let built_here = RefCell::new(HashMap::new());
+        let build_once = |name: &UserExternalName| -> Option<Arc<Callee>> {
+            built_here.borrow_mut().entry(name.clone()).or_insert_with(|| build(name)).clone()
+        };
+        self.prepare_with(ctx, facts, &|name, fits| {
+            let slot = module.slot(name);
+            if module.is_tied {
+                return slot.get_or_init(|| build(name)).clone().filter(|callee| fits(callee));
+            }
+            // What is remembered may be of another module, so it can only rule a callee out.
+            let is_usable = |callee: &Arc<Callee>| fits(callee) && callee.means_the_same(&strict, options);
+            slot.get_or_init(|| build_once(name)).clone().filter(is_usable)?;
+            build_once(name).filter(is_usable)
+        })
+    }
+
+    /// If a rewrite fails, the function is left as it was built.
+    pub(super) fn prepare_with(&self, ctx: &mut Context, facts: &Facts, callees: Callees) -> Result<(), Error> {
+        let Some(active) = self.active.as_ref().filter(|_| !IS_TRANSLATING.get()) else { return Ok(()) };
+        if let Some(index) = facts.wasm.as_ref().and_then(|wasm| wasm.index(ctx.func.name.get_user()?)) {
+            label::attach(&mut ctx.func, index);
+        }
+        if self.steps_for(&ctx.func).is_err() {
             return Ok(());
         }
         if facts.wasm.is_none() {
             ctx.verify_if(&*self.isa)?;
         }
-        let callees = |name: &UserExternalName| {
-            let slot =
-                module.callees.lock().unwrap_or_else(PoisonError::into_inner).entry(name.clone()).or_default().clone();
-            let callee = slot.get_or_init(|| {
-                IS_TRANSLATING.set(true);
-                let _until_done = Translating;
-                let body = translate(name)?;
-                let is_valid = facts.wasm.is_some() || cranelift_codegen::verify_function(&body, &*self.isa).is_ok();
-                is_valid.then(|| Callee::new(body, facts, runs, |body| self.find_products(body)))?.map(Arc::new)
-            });
-            callee.clone()
-        };
-        let mut caller = Caller::new(&mut ctx.func, facts, runs);
-        calls::inline(ctx, &mut caller, &callees, target.backend.is_some() && runs("regalloc"))?;
-        caller.finish(&mut ctx.func);
-        if let Some(wasm) = facts.wasm.as_ref().filter(|_| !facts.runtime.mixes_modules) {
-            if wasm.has_memory32 {
-                hints::promise_memory32(&mut ctx.func);
+        let (runs, original) = (&|word: &str| self.spec.runs(word), OnceCell::new());
+        let keep_original = |func: &Function| _ = original.get_or_init(|| func.clone());
+        let has_allocator = active.target.backend.is_some() && runs("regalloc");
+        let rewritten = catching(|| {
+            let mut caller = Caller::new(&mut ctx.func, facts, runs, &keep_original);
+            calls::inline(ctx, &mut caller, callees, has_allocator).map_err(|error| error.to_string())?;
+            caller.finish(&mut ctx.func);
+            Ok(())
+        });
+        if let Err(problem) = rewritten {
+            let error = Error::BrokenPass { pass: "inline", problem };
+            if self.spec.options.verify {
+                return Err(error);
             }
-            Fields::attach(&mut ctx.func, &facts.runtime);
-            if facts.runtime.ignores_caller {
-                hints::promise_unread_parameter(&mut ctx.func, |func, callee| match func.dfg.ext_funcs[callee].name {
-                    ExternalName::User(name) => wasm.body(&func.params.user_named_funcs()[name]).is_some(),
-                    _ => false,
-                });
+            if let Some(original) = original.into_inner() {
+                ctx.func = original;
             }
+            calls::note_failure(&mut ctx.func);
+            warn(format_args!(
+                "{} was compiled without inlining; please report this. {error}",
+                label::label(&ctx.func)
+            ));
         }
+        attach_promises(&mut ctx.func, facts);
         Ok(())
     }
 
+    /// `None` if it cannot be inlined.
+    pub(super) fn callee(&self, body: Function, facts: &Facts) -> Option<Arc<Callee>> {
+        if facts.wasm.is_none() {
+            cranelift_codegen::verify_function(&body, &*self.isa).ok()?;
+        }
+        Callee::new(body, facts, &|word| self.spec.runs(word), |body| self.find_products(body)).map(Arc::new)
+    }
+
     fn find_products(&self, func: Function) -> Option<Function> {
-        let (isa, (_, target), source_insts) = (&*self.isa, self.active.as_ref()?, func.dfg.num_insts());
+        let (isa, target, source_insts) = (&*self.isa, &self.active.as_ref()?.target, func.dfg.num_insts());
         let mut ctx = Context::for_function(func);
         ctx.optimize(isa, &mut ControlPlane::default()).ok()?;
         Job { table: ROUTINE, isa, target, spec: &self.spec, source_insts, steps: u32::MAX }
             .run(&mut ctx, None)
             .ok()?;
         Some(ctx.func)
+    }
+}
+
+impl ModuleInfo {
+    fn slot(&self, name: &UserExternalName) -> Slot {
+        self.callees.lock().unwrap_or_else(PoisonError::into_inner).entry(name.clone()).or_default().clone()
+    }
+}
+
+/// Tells the passes what holds for every function of a wasm module.
+fn attach_promises(func: &mut Function, facts: &Facts) {
+    let Some(wasm) = facts.wasm.as_ref().filter(|_| !facts.runtime.mixes_modules) else { return };
+    if wasm.has_memory32 {
+        hints::promise_memory32(func);
+    }
+    Fields::attach(func, &facts.runtime);
+    if facts.runtime.ignores_caller {
+        hints::promise_unread_parameter(func, |func, callee| match func.dfg.ext_funcs[callee].name {
+            ExternalName::User(name) => wasm.body(&func.params.user_named_funcs()[name]).is_some(),
+            _ => false,
+        });
     }
 }

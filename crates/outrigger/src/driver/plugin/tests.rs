@@ -1,7 +1,7 @@
 //! What an embedder gets when a pass is broken, or a function is too large.
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, Opcode, types};
+use cranelift_codegen::ir::{Inst, InstBuilder, InstructionData, Opcode, types};
 
 use super::*;
 use crate::edit::Editor;
@@ -75,6 +75,7 @@ fn compile(spec: &str, break_it: fn(&mut Function)) -> Result<(Vec<u8>, Report),
     let run = |cx: &mut Editor| cx.maintain(crate::model::rules::Spoils::Order, BREAK.get());
     outrigger(spec).run_table(
         &[Pass { run, word: "order", ..crate::passes::layout::PASS }],
+        Lowerer::Outrigger,
         &mut ctx,
         Some(&mut report),
         lower,

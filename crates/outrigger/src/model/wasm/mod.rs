@@ -8,7 +8,7 @@ use outrigger_backend::warning::warn;
 use wasmparser::{CustomSectionReader, FunctionBody, Operator, Parser, Payload, Result, TypeRef};
 
 use self::tables::Tables;
-use super::module::{Body, Profile, Wasm};
+use super::module::{Body, Profile, Site, Wasm};
 
 /// A longer body is not read to see whether it is a leaf. `__multi3` takes about 120 bytes.
 const MAX_LEAF_BYTES: usize = 1024;
@@ -91,7 +91,14 @@ pub(crate) fn read(binary: &[u8], offset: usize) -> Wasm {
         }
     }
     slots.find_likely_callees(&bodies, &mut wasm.bodies);
+    wasm.code_bytes = wasm.bodies.iter().map(|body| body.range.len()).sum();
+    wasm.profiled_callers = wasm.bodies.iter().filter(|body| has_counted_call(body)).count();
     wasm
+}
+
+fn has_counted_call(body: &Body) -> bool {
+    let (Profile::Counted(counts) | Profile::Hinted(counts)) = &body.profile else { return false };
+    counts.sites.iter().any(|(_, site)| matches!(site, Site::Runs(_) | Site::Targets(..)))
 }
 
 fn describe(code: &FunctionBody) -> Body {

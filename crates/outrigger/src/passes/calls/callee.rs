@@ -1,15 +1,22 @@
 //! A function, in the forms in which it is inlined.
 
-use cranelift_codegen::ir::{Function, Inst, Opcode};
+use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Function, Inst, Opcode};
 
 use super::{Caller, fuel, insts, metering};
 use crate::analysis::effects::{Effect, is_constant_memory};
 use crate::analysis::index::WIDE_PRODUCTS;
 use crate::analysis::measured::Measured;
+use crate::analysis::pattern;
 use crate::model::module::{Facts, Runtime};
+use crate::model::options::Options;
 
 /// Caps the instructions of a routine, once it is optimised. Bounds checks can double those of the arithmetic.
 const MAX_ROUTINE: usize = 56;
+
+/// What becomes no machine code still takes time to compile. So past this much bulk, a callee's size is at least one
+/// instruction for so much. Ordinary code has about 7.
+const FREE_BULK: usize = 64;
+const BULK_PER_INSTRUCTION: usize = 12;
 
 #[derive(Debug)]
 pub(crate) struct Callee {
@@ -20,11 +27,15 @@ pub(crate) struct Callee {
     pub(super) measured: Measured,
     /// About the machine instructions that it becomes.
     pub(super) size: usize,
+    /// All that inlining copies: blocks, instructions, values, operands and edges, whether hot or cold.
+    pub(super) bulk: usize,
     pub(super) is_leaf: bool,
     /// A 128-bit product such as `__multi3`, whatever its name. It is optimised first, so that its product is found once,
     /// with no caller's arithmetic mixed in. The caller's e-graph then folds away the high halves that are zero.
     pub(super) is_routine: bool,
     pub(super) fuel: Option<fuel::Charge>,
+    has_float_arithmetic: bool,
+    has_trapping_access: bool,
 }
 
 impl Callee {
@@ -35,7 +46,7 @@ impl Callee {
         runs: &dyn Fn(&str) -> bool,
         optimize: impl Fn(Function) -> Option<Function>,
     ) -> Option<Self> {
-        let (runtime, measured) = (&facts.runtime, Caller::new(&mut body, facts, runs).measured);
+        let (runtime, measured) = (&facts.runtime, Caller::new(&mut body, facts, runs, &|_| {}).measured);
         // Inlining would copy what is attached, and the caller would take it for its own.
         let masks = body.dfg.immediates.values_mut();
         masks.filter(|mask| mask.len() != 16 || mask.as_slice()[0] >= 32).for_each(|mask| *mask = [0; 16][..].into());
@@ -50,17 +61,51 @@ impl Callee {
         let plainest = unchecked.as_ref().unwrap_or(&body);
         let is_call =
             |inst| body.dfg.insts[inst].opcode().is_call() && !metering::is_part_of_check(&body, runtime, inst);
-        let (is_leaf, size) = (!insts(&body).any(is_call), size(plainest, runtime));
+        let is_leaf = !insts(&body).any(is_call);
+        let size = size(plainest, runtime).max(bulk(plainest).saturating_sub(FREE_BULK) / BULK_PER_INSTRUCTION);
         let products =
             insts(&body).filter(|&inst| matches!(body.dfg.insts[inst].opcode(), Opcode::Imul | Opcode::Umulhi)).count();
         let may_be_routine = is_leaf && runs("wide") && products >= 2 && size <= 4 * MAX_ROUTINE;
-        let Some(routine) = may_be_routine.then(|| optimize(plainest.clone())).flatten().filter(is_routine) else {
-            return Some(Self { body, unchecked, measured, size, is_leaf, is_routine: false, fuel: None });
+        let routine = if may_be_routine { optimize(plainest.clone()).filter(is_routine) } else { None };
+        let is_routine = routine.is_some();
+        let fuel = routine.as_ref().filter(|_| runtime.out_of_gas.is_some()).and_then(fuel::Charge::of);
+        let (body, unchecked, measured) = match (routine, unchecked) {
+            (None, unchecked) => (body, unchecked, measured),
+            (Some(routine), None) => (routine, None, Measured::default()),
+            (Some(routine), Some(_)) => (optimize(body)?, Some(routine), Measured::default()),
         };
-        let fuel = runtime.out_of_gas.as_ref().and_then(|_| fuel::Charge::of(&routine));
-        let (body, unchecked) = if unchecked.is_some() { (optimize(body)?, Some(routine)) } else { (routine, None) };
-        Some(Self { body, unchecked, measured: Measured::default(), size, is_leaf, is_routine: true, fuel })
+        let has_float_arithmetic = insts(&body).any(|inst| is_float_arithmetic(&body, inst));
+        let has_trapping_access = insts(&body).any(|inst| is_trapping_access(&body, inst));
+        Some(Self {
+            bulk: bulk(&body),
+            has_float_arithmetic,
+            has_trapping_access,
+            body,
+            unchecked,
+            measured,
+            size,
+            is_leaf,
+            is_routine,
+            fuel,
+        })
     }
+
+    /// Whether it means the same under a caller's options as under its own.
+    pub(crate) fn means_the_same(&self, own: &Options, callers: &Options) -> bool {
+        let of_floats = |it: &Options| (it.fast_math, it.contract);
+        let of_traps = |it: &Options| (it.relaxed_traps, it.linear_memory, it.memory32);
+        (!self.has_float_arithmetic || of_floats(own) == of_floats(callers))
+            && (!self.has_trapping_access || of_traps(own) == of_traps(callers))
+    }
+}
+
+fn is_float_arithmetic(func: &Function, inst: Inst) -> bool {
+    use Opcode::*;
+    matches!(func.dfg.insts[inst].opcode(), Fadd | Fsub | Fmul | Fdiv | Fma | Fmin | Fmax)
+}
+
+fn is_trapping_access(func: &Function, inst: Inst) -> bool {
+    func.dfg.insts[inst].memflags_trap_code(&func.dfg).is_some()
 }
 
 /// Its halves must not have been joined: the e-graph cannot see through `isplit`.
@@ -83,7 +128,10 @@ fn can_be_inlined(func: &Function, facts: &Facts) -> bool {
         let has_local_flags = data.memflags_data(&func.dfg).is_some_and(|flags| flags.readonly() || flags.can_move());
         is_plain && func.dfg.user_stack_map_entries(inst).is_none() && (facts.wasm.is_some() || !has_local_flags)
     };
-    func.sized_stack_slots.is_empty()
+    // A call copies a structure that is passed by value, and inlining would not.
+    let is_copied = |param: &AbiParam| matches!(param.purpose, ArgumentPurpose::StructArgument(_));
+    !func.signature.params.iter().any(is_copied)
+        && func.sized_stack_slots.is_empty()
         && func.dynamic_stack_slots.is_empty()
         && func.debug_tags.is_empty()
         && (facts.wasm.is_some() || !has_regions(func))
@@ -96,6 +144,17 @@ pub(super) fn has_regions(func: &Function) -> bool {
         .any(|inst| func.dfg.insts[inst].memflags_data(&func.dfg).is_some_and(|flags| flags.alias_region().is_some()))
 }
 
+fn bulk(func: &Function) -> usize {
+    let (dfg, mut total) = (&func.dfg, 0);
+    for block in func.layout.blocks() {
+        total += 1 + dfg.num_block_params(block);
+        for inst in func.layout.block_insts(block) {
+            total += 1 + dfg.inst_results(inst).len() + dfg.inst_values(inst).count() + pattern::edges(dfg, inst).len();
+        }
+    }
+    total
+}
+
 fn size(func: &Function, runtime: &Runtime) -> usize {
     let warm = func.layout.blocks().filter(|&block| !func.layout.is_cold(block));
     let halves = warm.flat_map(|block| func.layout.block_insts(block)).map(|inst| {
@@ -105,7 +164,7 @@ fn size(func: &Function, runtime: &Runtime) -> usize {
             _ if data.memflags_data(&func.dfg).is_some_and(is_constant_memory) => 0,
             _ if metering::is_part_of_check(func, runtime, inst) => 0,
             Opcode::Call | Opcode::CallIndirect => 2 * func.dfg.inst_args(inst).len() + 2,
-            Opcode::BrTable => 8 + crate::analysis::pattern::edges(&func.dfg, inst).len(),
+            Opcode::BrTable => 8 + pattern::edges(&func.dfg, inst).len(),
             // Most become part of an address.
             Opcode::Iadd => 1,
             _ => 2,

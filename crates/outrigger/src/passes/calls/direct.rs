@@ -55,6 +55,7 @@ pub(super) fn run(func: &mut Function, caller: &mut Caller, wasm: &Wasm, body: &
         Some((plan(func, &uses, &caller.facts.runtime, call)?, targets))
     });
     for (lookup, targets) in Vec::from_iter(plans) {
+        (caller.before_edit)(func);
         apply(func, caller, wasm, &lookup, targets);
     }
 }

@@ -19,7 +19,7 @@ use cranelift_codegen::{CodegenResult, Context};
 use super::{Callee, Caller, INLINE_CALL, INLINE_PRODUCT, blocks_in_loops, callee, fuel, insts, metering};
 use crate::analysis::measured::{Measured, Runs};
 use crate::edit;
-use crate::model::module::{HINTED_CALLS, callee_of};
+use crate::model::module::{Facts, HINTED_CALLS, callee_of};
 
 /// The size of a leaf that is inlined anywhere, and in a loop.
 const TINY: usize = 10;
@@ -37,6 +37,16 @@ const MAX_HINTED: usize = 100;
 const FREE_GROWTH: usize = 100;
 const FREE_HOT_GROWTH: usize = 1500;
 
+/// A false profile can call everything hot. So the callers of a module share this much free growth, and one
+/// instruction more for so many bytes of its code.
+const FREE_MODULE_GROWTH: usize = 30_000;
+const BYTES_PER_GROWTH: usize = 2;
+
+/// Cap the bulk that one caller takes in, and the values that it has by itself. Together they keep it well inside
+/// Cranelift's limits of 2^16 memory flags and 2^21 virtual registers.
+const MAX_BULK: usize = 1 << 17;
+const MAX_CALLER_VALUES: usize = 1 << 19;
+
 /// In a larger caller, regalloc2 adds more spill code for an inlined body than the call cost.
 const MAX_CALLER_FOR_REGALLOC2: usize = 500;
 
@@ -50,12 +60,13 @@ const MAX_ROUNDS: usize = 3;
 const BYTES_PER_INSTRUCTION: usize = 6;
 const FREE_BYTES: usize = 12;
 
-pub(crate) type Callees<'a> = &'a dyn Fn(&UserExternalName) -> Option<Arc<Callee>>;
+/// Gives the callee of this name, if it may be inlined and passes the test.
+pub(crate) type Callees<'a> = &'a dyn Fn(&UserExternalName, &dyn Fn(&Callee) -> bool) -> Option<Arc<Callee>>;
 
 #[derive(Clone)]
 struct Choice {
     callee: Arc<Callee>,
-    /// The same of the epoch and of fuel.
+    /// Whether it keeps the checks of the epoch and of fuel at its entry.
     needs_check: bool,
 }
 
@@ -68,6 +79,7 @@ impl Choice {
 struct Budget {
     growth: usize,
     routines: usize,
+    bulk: usize,
 }
 
 pub(crate) fn inline(
@@ -78,6 +90,7 @@ pub(crate) fn inline(
 ) -> CodegenResult<()> {
     let Caller { facts, runs, .. } = *caller;
     let is_possible = !ctx.func.dfg.ext_funcs.is_empty()
+        && ctx.func.dfg.num_values() <= MAX_CALLER_VALUES
         && !facts.runtime.is_debugged
         && ctx.func.dfg.values_labels.is_none()
         && (facts.wasm.is_some() || !callee::has_regions(&ctx.func));
@@ -86,16 +99,17 @@ pub(crate) fn inline(
     }
     let size = ctx.func.dfg.num_insts() / 2;
     let growth = match caller.measured.calls {
-        Some(_) => size + FREE_HOT_GROWTH,
+        Some(_) => size + free_hot_growth(facts),
         None if size > MAX_CALLER_FOR_REGALLOC2 && !has_allocator => 0,
         None => size / 2 + FREE_GROWTH,
     };
-    let (mut budget, mut first_new) = (Budget { growth, routines: MAX_ROUTINES }, 0);
+    let (mut budget, mut first_new) = (Budget { growth, routines: MAX_ROUTINES, bulk: MAX_BULK }, 0);
     for _ in 0..MAX_ROUNDS {
         let mut chosen = choose(&ctx.func, caller, callees, first_new, &mut budget);
         if chosen.is_empty() {
             break;
         }
+        (caller.before_edit)(&ctx.func);
         first_new = ctx.func.dfg.num_insts();
         if facts.runtime.out_of_gas.is_some() {
             chosen = spare_fuel_checks(&mut ctx.func, chosen);
@@ -107,6 +121,12 @@ pub(crate) fn inline(
         }
     }
     Ok(())
+}
+
+fn free_hot_growth(facts: &Facts) -> usize {
+    let Some(wasm) = &facts.wasm else { return FREE_HOT_GROWTH };
+    let shared = FREE_MODULE_GROWTH + wasm.code_bytes / BYTES_PER_GROWTH;
+    (shared / wasm.profiled_callers.max(1)).clamp(FREE_GROWTH, FREE_HOT_GROWTH)
 }
 
 /// The largest callee that a call is worth, and whether that may make calls.
@@ -151,14 +171,16 @@ fn choose(
                     && body.range.len() <= BYTES_PER_INSTRUCTION * size + FREE_BYTES)
         });
         let data = &func.dfg.ext_funcs[func_ref];
-        let fits = |callee: &Arc<Callee>| {
+        let fits = |callee: &Callee| {
             let is_same = func.dfg.signatures[data.signature] == callee.body.signature && !data.patchable;
             let has_no_map = func.dfg.user_stack_map_entries(call).is_none();
             is_same
                 && has_no_map
                 && (callee.is_routine || (size > 0 && callee.size <= size && (callee.is_leaf || may_call)))
         };
-        wanted.extend(is_promising.then(|| callees(name)).flatten().filter(fits).map(|callee| (call, size, callee)));
+        if is_promising && let Some(callee) = callees(name, &fits) {
+            wanted.push((call, size, callee));
+        }
     }
     // The budget goes first to the calls that are worth most for their size.
     wanted.sort_by_key(|(_, limit, callee)| 64 * callee.size / limit.max(&1));
@@ -166,8 +188,9 @@ fn choose(
     for (call, _, callee) in wanted {
         let (left, cost) =
             if callee.is_routine { (&mut budget.routines, 1) } else { (&mut budget.growth, callee.size.max(1)) };
-        if let Some(rest) = left.checked_sub(cost) {
-            *left = rest;
+        if cost <= *left && callee.bulk <= budget.bulk {
+            *left -= cost;
+            budget.bulk -= callee.bulk;
             chosen.insert(call, callee);
         }
     }

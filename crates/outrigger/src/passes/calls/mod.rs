@@ -13,7 +13,7 @@ use cranelift_codegen::ir::{Block, FuncRef, Function, Inst, InstructionData, Sou
 use outrigger_backend::hints::{attach_bytes, attached_bytes};
 
 pub(crate) use self::callee::Callee;
-pub(crate) use self::inline::inline;
+pub(crate) use self::inline::{Callees, inline};
 use crate::analysis::index::Kinds;
 use crate::analysis::measured::Measured;
 use crate::edit::{Editor, Pass, Scope};
@@ -31,12 +31,15 @@ rewrites! {
 const CALL_CYCLES: f64 = 4.0;
 
 /// The word and the outcome of each kind of note.
-const NOTES: [(&str, Outcome); 4] = [
+const NOTES: [(&str, Outcome); 5] = [
+    ("profile", Outcome::Refused(Refusal::StaleProfile)),
+    ("inline", Outcome::Refused(Refusal::BrokenPass)),
     ("inline", Outcome::Rewrote(INLINE_CALL, CALL_CYCLES)),
     ("wide", Outcome::Rewrote(INLINE_PRODUCT, 4.0 * CALL_CYCLES)),
     ("calls", Outcome::Rewrote(DIRECT_CALL, CALL_CYCLES)),
-    ("profile", Outcome::Refused(Refusal::StaleProfile)),
 ];
+const STALE_PROFILE: u32 = 0;
+const BROKEN_PASS: u32 = 1;
 const TAG: [u8; 4] = *b"done";
 
 const fn row(name: &'static str, word: &'static str, rewrites: &'static [Rewrite]) -> Pass {
@@ -52,6 +55,8 @@ pub(crate) const ROUTINES: Pass = row("inline-products", "wide", &[]);
 pub(crate) struct Caller<'a> {
     facts: &'a Facts,
     runs: &'a dyn Fn(&str) -> bool,
+    /// Is shown the function before each rewrite, so that it can keep a copy to fall back on.
+    before_edit: &'a dyn Fn(&Function),
     measured: Measured,
     /// A position in `NOTES`, a source location and a callee for each.
     notes: Vec<[u32; 3]>,
@@ -59,8 +64,13 @@ pub(crate) struct Caller<'a> {
 
 impl<'a> Caller<'a> {
     /// Does all that a function needs whether it is compiled or inlined.
-    pub(crate) fn new(func: &mut Function, facts: &'a Facts, runs: &'a dyn Fn(&str) -> bool) -> Self {
-        let mut this = Self { facts, runs, measured: Measured::attached_to(func), notes: Vec::new() };
+    pub(crate) fn new(
+        func: &mut Function,
+        facts: &'a Facts,
+        runs: &'a dyn Fn(&str) -> bool,
+        before_edit: &'a dyn Fn(&Function),
+    ) -> Self {
+        let mut this = Self { facts, runs, before_edit, measured: Measured::attached_to(func), notes: Vec::new() };
         if runs("layout") {
             metering::mark_refuelling_cold(func, &facts.runtime);
         }
@@ -70,7 +80,7 @@ impl<'a> Caller<'a> {
         };
         match body.profile {
             _ if !runs("profile") => {}
-            Profile::Stale => this.notes.push([NOTES.len() as u32 - 1, body.range.start as u32, u32::MAX]),
+            Profile::Stale => this.notes.push([STALE_PROFILE, body.range.start as u32, u32::MAX]),
             _ => this.measured = weights::read(func, wasm, body),
         }
         if runs("calls") && !facts.runtime.is_debugged && !this.measured.never_ran() {
@@ -90,9 +100,18 @@ impl<'a> Caller<'a> {
     pub(crate) fn finish(self, func: &mut Function) {
         self.measured.attach(func);
         if !self.notes.is_empty() {
-            attach_bytes(func, TAG, &Vec::from_iter(self.notes.into_iter().flatten().flat_map(u32::to_le_bytes)));
+            attach_notes(func, &self.notes);
         }
     }
+}
+
+/// Has the function's report say that these rewrites failed, and were undone.
+pub(crate) fn note_failure(func: &mut Function) {
+    attach_notes(func, &[[BROKEN_PASS, SourceLoc::default().bits(), u32::MAX]]);
+}
+
+fn attach_notes(func: &mut Function, notes: &[[u32; 3]]) {
+    attach_bytes(func, TAG, &Vec::from_iter(notes.as_flattened().iter().flat_map(|word| word.to_le_bytes())));
 }
 
 fn report(cx: &mut Editor) {
