@@ -1,6 +1,6 @@
 //! Adds the counters to a module. All that is new goes at the end of its section, so no index changes.
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use outrigger::profile::SECTION;
 use wasm_encoder::{
     BlockType, CodeSection, ConstExpr, DataCountSection, DataSection, Encode, ExportKind, ExportSection, Function,
@@ -16,11 +16,15 @@ use crate::sections::Sections;
 /// A function that gives the address of the header's last two fields, for a component to lift.
 pub(super) const LIST: &str = "outrigger-counters-list";
 
+/// The most locals that engines allow a function, with its parameters.
+const MAX_LOCALS: u32 = 50_000;
+
 /// What the probes refer to.
 #[derive(Clone, Copy)]
 struct Added {
     memory: u32,
     count_target: u32,
+    count_way: u32,
 }
 
 impl Added {
@@ -35,7 +39,8 @@ pub(super) fn module(bytes: &[u8]) -> Result<Vec<u8>> {
     ensure!(exports.iter().all(|export| export.name != COUNTERS), "it has counters already; give the original");
     let (types, counters) = (Validator::new_with_features(FEATURES).validate_all(bytes)?, flow::plan(&original)?);
     let (types, bodies) = (types.as_ref(), original.entries::<FunctionBody>(SectionId::Code)?);
-    let added = Added { memory: types.memory_count(), count_target: types.function_count() };
+    let [count_target_index, count_way_index, list_index] = [0, 1, 2].map(|added| types.function_count() + added);
+    let added = Added { memory: types.memory_count(), count_target: count_target_index, count_way: count_way_index };
 
     let mut code = CodeSection::new();
     for ((body, probes), index) in
@@ -46,12 +51,13 @@ pub(super) fn module(bytes: &[u8]) -> Result<Vec<u8>> {
     }
     let mut list = Function::new([]);
     list.instructions().i32_const(HEADER_BYTES as i32 - 8).end();
-    module.set(code.function(&count_target(added)).function(&list))?;
+    module.set(code.function(&count_target(added)).function(&count_way(added)).function(&list))?;
     let (mut signatures, first_type) = (TypeSection::new(), types.core_type_count_in_module());
     signatures.ty().function([ValType::I32; 2], [ValType::I32]);
+    signatures.ty().function([ValType::I32; 3], [ValType::I32]);
     signatures.ty().function([], [ValType::I32]);
     module.extend(&signatures)?;
-    module.extend(FunctionSection::new().function(first_type).function(first_type + 1))?;
+    module.extend(FunctionSection::new().function(first_type).function(first_type + 1).function(first_type + 2))?;
 
     let pages = counters.bytes().div_ceil(1 << 16) as u64;
     let memory =
@@ -60,31 +66,41 @@ pub(super) fn module(bytes: &[u8]) -> Result<Vec<u8>> {
     module.extend(ExportSection::new().export(COUNTERS, ExportKind::Memory, added.memory).export(
         LIST,
         ExportKind::Func,
-        added.count_target + 1,
+        list_index,
     ))?;
     let header = [&identity(&original)[..], &[0; 4], &u32::try_from(counters.bytes())?.to_le_bytes()].concat();
     module.extend(DataSection::new().active(added.memory, &ConstExpr::i32_const(0), header))?;
     module.set(&DataCountSection { count: original.entries::<Data>(SectionId::Data)?.len() as u32 + 1 })?;
     // These speak of offsets in the code.
     module.remove_custom(|name| name == SECTION || name.starts_with("metadata.code.") || name.starts_with(".debug_"));
-    Ok(module.finish())
+    let counting = module.finish();
+    let validated = Validator::new_with_features(FEATURES).validate_all(&counting);
+    validated.context("with its counters it would pass a limit of WebAssembly engines")?;
+    Ok(counting)
 }
 
-/// The body gets two more locals, for a table's index and its counter's address.
+/// If it has room, the body gets two more locals, for a table's index and its counter's address.
 fn with_probes(body: &FunctionBody, params: u32, probes: &[(usize, Probe, u64)], added: Added) -> Result<Vec<u8>> {
     let (bytes, mut copy) = (body.as_bytes(), Vec::new());
     let declared = body.get_locals_reader()?.into_iter().map(|group| Ok(group?.0)).sum::<Result<u32>>()?;
     let (mut reader, index, address) = (BinaryReader::new(bytes, 0), params + declared, params + declared + 1);
-    (reader.read_var_u32()? + 1).encode(&mut copy);
+    let has_room = address < MAX_LOCALS;
+    (reader.read_var_u32()? + u32::from(has_room)).encode(&mut copy);
     let mut copied = probes[0].0;
     copy.extend(&bytes[reader.current_position()..copied]);
-    2u32.encode(&mut copy);
-    ValType::I32.encode(&mut copy);
+    if has_room {
+        2u32.encode(&mut copy);
+        ValType::I32.encode(&mut copy);
+    }
     for &(position, probe, first) in probes {
         copy.extend(&bytes[std::mem::replace(&mut copied, position)..position]);
         let mut code = InstructionSink::new(&mut copy);
         match probe {
             Probe::Count => code.i32_const(0).i32_const(0),
+            Probe::Table(entries) if !has_room => {
+                code.i32_const(entries as i32).i32_const(first as i32).call(added.count_way);
+                continue;
+            }
             Probe::Table(entries) => {
                 code.local_tee(index)
                     .local_get(index)
@@ -104,6 +120,18 @@ fn with_probes(body: &FunctionBody, params: u32, probes: &[(usize, Probe, u64)],
     }
     copy.extend(&bytes[copied..]);
     Ok(copy)
+}
+
+/// Takes a table's index, its number of entries and its first counter's address, and gives the index back.
+fn count_way(added: Added) -> Function {
+    let ([index, entries, address], counter) = ([0, 1, 2], added.at(0));
+    let mut function = Function::new([]);
+    let mut code = function.instructions();
+    code.local_get(index).local_get(entries).local_get(index).local_get(entries).i32_lt_u().select();
+    code.i32_const(3).i32_shl().local_get(address).i32_add().local_tee(address).local_get(address);
+    code.i64_load(counter).i64_const(1).i64_add().i64_store(counter);
+    code.local_get(index).end();
+    function
 }
 
 /// Takes a slot and its call's first bucket, and gives the slot back. Each bucket is a majority vote, after Boyer and Moore:
