@@ -3,7 +3,7 @@
  * Everything on the pipes is a 64-bit word in the machine's byte order, or a run of bytes of a stated length.
  * We first send the addresses of the code and of the memory, then the library routines as (length, name, address),
  * ending with length 0. Then we serve requests until the input ends:
- *   LOAD length code
+ *   LOAD enforces_bti length code
  *   CALL entry arguments_length arguments memory_length chunks   ->   signal pc arguments chunks
  * Chunks are (offset, CHUNK bytes), ending with the offset memory_length. A request leaves out those that are zero, and
  * a reply those that the call has not changed.
@@ -20,6 +20,10 @@
 #include <sys/mman.h>
 #include <sys/time.h>
 #include <ucontext.h>
+
+#ifndef PROT_BTI
+#define PROT_BTI 0
+#endif
 
 enum { LOAD = 1, CALL = 2 };
 enum { PAGE = 1 << 16, CODE_SIZE = 64 << 20, ARGUMENTS_SIZE = 1 << 16 };
@@ -50,6 +54,10 @@ static bytes16 call_pshufb(bytes16 table, bytes16 mask) {
     result[i] = mask[i] & 0x80 ? 0 : table[mask[i] & 15];
   return result;
 }
+
+/* An outline stack probe must keep every register, and the stack here needs no probing. */
+void call_probestack(void);
+__asm__(".text\ncall_probestack: ret");
 
 static void receive(void *to, uint64_t length, uint64_t capacity) {
   if (length > capacity || fread(to, 1, length, stdin) != length)
@@ -136,7 +144,7 @@ int main(void) {
 #define ROUTINE(cranelift_name, name) send_routine(#cranelift_name, (uintptr_t)call_##name);
   ROUTINE(CeilF32, ceilf) ROUTINE(FloorF32, floorf) ROUTINE(TruncF32, truncf) ROUTINE(NearestF32, nearbyintf)
   ROUTINE(CeilF64, ceil) ROUTINE(FloorF64, floor) ROUTINE(TruncF64, trunc) ROUTINE(NearestF64, nearbyint)
-  ROUTINE(FmaF32, fmaf) ROUTINE(FmaF64, fma) ROUTINE(X86Pshufb, pshufb)
+  ROUTINE(FmaF32, fmaf) ROUTINE(FmaF64, fma) ROUTINE(X86Pshufb, pshufb) ROUTINE(Probestack, probestack)
   ROUTINE(Memcpy, memcpy) ROUTINE(Memmove, memmove) ROUTINE(Memset, memset) ROUTINE(Memcmp, memcmp)
   send_word(0);
 
@@ -146,10 +154,13 @@ int main(void) {
       call(code, memory);
       continue;
     }
+    int guard = receive_word() ? PROT_BTI : 0;
     uint64_t length = receive_word();
     mprotect(code, length, PROT_READ | PROT_WRITE);
     receive(code, length, CODE_SIZE);
-    mprotect(code, length, PROT_READ | PROT_EXEC);
+    /* A CPU without BTI refuses the guard, and takes any target. */
+    if (mprotect(code, length, PROT_READ | PROT_EXEC | guard))
+      mprotect(code, length, PROT_READ | PROT_EXEC);
     __builtin___clear_cache((char *)code, (char *)code + length);
   }
 }

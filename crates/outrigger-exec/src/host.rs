@@ -117,6 +117,7 @@ impl Host {
         let image = program.link(self.code, &self.routines)?;
         ensure!(image.len() <= MAX_CODE_MIB << 20, "the code is larger than the limit of {MAX_CODE_MIB} MiB");
         self.send_word(LOAD)?;
+        self.send_word(program.enforces_bti.into())?;
         Ok(self.send_bytes(&image)?)
     }
 

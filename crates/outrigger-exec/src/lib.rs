@@ -9,6 +9,7 @@ mod input;
 mod machine;
 mod program;
 mod run_lines;
+mod symbols;
 mod trampoline;
 
 pub use crate::clif_file::{ClifFile, ClifFunction, RunLine};
@@ -18,4 +19,5 @@ pub use crate::input::read_input;
 pub use crate::machine::Machine;
 pub use crate::program::Program;
 pub use crate::run_lines::{Runner, Tally};
+pub use crate::symbols::{declare_references, symbol};
 pub use crate::trampoline::{SLOT, trampoline};

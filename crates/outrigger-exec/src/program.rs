@@ -15,6 +15,8 @@ use crate::trampoline::trampoline;
 const FUNCTION_ALIGNMENT: usize = 64;
 
 pub struct Program {
+    /// Whether an indirect branch must land on a `bti`, on aarch64.
+    pub enforces_bti: bool,
     outrigger: Outrigger,
     code: Vec<u8>,
     functions: HashMap<String, (usize, Signature)>,
@@ -39,7 +41,7 @@ enum Target {
 impl Program {
     pub fn new(outrigger: Outrigger) -> Self {
         let (code, functions, trampolines, relocations, traps) = Default::default();
-        Self { outrigger, code, functions, trampolines, relocations, traps }
+        Self { enforces_bti: false, outrigger, code, functions, trampolines, relocations, traps }
     }
 
     /// Compiles `func` through Outrigger. Calls find it by its name.
@@ -49,11 +51,17 @@ impl Program {
             .outrigger
             .compile_with_report(&mut ctx)
             .map_err(|error| describe_failure(error, &*self.outrigger.isa()))?;
-        let start = self.append(&ctx);
-        if self.functions.insert(func.name.to_string(), (start, func.signature.clone())).is_some() {
+        self.add_compiled(&ctx)?;
+        Ok(report)
+    }
+
+    /// Adds a function that has been compiled some other way.
+    pub fn add_compiled(&mut self, ctx: &Context) -> Result<()> {
+        let start = self.append(ctx);
+        if self.functions.insert(ctx.func.name.to_string(), (start, ctx.func.signature.clone())).is_some() {
             bail!("an earlier function has the same name");
         }
-        Ok(report)
+        Ok(())
     }
 
     /// Makes `func`, which has been added, callable from the host.

@@ -24,7 +24,8 @@ fn main() -> Result<()> {
             let (mut fuzzer, started) = (Fuzzer::default(), Instant::now());
             fuzzer.check_seeds(target, first..first + count.parse::<u64>()?)?;
             fuzzer.rules().iter().for_each(|(rule, count)| println!("{rule:26} {count:>10}"));
-            println!("{} functions were compared in {:.0?}", fuzzer.functions, started.elapsed());
+            let Fuzzer { functions, skipped, .. } = fuzzer;
+            println!("{functions} functions were compared in {:.0?}, and {skipped} modules skipped", started.elapsed());
         }
         ["reduce", target, artifact] => {
             let (extension, text) = reduce(&mut Fuzzer::default(), target.parse()?, &read(artifact)?)?;

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 use cranelift_codegen::Context;
 use cranelift_codegen::ir::Function;
-use cranelift_codegen::isa::{self, OwnedTargetIsa};
+use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable, Flags};
 use outrigger::Outrigger;
 use outrigger_exec::Machine;
@@ -23,11 +23,16 @@ pub fn isa_with(machine: &Machine, shared: &[&str], features: &[&str]) -> OwnedT
     let mut flags = settings::builder();
     for setting in ["enable_llvm_abi_extensions=true"].iter().chain(shared) {
         let (name, value) = setting.split_once('=').expect("a setting is `name=value`");
-        flags.set(name, value).expect("the setting exists");
+        // The earliest releases always hoist, and have no setting for it.
+        assert!(flags.set(name, value).is_ok() || name == "enable_licm", "there is no setting {setting}");
     }
     let mut builder = isa::lookup(machine.triple().clone()).expect("the target is built in");
     features.iter().for_each(|feature| builder.enable(feature).expect("the feature exists"));
     builder.finish(Flags::new(flags)).expect("the settings go together")
+}
+
+pub(crate) fn has_feature(isa: &dyn TargetIsa, name: &str) -> bool {
+    isa.isa_flags().iter().any(|flag| flag.name == name && flag.as_bool() == Some(true))
 }
 
 /// A function's instructions, one a line, without the frame pointer's set-up and tear-down and without `ret`.

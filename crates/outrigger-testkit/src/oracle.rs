@@ -5,13 +5,15 @@ use std::fmt::Write;
 use anyhow::{Context, Result, bail, ensure};
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::Function;
-use cranelift_codegen::isa::OwnedTargetIsa;
-use outrigger::{Outrigger, Report, Spec};
+use cranelift_codegen::isa::{CallConv, OwnedTargetIsa};
+use outrigger::{Outrigger, Remark, Report, Spec};
 use outrigger_exec::{Host, MEMORY_SIZE, Machine, Outcome, Program};
 
+use crate::bounds::{self, Usage};
 use crate::generate::{Case, Input};
+use crate::machine_code::has_feature;
 use crate::rules::{self, Counts};
-use crate::trace;
+use crate::{object_file, trace};
 
 /// Runs cases on one target, natively or under qemu.
 pub struct Oracle {
@@ -21,6 +23,23 @@ pub struct Oracle {
     pub rules: Counts,
     pub returns: u32,
     pub traps: u32,
+}
+
+/// How functions are compiled.
+#[derive(Clone, Copy)]
+pub(crate) enum Route {
+    Context,
+    /// Through `Outrigger::wrap`, which inlines, to an object file.
+    Module,
+}
+
+/// A program that has been compiled.
+struct Compiled {
+    program: Program,
+    /// Of its first function.
+    name: String,
+    report: Report,
+    usage: Usage,
 }
 
 /// What a call did.
@@ -50,14 +69,18 @@ impl Oracle {
 
     /// Compares results, trap codes and every byte of memory, and then the order of the accesses.
     pub fn check(&mut self, case: &Case) -> Result<()> {
-        self.compare(case, true)
+        self.compare(case, Route::Context, true)
     }
 
     /// Tracing the accesses doubles the time.
-    pub(crate) fn compare(&mut self, case: &Case, traces: bool) -> Result<()> {
-        let off = self.run(&case.isa, &"off".parse()?, &case.functions, &case.inputs).context("with the passes off")?.0;
-        let (on, report) =
-            self.run(&case.isa, &case.spec, &case.functions, &case.inputs).context("with the passes on")?;
+    pub(crate) fn compare(&mut self, case: &Case, route: Route, traces: bool) -> Result<()> {
+        let plain =
+            compile(&case.isa, &"off".parse()?, &case.functions, Route::Context).context("with the passes off")?;
+        let off = self.execute(&plain, &case.inputs).context("with the passes off")?;
+        let optimized = compile(&case.isa, &case.spec, &case.functions, route).context("with the passes on")?;
+        let on = self.execute(&optimized, &case.inputs).context("with the passes on")?;
+        optimized.usage.check_against(plain.usage)?;
+        let report = optimized.report;
         rules::count(&mut self.rules, &report);
         let mut returning = Vec::new();
         for ((off, on), input) in off.iter().zip(&on).zip(&case.inputs) {
@@ -87,19 +110,47 @@ impl Oracle {
         functions: &[Function],
         inputs: &[Input],
     ) -> Result<(Vec<Behaviour>, Report)> {
-        let mut program = Program::new(Outrigger::new(isa.clone(), spec.clone())?);
-        let mut reports = functions.iter().map(|func| program.add(func)).collect::<Result<Vec<_>>>()?;
-        reports.iter().try_for_each(rules::ensure_no_fallback)?;
-        program.export(&functions[0])?;
-        self.host.load(&program)?;
-        let name = functions[0].name.to_string();
+        let compiled = compile(isa, spec, functions, Route::Context)?;
+        Ok((self.execute(&compiled, inputs)?, compiled.report))
+    }
+
+    fn execute(&mut self, Compiled { program, name, .. }: &Compiled, inputs: &[Input]) -> Result<Vec<Behaviour>> {
+        self.host.load(program)?;
         let behaviours = inputs.iter().map(|input| {
             let mut memory = input.memory.clone();
             ensure!(memory.len() == MEMORY_SIZE, "an input must fill the whole memory");
-            Ok(Behaviour { outcome: self.host.call(&program, &name, &input.arguments, &mut memory)?, memory })
+            Ok(Behaviour { outcome: self.host.call(program, name, &input.arguments, &mut memory)?, memory })
         });
-        Ok((behaviours.collect::<Result<_>>()?, reports.swap_remove(0)))
+        behaviours.collect()
     }
+}
+
+fn compile(isa: &OwnedTargetIsa, spec: &Spec, functions: &[Function], route: Route) -> Result<Compiled> {
+    let outrigger = Outrigger::new(isa.clone(), spec.clone())?;
+    let (mut program, mut name) = (Program::new(outrigger.clone()), functions[0].name.to_string());
+    let (reports, usage) = bounds::measure(|| match route {
+        Route::Context => functions.iter().map(|func| program.add(func)).collect::<Result<Vec<_>>>(),
+        Route::Module => {
+            let compiled = object_file::compile(&outrigger, functions)?;
+            name = compiled[0].0.func.name.to_string();
+            compiled.into_iter().map(|(ctx, report)| program.add_compiled(&ctx).map(|()| report)).collect()
+        }
+    });
+    let mut reports = reports?;
+    reports.iter().try_for_each(rules::ensure_no_fallback)?;
+    program.export(&functions[0])?;
+    program.enforces_bti = has_every_landing_pad(isa, functions, &reports[0]);
+    Ok(Compiled { program, name, report: reports.swap_remove(0), usage })
+}
+
+/// Cranelift itself leaves out two: that of a table's default in its own emitter, from 0.135.7, and that of a `tail`
+/// function which signs its return address.
+fn has_every_landing_pad(isa: &OwnedTargetIsa, functions: &[Function], report: &Report) -> bool {
+    let asks_for_tier = |remark: &Remark| rules::REQUESTS.iter().any(|request| request.0 == remark.rule());
+    let is_inspected = isa.flags().machine_code_cfg_info() || isa.flags().bb_padding_log2_minus_one() > 0;
+    let signs_tail = has_feature(&**isa, "sign_return_address")
+        && functions.iter().any(|func| func.signature.call_conv == CallConv::Tail);
+    has_feature(&**isa, "use_bti") && report.remarks().iter().any(asks_for_tier) && !is_inspected && !signs_tail
 }
 
 pub(crate) fn compare(off: &Behaviour, on: &Behaviour, exact_memory: bool) -> Result<()> {

@@ -114,7 +114,7 @@ impl Fuzz {
             let share = if matches!(*target, "spec" | "run_lines") { PARSER_SHARE } else { 1.0 };
             let mut command = program(built.join(target));
             command.arg(format!("-max_total_time={}", (60.0 * self.minutes * share).ceil()));
-            command.args(["-max_len=2048", "-len_control=0", "-timeout=300", "-print_final_stats=1"]);
+            command.args(["-max_len=2048", "-len_control=0", "-timeout=120", "-print_final_stats=1"]);
             command.arg(format!("-artifact_prefix={}/", artifacts.display())).arg(corpus);
             command
                 .env("OUTRIGGER_FUZZ_COUNTS", work.join("counts"))

@@ -24,6 +24,7 @@ fn configure(spec: &str, settings: &[&str]) -> Result<(Config, Option<u64>)> {
             ("no-signals", _) => config.signals_based_traps(false),
             ("unoptimised", _) => config.cranelift_opt_level(OptLevel::None),
             ("inlining", _) => config.compiler_inlining(wasmtime::Inlining::Yes),
+            ("unwind-info", _) => config.native_unwind_info(true),
             ("epochs", _) => config.epoch_interruption(true),
             ("fuel", amount) => config.consume_fuel(fuel.replace(amount.parse()?).is_none()),
             // SAFETY: as above.

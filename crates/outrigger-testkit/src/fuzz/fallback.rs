@@ -14,7 +14,8 @@ pub(super) fn check(case: &Case) -> Result<()> {
     case.isa.flags().iter().try_for_each(|flag| flags.set(flag.name, &flag.value_string()))?;
     flags.enable("enable_verifier")?;
     let isa = isa::Builder::from_target_isa(&*case.isa).finish(settings::Flags::new(flags))?;
-    let outrigger = Outrigger::new(isa, case.spec.to_string().replace("+verify", "").parse()?)?;
+    let outrigger =
+        Outrigger::new(isa, case.spec.to_string().replace("+verify", "").replace("+small-limits", "").parse()?)?;
     let (mut ctx, mut report) = (Context::for_function(case.functions[0].clone()), Report::default());
     // The fallback warns, and this name tells that warning from a real one.
     ctx.func.name = UserFuncName::testcase("planted_failure");

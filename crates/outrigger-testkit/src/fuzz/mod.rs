@@ -5,8 +5,11 @@ mod fallback;
 mod parsers;
 mod reduce;
 pub mod tally;
+mod true_profile;
 
+use std::borrow::Cow;
 use std::cell::RefCell;
+use std::fmt;
 use std::str::FromStr;
 use std::sync::Once;
 
@@ -15,10 +18,11 @@ use outrigger_exec::Machine;
 
 pub use self::reduce::reduce;
 use crate::generate::{Case, Options};
-use crate::interpreter;
-use crate::oracle::Oracle;
-use crate::rules::Counts;
+use crate::machine_code::has_feature;
+use crate::oracle::{Oracle, Route};
+use crate::rules::{self, Counts};
 use crate::wasm::{WasmCase, WasmOracle};
+use crate::{bounds, interpreter};
 
 /// No generator needs more choices. Shorter seeds give smaller functions.
 const MAX_BYTES: usize = 2048;
@@ -26,6 +30,11 @@ const MAX_BYTES: usize = 2048;
 /// The costlier checks each take one case in this many, by its seed.
 const TRACED: u64 = 8;
 const FALLING_BACK: u64 = 31;
+const TRULY_PROFILED: u64 = 9;
+const COMPARED_BY_PASS: u64 = 61;
+
+/// So does the route through a `Module`, which costs little more than the other.
+const IN_A_MODULE: u64 = 2;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Target {
@@ -98,6 +107,8 @@ pub struct Fuzzer {
     pub interpreted: u64,
     /// How many functions have been compared, off and on.
     pub functions: u64,
+    /// How many modules could not be, because Wasmtime itself died on them.
+    pub skipped: u64,
     wasm: WasmOracle,
 }
 
@@ -107,7 +118,10 @@ impl Fuzzer {
             Target::Regalloc => allocation::check(bytes).map(|()| self.functions += 1),
             Target::Spec => parsers::check_spec(bytes),
             Target::RunLines => parsers::check_run_line(bytes),
-            _ => self.trials(target, bytes)?.iter().try_for_each(|trial| self.run(trial).with_context(|| trial.text())),
+            _ => self
+                .trials(target, bytes)?
+                .iter()
+                .try_for_each(|trial| self.run(trial).with_context(|| trial.to_string())),
         }
     }
 
@@ -164,28 +178,46 @@ impl Fuzzer {
     }
 
     fn run(&mut self, trial: &Trial) -> Result<()> {
-        match trial {
-            Trial::Wasm(case) => self.functions += self.wasm.check(case)?,
-            Trial::Clif(case, interprets) => {
-                let oracle = self.oracle(&case.isa.triple().architecture.to_string().parse()?)?;
-                oracle.compare(case, case.seed % TRACED == 0)?;
-                let is_interpreted = *interprets && case.seed % TRACED == 1 && interpreter::check(oracle, case)?;
-                self.interpreted += u64::from(is_interpreted);
-                self.functions += 1;
-                if case.seed % FALLING_BACK == 1 {
-                    fallback::check(case).context("in the fallback")?;
-                }
+        bounds::watch(trial, || match trial {
+            Trial::Wasm(case) => {
+                let compared = self.wasm.check(case)?;
+                self.functions += compared.unwrap_or(0);
+                self.skipped += u64::from(compared.is_none());
+                Ok(())
             }
+            Trial::Clif(case, interprets) => self.run_clif(case, *interprets),
+        })
+    }
+
+    fn run_clif(&mut self, case: &Case, interprets: bool) -> Result<()> {
+        let oracle = self.oracle(&case.isa.triple().architecture.to_string().parse()?)?;
+        // The seed's low bits also choose a false profile, and what is traced.
+        let (seed, mut case) = (case.seed, Cow::Borrowed(case));
+        if seed % TRULY_PROFILED == 2 {
+            true_profile::attach(oracle, case.to_mut())?;
+        }
+        // Cranelift cannot write the unwind tables of code that is signed with the B key.
+        let has_tables = !has_feature(&*case.isa, "sign_return_address_with_bkey");
+        let route = if (seed >> 8) % IN_A_MODULE == 1 && has_tables { Route::Module } else { Route::Context };
+        oracle.compare(&case, route, seed % TRACED == 0)?;
+        if seed % COMPARED_BY_PASS == 1 && outrigger::tiers().contains(&"backend") {
+            rules::count_requests(&mut oracle.rules, &case)?;
+        }
+        let is_interpreted = interprets && seed % TRACED == 1 && interpreter::check(oracle, &case)?;
+        self.interpreted += u64::from(is_interpreted);
+        self.functions += 1;
+        if seed % FALLING_BACK == 1 {
+            fallback::check(&case).context("in the fallback")?;
         }
         Ok(())
     }
 }
 
-impl Trial {
-    fn text(&self) -> String {
+impl fmt::Display for Trial {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
-            Self::Clif(case, _) => case.to_string(),
-            Self::Wasm(case) => case.to_string(),
+            Self::Clif(case, _) => case.fmt(f),
+            Self::Wasm(case) => case.fmt(f),
         }
     }
 }

@@ -33,15 +33,15 @@ fn shrink(fuzzer: &mut Fuzzer, target: Target, bytes: &[u8], fails: Fails) -> Re
             let candidates = [[head, tail].concat(), zeroed].into_iter().filter(|candidate| *candidate != bytes);
             let mut found =
                 candidates.inspect(|_| attempts += 1).filter_map(|candidate| Some((failing(&candidate)?, candidate)));
-            match found.find(|(trial, _)| trial.text().len() <= smallest.text().len()) {
+            match found.find(|(trial, _)| trial.to_string().len() <= smallest.to_string().len()) {
                 Some(smaller) => (smallest, bytes) = smaller,
                 None => start += size,
             }
         }
     }
     Ok(match smallest {
-        Trial::Wasm(_) => ("wat", smallest.text()),
-        Trial::Clif(..) => ("clif", drop_instructions(fuzzer, smallest, fails).text()),
+        Trial::Wasm(_) => ("wat", smallest.to_string()),
+        Trial::Clif(..) => ("clif", drop_instructions(fuzzer, smallest, fails).to_string()),
     })
 }
 
@@ -75,7 +75,7 @@ mod tests {
     #[test]
     fn a_finding_becomes_a_small_file_that_replays() -> Result<()> {
         let (mut fuzzer, target) = (Fuzzer::default(), Target::Options);
-        let divides: Fails = |_, trial| trial.text().contains("= udiv");
+        let divides: Fails = |_, trial| trial.to_string().contains("= udiv");
         let mut reduced = (0..100).filter_map(|seed| shrink(&mut fuzzer, target, &target.seed(seed), divides).ok());
         let (extension, text) = reduced.next().context("no seed has a division")?;
         assert_eq!((extension, text.matches("= udiv").count()), ("clif", 1), "{text}");

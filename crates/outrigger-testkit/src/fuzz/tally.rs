@@ -16,8 +16,9 @@ use crate::rules;
 /// Names the folder in which each process keeps its counts.
 const VARIABLE: &str = "OUTRIGGER_FUZZ_COUNTS";
 
-/// The key under which a process counts the functions that it has compared.
+/// The keys under which a process counts the functions that it has compared, and the modules that it could not.
 const FUNCTIONS: &str = "functions";
+const SKIPPED: &str = "skipped";
 
 /// The counts are written once in this many calls, so a campaign's totals fall short by a few.
 const INTERVAL: u32 = 32;
@@ -26,7 +27,7 @@ pub(super) fn record(target: Target, fuzzer: &Fuzzer) -> Result<()> {
     static CALLS: AtomicU32 = AtomicU32::new(0);
     let is_due = fuzzer.functions > 0 && CALLS.fetch_add(1, Ordering::Relaxed).is_multiple_of(INTERVAL);
     let Some(folder) = env::var_os(VARIABLE).filter(|_| is_due) else { return Ok(()) };
-    let counts = fuzzer.rules().into_iter().chain([(FUNCTIONS, fuzzer.functions)]);
+    let counts = fuzzer.rules().into_iter().chain([(FUNCTIONS, fuzzer.functions), (SKIPPED, fuzzer.skipped)]);
     let text: String = counts.map(|(rule, count)| format!("{rule} {count}\n")).collect();
     Ok(fs::write(Path::new(&folder).join(format!("{target:?}-{}", process::id())), text)?)
 }
@@ -48,6 +49,7 @@ pub fn table(folder: &Path) -> Result<(String, Vec<&'static str>)> {
         let note = if can_fire(rule) { "" } else { "  (needs a CPU with AVX-512)" };
         writeln!(table, "{kind}  {rule:26} {:>10}{note}", counts.get(rule).unwrap_or(&0))?;
     }
-    writeln!(table, "{} functions were compared", counts.get(FUNCTIONS).unwrap_or(&0))?;
+    let [functions, skipped] = [FUNCTIONS, SKIPPED].map(|key| counts.get(key).unwrap_or(&0));
+    writeln!(table, "{functions} functions were compared, and {skipped} modules skipped")?;
     Ok((table, rules::rewrites().filter(|&rewrite| can_fire(rewrite) && !counts.contains_key(rewrite)).collect()))
 }

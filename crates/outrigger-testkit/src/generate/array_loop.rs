@@ -33,6 +33,8 @@ use Expression::*;
 pub(crate) enum Statement {
     Accumulate(Expression),
     Store(usize, Expression),
+    /// Traps unless this is zero.
+    Check(Expression),
 }
 
 #[derive(Clone, Copy)]
@@ -111,6 +113,9 @@ impl Describer<'_, '_, '_> {
     fn statement(&mut self) -> Statement {
         let depth = self.choices.pick(&[0, 1, 1, 2, 3]);
         let term = self.expression(depth);
+        if self.choices.one_in(24) {
+            return Statement::Check(self.carry());
+        }
         let next = match self.choices.below(16) {
             0..4 => return Statement::Store(self.choices.pick(&[2, 2, 2, 0]), term),
             4..9 => binary(self.choices.pick(&[Iadd, Iadd, Iadd, Isub]), Carried, term),
@@ -137,6 +142,28 @@ impl Describer<'_, '_, '_> {
         };
         let (left, right) = (self.expression(0), self.expression(0));
         Statement::Accumulate(if self.choices.one_in(5) { self.choice([left, right, next, Carried]) } else { next })
+    }
+
+    /// An extension of a sum beside the sum of the extensions. They differ only once the narrow sum wraps, which it does
+    /// after a few turns or at any time.
+    fn carry(&mut self) -> Expression {
+        let (bits, is_signed) = (self.choices.pick(&[32, 8, 16]).min(self.bits), self.choices.one_in(2));
+        let wrap = 1u64 << (bits - u32::from(is_signed));
+        let narrow = match self.choices.below(8) {
+            0..3 => binary(Iadd, Index, Constant(wrap - self.choices.below(100) as u64)),
+            3 => binary(Isub, Constant(wrap + self.choices.below(100) as u64), Index),
+            4 => binary(Iadd, Index, Invariant),
+            5 | 6 => Carried,
+            _ => Element(0, 0),
+        };
+        let addend = Constant(self.choices.pick(&[1, 1, 4, 100, u64::MAX]));
+        let extension_of_sum = Wrapped(bits, is_signed, binary(Iadd, narrow.clone(), addend.clone()).into());
+        let sum_of_extensions = binary(Iadd, Wrapped(bits, is_signed, narrow.into()), addend);
+        match self.choices.below(6) {
+            0..4 => binary(Isub, sum_of_extensions, extension_of_sum),
+            4 => binary(Bxor, sum_of_extensions, extension_of_sum),
+            _ => Flag(self.condition(), [sum_of_extensions, extension_of_sum].into()),
+        }
     }
 
     fn condition(&mut self) -> IntCC {
@@ -171,7 +198,8 @@ impl Describer<'_, '_, '_> {
             };
         };
         let [a, b] = [depth, depth / 2].map(|depth| self.expression(depth));
-        match self.choices.below(14) {
+        match self.choices.below(16) {
+            14 | 15 => binary(self.choices.pick(&[Bxor, Iadd, Bor]), a, self.carry()),
             0..3 => binary(self.choices.pick(&[Iadd, Isub, Band, Bor, Bxor]), a, b),
             3 | 4 => binary(Imul, a, b),
             5 => binary(

@@ -94,6 +94,10 @@ impl Writer<'_, '_, '_> {
                 let scope = Scope { plan: &plan, ty, flags, pointers, element, index, invariant, carried: *carried };
                 match statement {
                     Statement::Accumulate(next) => *carried = self.evaluate(&scope, next),
+                    Statement::Check(failure) => {
+                        let failure = self.evaluate(&scope, failure);
+                        self.builder.ins().trapnz(failure, TrapCode::unwrap_user(6));
+                    }
                     &Statement::Store(array, ref data) => {
                         let (data, bytes) = (self.evaluate(&scope, data), plan.arrays[array].bytes);
                         let data = self.resize(Type::int(8 * bytes as u16).expect("it is a width"), data);

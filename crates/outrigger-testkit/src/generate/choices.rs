@@ -59,6 +59,7 @@ impl Choices<'_, '_> {
     pub(crate) fn exact_options(&mut self) -> Vec<String> {
         let options = [
             (2, "stress".into()),
+            (5, "small-limits".into()),
             (4, format!("chaos={}", 1 + self.below(255))),
             (4, format!("max-width={}", self.below(18))),
             (8, format!("min-depth={}", self.below(10))),

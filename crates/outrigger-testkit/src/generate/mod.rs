@@ -7,13 +7,17 @@ mod calls;
 mod chains;
 mod choices;
 mod control;
+mod exits;
 mod graphs;
 mod hazards;
 mod loops;
 mod memory;
 mod pairs;
 mod real;
+mod settings;
 mod shuffles;
+pub(crate) mod state_machine;
+mod states;
 mod steps;
 mod vectors;
 mod wide;
@@ -27,13 +31,12 @@ use arbitrary::Unstructured;
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::{Function, Type, types};
 use cranelift_codegen::isa::OwnedTargetIsa;
-use cranelift_codegen::settings::{self, Flags};
+use cranelift_codegen::settings::Flags;
 use outrigger::{BranchCounts, Spec};
 use outrigger_exec::{ClifFile, MEMORY_SIZE, Machine};
 
 pub(crate) use self::choices::Choices;
 use self::writer::Writer;
-use crate::machine_code::{AVX2, EVEX_VNNI, VNNI, isa_with};
 
 pub use self::shuffles::special_masks;
 
@@ -42,6 +45,9 @@ const RESULTS: Range<usize> = 8 << 10..16 << 10;
 
 /// Generated functions never touch this, so `trace` can keep its log here.
 pub(crate) const LOG: Range<usize> = 16 << 10..56 << 10;
+
+/// A word that stays zero, and so serves as a limit that the stack never meets.
+const STACK_LIMIT: usize = LOG.end;
 
 /// How far from its pointer an access may be. Pointers are near either end of memory.
 const REACH: usize = 1 << 10;
@@ -124,7 +130,7 @@ impl Case {
     /// Any bytes give a case. `memory` is the address of the memory that it will run on.
     pub fn generate(bytes: &[u8], options: Options, machine: &Machine, memory: u64) -> Result<Self> {
         let mut choices = Choices(&mut Unstructured::new(bytes));
-        let isa = isa(&mut choices, machine)?;
+        let isa = settings::isa(&mut choices, machine)?;
         let (spec, seed) = (spec(&mut choices, options, machine), choices.bits());
         let functions = Writer::functions(choices, &*isa, is_exact(&spec));
         Ok(Self::seeded(isa.clone(), spec.parse()?, functions, seed, memory))
@@ -165,7 +171,7 @@ impl Case {
 impl fmt::Display for Case {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         writeln!(f, "; --passes {}\n; seed {}", self.spec, self.seed)?;
-        let defaults = Flags::new(settings::builder());
+        let defaults = Flags::new(cranelift_codegen::settings::builder());
         let flags = self.isa.flags().iter().zip(defaults.iter());
         let changed =
             flags.filter(|(own, usual)| own.name == "opt_level" || own.value_string() != usual.value_string());
@@ -187,39 +193,6 @@ fn attach_false_counts(func: &mut Function, seed: u64) {
         counts.set(func.layout.last_inst(block).expect("a block ends in a terminator"), edges);
     }
     counts.attach(func);
-}
-
-fn isa(choices: &mut Choices, machine: &Machine) -> Result<OwnedTargetIsa> {
-    let unusual = [
-        (6, "enable_nan_canonicalization=true"),
-        (2, "preserve_frame_pointers=true"),
-        (8, "enable_pinned_reg=true"),
-        (16, "enable_licm=false"),
-        (16, "enable_alias_analysis=false"),
-        (8, "enable_heap_access_spectre_mitigation=false"),
-        // `verify` runs the verifier on what each pass changes, so Cranelift's own runs of it seldom add anything.
-        (8, "enable_verifier=true"),
-    ];
-    let level = choices.pick(&["opt_level=speed", "opt_level=none", "opt_level=speed", "opt_level=speed_and_size"]);
-    let mut shared = vec![level, "enable_verifier=false", "enable_multi_ret_implicit_sret=true"];
-    shared.extend(unusual.into_iter().filter(|&(odds, _)| choices.one_in(odds)).map(|(_, setting)| setting));
-    let features: &[&str] = match machine.is_x64() {
-        true => choices.pick(&[
-            AVX2,
-            AVX2,
-            &["x86-64-v2"],
-            &[],
-            &["has_sse3", "has_ssse3"],
-            &["has_sse3", "has_ssse3", "has_sse41", "has_sse42", "has_avx"],
-            &["x86-64-v4", "has_avx"],
-            &["icelake-client"],
-            VNNI,
-            EVEX_VNNI,
-        ]),
-        false => choices.pick(&[&[][..], &["has_dotprod", "has_lse"]]),
-    };
-    let isa = isa_with(machine, &shared, features);
-    if machine.missing_feature(&*isa)?.is_some() { machine.isa(isa.flags().clone()) } else { Ok(isa) }
 }
 
 fn is_exact(spec: &str) -> bool {

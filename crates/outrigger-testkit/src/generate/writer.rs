@@ -9,7 +9,7 @@ use cranelift_codegen::isa::TargetIsa;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext};
 
 use super::memory::Pointers;
-use super::{Choices, real};
+use super::{Choices, exits, real};
 
 pub(super) const SCALARS: [Type; 4] = [I8, I16, I32, I64];
 pub(super) const VECTORS: [Type; 4] = [I8X16, I16X8, I32X4, I64X2];
@@ -39,6 +39,9 @@ impl<'a> Writer<'a, '_, '_> {
         signature.params = [I64, I64, I64, I32, I64, I64].map(AbiParam::new).into();
         signature.returns.push(AbiParam::new(I64));
         let mut func = Function::with_name_signature(UserFuncName::testcase("generated"), signature);
+        if choices.one_in(3) {
+            exits::check_stack(&mut func);
+        }
         let mut context = FunctionBuilderContext::new();
         let mut builder = FunctionBuilder::new(&mut func, &mut context);
         let entry = builder.create_block();
@@ -60,10 +63,15 @@ impl<'a> Writer<'a, '_, '_> {
             has_exact_floats: is_exact && isa.flags().enable_nan_canonicalization(),
             budget,
         };
+        let mut held = Vec::new();
+        for _ in 0..writer.choices.pick(&[0, 0, 0, 0, 0, 1, 1, 2]) {
+            held.extend(writer.early_return());
+        }
         writer.declare_locals();
         while writer.budget > 0 {
             writer.statement();
         }
+        held.into_iter().for_each(|value| writer.publish(value));
         writer.publish_slot();
         writer.touch_locals();
         let result = writer.value(I64);
@@ -77,7 +85,7 @@ impl<'a> Writer<'a, '_, '_> {
     pub(super) fn statement(&mut self) {
         self.budget = self.budget.saturating_sub(1);
         self.touch_locals();
-        let result = match self.choices.below(62) {
+        let result = match self.choices.below(66) {
             0..=2 => self.integer_chain(),
             3 if self.choices.one_in(2) => self.computed_in_two_widths(),
             3 => self.float_chain(),
@@ -108,6 +116,7 @@ impl<'a> Writer<'a, '_, '_> {
             57 => self.loop_of_steps(),
             58 if self.choices.one_in(2) => self.widened_halves(),
             58 => self.broadcast_lanes(),
+            59..=62 => self.state_machines(2),
             _ => return self.real_function(),
         };
         self.values.push(result);

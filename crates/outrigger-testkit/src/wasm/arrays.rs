@@ -58,6 +58,9 @@ pub(super) fn statement(choices: &mut Choices) -> String {
             };
             body += &match statement {
                 Statement::Accumulate(next) => format!("\n(local.set {} {})", scope.carried, scope.spell(next)),
+                Statement::Check(failure) => {
+                    format!("\n(if (i32.eqz ({ty}.eqz {})) (then unreachable))", scope.spell(failure))
+                }
                 Statement::Store(array, data) => {
                     format!("\n({ty}.store{} {})", scope.access(*array, 0, ""), scope.spell(data))
                 }
@@ -129,6 +132,7 @@ impl Scope<'_> {
             }
             &Expression::Wrapped(kept, _, ref whole) if kept >= bits => self.spell(whole),
             Expression::Wrapped(kept, true, whole) => format!("({ty}.extend{kept}_s {})", self.spell(whole)),
+            Expression::Wrapped(32, false, whole) => format!("(i64.extend_i32_u (i32.wrap_i64 {}))", self.spell(whole)),
             Expression::Wrapped(kept, false, whole) => {
                 format!("({ty}.and {} ({ty}.const {}))", self.spell(whole), (1u64 << kept) - 1)
             }

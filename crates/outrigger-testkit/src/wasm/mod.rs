@@ -5,6 +5,7 @@ mod mutants;
 mod oracle;
 mod patterns;
 mod profiles;
+mod state_machines;
 
 use std::fmt;
 
@@ -43,6 +44,10 @@ fn settings(choices: &mut Choices) -> String {
         (6, "epochs"),
         (6, &fuel),
         (3, "enable_heap_access_spectre_mitigation=false"),
+        (8, "enable_table_access_spectre_mitigation=false"),
+        (2, "unwind-info"),
+        (4, choices.pick(&["probestack_size_log2=4", "probestack_size_log2=5", "probestack_size_log2=7"])),
+        (12, "machine_code_cfg_info=true"),
     ];
     let mut words: Vec<&str> =
         unusual.into_iter().filter(|&(odds, _)| choices.one_in(odds)).map(|(_, word)| word).collect();

@@ -1,6 +1,6 @@
 //! Has one Wasmtime with the flag, `fuzz/wasm-host`, run each module off and on.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Write, stderr};
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 
@@ -11,6 +11,7 @@ use outrigger_exec::Machine;
 use outrigger_wasm::{Binary, Metering, Translator};
 
 use super::WasmCase;
+use crate::bounds;
 use crate::rules::{self, Counts};
 
 const VARIABLE: &str = "OUTRIGGER_WASM_HOST";
@@ -22,8 +23,10 @@ pub(crate) struct WasmOracle {
 }
 
 impl WasmOracle {
-    /// Gives the number of functions that were compared.
-    pub(crate) fn check(&mut self, case: &WasmCase) -> Result<u64> {
+    /// Gives the number of functions that were compared, or `None` if Wasmtime dies on the module by itself.
+    pub(crate) fn check(&mut self, case: &WasmCase) -> Result<Option<u64>> {
+        // This comes first, since nothing would stop the other process if it never ended.
+        let compared = self.compile_here(case)?;
         let (mut child, mut replies) = self.host.take().map_or_else(start, Ok)?;
         let requests = child.stdin.as_mut().expect("stdin is piped");
         let header = format!("{} {} {}\n", case.wasm.len(), case.spec, case.settings);
@@ -32,18 +35,20 @@ impl WasmOracle {
         let verdict = match reply()? {
             Some(line) if line == "ran" => reply()?,
             None => {
-                eprintln!("1 module skipped: Wasmtime ended with {} with Outrigger off", child.wait()?);
-                return Ok(0);
+                // Past a test harness, which would show it only if the test failed.
+                writeln!(stderr(), "1 module skipped: Wasmtime ended with {} with Outrigger off", child.wait()?)?;
+                return Ok(None);
             }
             refusal => refusal,
         };
         let Some(verdict) = verdict else { bail!("Wasmtime ended with {} with Outrigger on", child.wait()?) };
         self.host = Some((child, replies));
         ensure!(verdict == "same", "{verdict}");
-        self.compile_here(case)
+        Ok(Some(compared))
     }
 
-    /// Wasmtime is another process, so this is what counts the rewrites and shows a fuzzer what it has covered.
+    /// Wasmtime is another process, so this is what counts the rewrites, bounds the work and shows a fuzzer what it has
+    /// covered.
     fn compile_here(&mut self, case: &WasmCase) -> Result<u64> {
         let binary = Binary::parse(Path::new("case.wasm"), &case.wasm)?;
         let metering = Metering { fuel: case.settings.contains("fuel"), epochs: case.settings.contains("epochs") };
@@ -53,9 +58,14 @@ impl WasmOracle {
         let translator = Translator::new(&binary, &*isa, metering)?;
         let compared = case.functions.unwrap_or(translator.functions.len());
         for index in 0..compared {
-            let mut ctx = Context::for_function(translator.translate(index)?);
-            translator.prepare(index, &outrigger, &mut ctx)?;
-            let report = outrigger.optimize_with_report(&mut ctx)?;
+            let (func, off) = bounds::measure(|| translator.translate(index));
+            let mut ctx = Context::for_function(func?);
+            let (report, on) = bounds::measure(|| {
+                translator.prepare(index, &outrigger, &mut ctx)?;
+                anyhow::Ok(outrigger.optimize_with_report(&mut ctx)?)
+            });
+            on.check_against(off)?;
+            let report = report?;
             rules::ensure_no_fallback(&report)?;
             rules::count(&mut self.rules, &report);
         }

@@ -45,10 +45,11 @@ pub(super) fn module(choices: Choices) -> String {
         format!(
             "(func (export \"f{index}\") (param $p i32) (param $x0 i64) (param $x1 i64) (param $q i32) (param $v0 v128)
   (result i64 i64 i64 v128 v128) (local $x2 i64) (local $v1 v128) (local $sum v128) (local $turn1 i32) (local $turn2 i32)
-  (local $turn3 i32) {}
+  (local $turn3 i32) {} {}
   (local.set $q (i32.and (local.get $q) (i32.const 2047)))
 {}  (local.get $x0) (local.get $x1) (local.get $x2) (local.get $v0) (local.get $v1))\n",
             super::arrays::LOCALS,
+            super::state_machines::LOCALS,
             writer.statements(depth)
         )
     };
@@ -93,7 +94,15 @@ impl Writer<'_, '_> {
 
     fn statement(&mut self, depth: usize) -> String {
         let (word, vector) = (self.0.below(3), self.0.below(2));
-        match self.0.below(8) {
+        match self.0.below(10) {
+            8 => {
+                let machine = super::state_machines::statement(&mut self.0);
+                return self.repeat(3, &machine);
+            }
+            9 if self.0.one_in(2) => {
+                let results = "(local.get $x0) (local.get $x1) (local.get $x2) (local.get $v0) (local.get $v1)";
+                return format!("(if (i64.lt_s {} {}) (then (return {results})))", self.word(), self.word());
+            }
             5 | 6 => return super::arrays::statement(&mut self.0),
             7 => return self.ordinary(word),
             _ => {}
