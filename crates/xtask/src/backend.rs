@@ -6,11 +6,28 @@ use std::process::Command;
 
 use anyhow::{Context, Result};
 
-use crate::commands::{cargo_in, outrigger, root, run, target_dir};
+use crate::commands::{WORKSPACE, cargo_in, outrigger, root, run, target_dir};
+use crate::packages;
+
+/// Which patch release of Cranelift and Wasmtime to build on.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub(crate) enum Upstream {
+    Locked,
+    Oldest,
+    Newest,
+}
 
 /// A workspace of links to this one, with its own manifest and lock file, which `outrigger patch` has changed.
 pub(crate) fn workspace() -> Result<PathBuf> {
-    let folder = target_dir().join("backend");
+    workspace_on(Upstream::Locked)
+}
+
+fn workspace_on(upstream: Upstream) -> Result<PathBuf> {
+    let folder = target_dir().join(match upstream {
+        Upstream::Locked => "backend",
+        Upstream::Oldest => "backend-oldest",
+        Upstream::Newest => "backend-newest",
+    });
     fs::create_dir_all(&folder)?;
     for name in ["Cargo.toml", "Cargo.lock"] {
         fs::copy(root().join(name), folder.join(name))?;
@@ -20,8 +37,26 @@ pub(crate) fn workspace() -> Result<PathBuf> {
         _ = fs::remove_file(folder.join(name));
         link(root().join(name), folder.join(name)).with_context(|| format!("cannot link {name}"))?;
     }
+    match upstream {
+        Upstream::Locked => {}
+        Upstream::Oldest => {
+            let manifest = fs::read_to_string(folder.join("Cargo.toml"))?;
+            let pinned = manifest.replace("\"0.135.0\"", "\"=0.135.0\"").replace("\"48.0.11\"", "\"=48.0.0\"");
+            fs::write(folder.join("Cargo.toml"), pinned)?;
+            run(cargo_in(&folder, "update").arg("--quiet"))?;
+        }
+        Upstream::Newest => run(cargo_in(&folder, "update").arg("--quiet"))?,
+    }
     patch(&folder)?;
     Ok(folder)
+}
+
+/// Runs the end-to-end tests, which execute code for both targets.
+pub(crate) fn test(upstream: Upstream, filter: Option<String>) -> Result<()> {
+    packages::ensure(packages::FOR_TESTS)?;
+    let mut tests = cargo_with_tier(&workspace_on(upstream)?, "test");
+    tests.args(WORKSPACE).args(["--test", "suite", "--test", "commands"]).args(filter);
+    run(tests.env("OUTRIGGER_TIERS", "backend"))
 }
 
 #[cfg(unix)]

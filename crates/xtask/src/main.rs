@@ -28,6 +28,9 @@ enum Task {
     },
     /// Run the file tests, the oracle and the other end-to-end tests with the backend tier in
     TestBackend {
+        /// The patch release of Cranelift to build on
+        #[arg(long, value_enum, default_value = "locked")]
+        upstream: backend::Upstream,
         /// Only the tests whose names contain this
         filter: Option<String>,
     },
@@ -56,7 +59,8 @@ enum Task {
     TestWasmtime(Corpora),
     /// Install the command from its packages and from git, and check that both write the same patched sources
     TestInstalls,
-    /// As `test-installs` and `test-wasmtime` but fully optimised, with the Wasmtime example and an unmodified Wasmtime
+    /// As `test-installs` and `test-wasmtime` but fully optimised, with the Wasmtime example, an unmodified Wasmtime, and
+    /// `test-backend` on the oldest and the newest Cranelift
     ReleaseCheck(Corpora),
     /// Run the fuzz targets, and count how often each rewrite and each refusal fires
     Fuzz(fuzz::Fuzz),
@@ -114,15 +118,7 @@ fn execute(task: Task) -> Result<()> {
             packages::ensure(packages::FOR_TESTS)?;
             run(cargo("test").args(filter))
         }
-        Task::TestBackend { filter } => {
-            packages::ensure(packages::FOR_TESTS)?;
-            let mut tests = backend::cargo_with_tier(&backend::workspace()?, "test");
-            run(tests
-                .args(WORKSPACE)
-                .args(["--test", "suite", "--test", "commands"])
-                .args(filter)
-                .env("OUTRIGGER_TIERS", "backend"))
-        }
+        Task::TestBackend { upstream, filter } => backend::test(upstream, filter),
         Task::BuildBackend { root } => backend::install(&root),
         Task::LintOverlay => backend::lint_overlay(),
         Task::Kernels => {

@@ -6,6 +6,7 @@ use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::backend::{self, Upstream};
 use crate::commands::{cargo_in, root, run, target_dir};
 use crate::wasmtime;
 
@@ -82,6 +83,10 @@ fn copy_embedding(to: &Path) -> Result<()> {
 }
 
 pub(crate) fn check(scratch: &Path, corpora: &[PathBuf]) -> Result<()> {
+    // That an edit fits a release says nothing of the code that it then gives.
+    for upstream in [Upstream::Oldest, Upstream::Newest] {
+        backend::test(upstream, None)?;
+    }
     let commands = compare_routes(scratch, false)?;
     for command in &commands {
         run(Command::new(command).args(["bench", "--seconds", "0"]).current_dir(scratch))?;
