@@ -26,6 +26,7 @@ use anyhow::{Context as _, Result, bail, ensure};
 use cranelift_codegen::Context;
 use cranelift_codegen::data_value::DataValue;
 use cranelift_codegen::ir::Function;
+use cranelift_codegen::settings::{self, Configurable};
 use outrigger::{Outrigger, Report};
 use outrigger_exec::{ClifFile, MEMORY_SIZE, Machine, Runner};
 use outrigger_testkit::generate::{Case, Input, edgy_value};
@@ -85,7 +86,12 @@ fn check_folder(pass: &str, default_spec: &str) -> Result<()> {
     for machine in Machine::both() {
         let (mut oracle, mut runner) = (Oracle::start(machine.clone())?, Runner::start(machine.clone())?);
         for path in files(pass) {
-            let (text, file) = (fs::read_to_string(&path)?, ClifFile::read(&path)?);
+            let text = fs::read_to_string(&path)?;
+            if text.contains("enable_licm") && settings::builder().enable("enable_licm").is_err() {
+                crate::skip(format_args!("{}, since this Cranelift has no `enable_licm`", path.display()));
+                continue;
+            }
+            let file = ClifFile::read(&path)?;
             for (function, comments) in file.functions.iter().zip(text.split("\nfunction ").skip(1)) {
                 let result = check_function(
                     &mut oracle,

@@ -4,10 +4,10 @@ use std::fmt::{Debug, Display};
 
 use cranelift_jit::{JITBuilder, JITModule};
 use cranelift_module::{FuncId, Linkage, Module, default_libcall_names};
-use outrigger::cranelift_codegen::ir::SourceLoc;
+use outrigger::cranelift_codegen::ir::{Function, Inst, SourceLoc, UserExternalName};
 use outrigger::cranelift_codegen::isa::OwnedTargetIsa;
 use outrigger::cranelift_codegen::{CompiledCode, Context};
-use outrigger::{Error, Outrigger, Remark, Report, Spec, SpecError};
+use outrigger::{BranchCounts, Error, ModuleInfo, Outrigger, Remark, Report, Spec, SpecError};
 
 type Call<T> = fn(&Outrigger, &mut Context) -> Result<T, Error>;
 type Described = (&'static str, &'static str, Option<f64>, SourceLoc);
@@ -20,6 +20,15 @@ const _: for<'a> fn(&Outrigger, &'a mut Context) -> Result<&'a CompiledCode, Err
 const _: [Call<Report>; 2] = [Outrigger::compile_with_report, Outrigger::optimize_with_report];
 const _: Call<()> = Outrigger::optimize;
 const _: Definition<()> = Outrigger::define_function;
+const _: fn(Spec) -> Result<Outrigger, Error> = Outrigger::for_host;
+const _: fn(&Outrigger, &mut Context) -> Result<(), Error> =
+    |outrigger, ctx| outrigger.prepare(ctx, &ModuleInfo::default(), |_: &UserExternalName| None::<Function>);
+const _: fn(&[u8], usize, UserExternalName) -> ModuleInfo = ModuleInfo::from_wasm;
+const _: fn(Inst, &mut Function) = |branch, func| {
+    let mut counts = BranchCounts::new(1u64);
+    counts.set(branch, [1u64, 0]);
+    counts.attach(func);
+};
 const _: fn(&Spec) -> bool = Spec::is_off;
 const _: fn() -> &'static [&'static str] = outrigger::tiers;
 const _: fn(&Remark) -> Described = |it| (it.pass(), it.rule(), it.gain(), it.srcloc());
@@ -46,6 +55,7 @@ const _: () = {
 };
 
 const WORDS: &str = "on chains order halves counters shuffles pairs memory reductions backend wide idioms loops slots no-chains \
+    profile inline calls branches vectorise layout regalloc frames peephole \
     no-backend cpu=generic min-depth=4 max-width=2 fast-math contract relaxed-traps linear-memory memory32 verify stress chaos=7 \
     stop-after=u0:0@1 off";
 const CPUS: &str = "skylake golden-cove zen3 zen4 zen5 neoverse-n1 neoverse-n2 neoverse-v2 apple-m1";

@@ -4,6 +4,7 @@ mod back_half;
 mod backend_code;
 mod chain_code;
 mod embedding;
+mod faults;
 mod file_tests;
 mod first_release;
 mod generated;
@@ -18,6 +19,7 @@ mod spec;
 mod unwinding;
 mod vector_loops;
 mod wasm_spellings;
+mod wrapper;
 
 use std::io::Write;
 

@@ -192,3 +192,23 @@ fn a_jits_counts_choose_between_a_branch_and_a_select_and_put_a_case_before_its_
     }
     Ok(())
 }
+
+#[test]
+fn a_false_profile_cannot_make_empty_blocks_free_to_inline() -> Result<()> {
+    const CALLS: u32 = 4000;
+    let (callee, caller) =
+        ([&[0][..], &[0x02, 0x40, 0x0b].repeat(1000), &[0x0b]], [&[0][..], &[0x10, 0].repeat(CALLS as usize), &[0x0b]]);
+    let counts = |sites| Counts { calls: 100, work: 1, sites };
+    let sites = Vec::from_iter((0..CALLS).map(|call| (1 + 2 * call, Site::Runs(100))));
+    let functions =
+        [(profile::hash(&callee.concat()), counts(Vec::new())), (profile::hash(&caller.concat()), counts(sites))];
+    let text = format!("(module (func {}) (func {})", "block end ".repeat(1000), "call 0 ".repeat(CALLS as usize));
+    let module = with_section(&text, profile::SECTION, &outrigger_wasm::profile::encode(&functions.into()));
+
+    let (binary, isa) = (Binary::parse(Path::new("f.wat"), module.as_bytes())?, reference_isa(&Machine::host()));
+    let translator = Translator::new(&binary, &*isa, Default::default())?;
+    let mut ctx = Context::for_function(translator.translate(1)?);
+    translator.prepare(1, &Outrigger::new(isa, "on".parse()?)?, &mut ctx)?;
+    assert!((2000..20_000).contains(&ctx.func.dfg.num_blocks()), "{}", ctx.func.dfg.num_blocks());
+    Ok(())
+}

@@ -3,6 +3,8 @@
 use std::fs;
 use std::process::{Command, Output};
 
+use outrigger::profile::{self, SECTION, Site};
+
 use crate::{ON, Wasmtime, corpus_modules};
 
 const SAMPLE: &str = include_str!("../profiles/sample.wat");
@@ -121,8 +123,33 @@ fn real_programs_print_the_same_while_they_train_and_afterwards() {
         let expected = wasmtime.succeeds(&["run"], module);
         fs::copy(module, wasmtime.folder.path().join("app.wasm")).unwrap();
         assert_eq!(wasmtime.prints("profile app.wasm -o tuned.wasm").as_bytes(), expected);
-        assert_eq!(wasmtime.succeeds(&["run", ON], &wasmtime.folder.path().join("tuned.wasm")), expected);
+        // Without `branches`, SQLite has a prologue that could come late and has no code.
+        for flag in [ON, "-Ccranelift-outrigger=on+no-branches"] {
+            assert_eq!(wasmtime.succeeds(&["run", flag], &wasmtime.folder.path().join("tuned.wasm")), expected);
+        }
     }
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_function_with_no_room_for_more_locals_is_counted_like_any_other() {
+    let wasmtime = Wasmtime::patched();
+    let [few, most] = [1, 49_999].map(|locals| {
+        let module = format!(
+            "(module (func (export \"f\") (param i32) (local{})
+              (loop (block (block (br_table 0 1 0 1 (local.get 0))))
+                (br_if 0 (local.tee 0 (i32.sub (local.get 0) (i32.const 1)))))))",
+            " i32".repeat(locals)
+        );
+        wasmtime.write("locals.wat", &module);
+        wasmtime.prints("profile locals.wat -o tuned.wasm --invoke f(9)");
+        let tuned = fs::read(wasmtime.folder.path().join("tuned.wasm")).unwrap();
+        let name = tuned.windows(SECTION.len()).rposition(|name| name == SECTION.as_bytes()).unwrap();
+        let counts = profile::read(&tuned[name + SECTION.len()..]).unwrap().pop_first().unwrap().1;
+        Vec::from_iter(counts.sites.into_iter().map(|(_, site)| site))
+    });
+    assert!(few.contains(&Site::Table(vec![(1, 1), (2, 1), (3, 7)])), "{few:?}");
+    assert_eq!(few, most);
 }
 
 #[test]

@@ -6,6 +6,7 @@ use outrigger_testkit::fuzz::{Fuzzer, Target};
 fn check(target: Target, rewrites: &[&str]) -> Result<()> {
     let mut fuzzer = Fuzzer::default();
     fuzzer.check_seeds(target, 0..if target == Target::WasmPatterns { 400 } else { 150 })?;
+    assert_eq!(fuzzer.skipped, 0, "Wasmtime died with Outrigger off");
     rewrites.iter().for_each(|rewrite| {
         assert!(fuzzer.rules().contains_key(rewrite), "{rewrite} never fired: {:?}", fuzzer.rules())
     });
@@ -33,6 +34,7 @@ fn patterns() -> Result<()> {
             "carry-field",
             "vectorise-loop",
             "unroll-steps",
+            "thread-jump",
         ],
     )
 }

@@ -1,6 +1,12 @@
 //! Comparisons with the same release built without the flag. `cargo xtask release-check` runs them.
 
+use object::{Object, ObjectSection};
+
 use crate::{AARCH64, ON, Wasmtime, corpus_modules};
+
+fn code(artifact: &[u8]) -> &[u8] {
+    object::File::parse(artifact).unwrap().section_by_name(".text").unwrap().data().unwrap()
+}
 
 fn both() -> (Wasmtime, Wasmtime) {
     (Wasmtime::patched(), Wasmtime::named_by("UNMODIFIED_WASMTIME"))
@@ -24,7 +30,8 @@ fn with_the_flag_off_artifacts_are_byte_identical() {
 fn artifacts_made_with_the_flag_on_load_and_run() {
     let (patched, unmodified) = both();
     for module in corpus_modules() {
-        assert!(patched.compile(&[ON], &module) != unmodified.compile(&[], &module));
+        // Other sections differ whatever the code is, since one holds the fingerprint.
+        assert!(code(&patched.compile(&[ON], &module)) != code(&unmodified.compile(&[], &module)));
         let printed = unmodified.succeeds(&["run", "--allow-precompiled"], &patched.folder.path().join("out.cwasm"));
         assert_eq!(printed, unmodified.succeeds(&["run"], &module), "{}", module.display());
     }
