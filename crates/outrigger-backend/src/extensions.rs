@@ -9,9 +9,6 @@
 //! Safe because: it goes by the machine instruction that writes a register, and not by how CLIF is expected to be
 //! lowered. Copies, spills and reloads move all 64 bits.
 
-use alloc::vec;
-use alloc::vec::Vec;
-
 /// An argument or a call's result is extended where it arrives if that saves an extension that runs this often beside it.
 const MIN_SAVING: f32 = 0.5;
 
@@ -53,7 +50,7 @@ pub fn solve(
     let mut pending: Vec<u32> =
         copies.iter().filter(|copy| uppers[copy.0 as usize] == Upper::Unknown).map(|copy| copy.1).collect();
     while let Some(phi) = pending.pop() {
-        if core::mem::take(&mut uppers[phi as usize]) == Upper::Joined {
+        if std::mem::take(&mut uppers[phi as usize]) == Upper::Joined {
             let later = &copies[copies.partition_point(|copy| copy.0 < phi)..];
             pending.extend(later.iter().take_while(|copy| copy.0 == phi).map(|copy| copy.1));
         }
@@ -70,7 +67,7 @@ mod tests {
     #[test]
     fn one_unknown_operand_spoils_every_phi_that_it_reaches() {
         let mut uppers = [Zero, Joined, Joined, Unknown, Joined];
-        solve(&mut uppers, vec![(0, 1), (2, 1), (1, 2), (3, 2), (0, 4), (4, 4)], core::iter::empty());
+        solve(&mut uppers, vec![(0, 1), (2, 1), (1, 2), (3, 2), (0, 4), (4, 4)], std::iter::empty());
         assert_eq!(uppers, [Zero, Unknown, Unknown, Unknown, Zero]);
     }
 

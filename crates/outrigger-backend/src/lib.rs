@@ -1,37 +1,47 @@
-//! The logic of Outrigger's backend tier, and the analyses that it shares with the CLIF tier. Not a stable interface.
+//! Outrigger's backend tier: instruction selection, block order, register allocation, frames and emission. Not a stable
+//! interface.
 //!
-//! These modules are compiled twice. As this crate they tell the CLIF passes what lowering will do, and ordinary tests
-//! and lints see them. Copied into a patched `cranelift-codegen`, they are that lowering. So they use only the
-//! standard library, `log`, `smallvec` and Cranelift's public IR.
-
-#![no_std]
-
-extern crate alloc;
-extern crate std;
+//! `codegen` drives Cranelift's back half, and is built only on a Cranelift that `outrigger patch` has opened. The other
+//! modules make its decisions from public types alone, so the CLIF passes can ask them what lowering will do.
 
 pub mod aarch64;
 pub mod analysis;
 pub mod carry;
+#[cfg(patched)]
+mod codegen;
 pub mod extensions;
 pub mod hints;
 pub mod layout;
 pub mod matcher;
 pub mod rules;
 pub mod scalar;
+#[cfg(not(patched))]
+mod unpatched;
 pub mod warning;
 pub mod x64;
 
-macro_rules! sources {
-    ($($file:literal)*) => {
-        &[$(($file, include_str!($file))),*]
-    };
-}
+use cranelift_codegen::ir::Inst;
 
-/// This crate's files, as `(path, text)`, for the patcher to write out and the library to hash.
-pub static SOURCES: &[(&str, &str)] = sources!(
-    "aarch64/encode.rs" "aarch64/mod.rs" "aarch64/pairing.rs" "aarch64/select.rs"
-    "analysis/address.rs" "analysis/bits.rs" "analysis/effects.rs" "analysis/mod.rs" "analysis/pattern.rs"
-    "analysis/sequence.rs" "analysis/traps.rs" "analysis/uses.rs" "carry.rs" "extensions.rs" "hints.rs"
-    "layout/frames.rs" "layout/mod.rs" "layout/placement.rs" "layout/relaxation.rs" "layout/tails.rs" "lib.rs"
-    "matcher.rs" "rules.rs" "scalar.rs" "warning.rs" "x64.rs"
-);
+#[cfg(patched)]
+pub use self::codegen::Tier;
+#[cfg(not(patched))]
+pub use self::unpatched::Tier;
+
+include!(concat!(env!("OUT_DIR"), "/sources.rs"));
+
+pub const IS_PATCHED: bool = cfg!(patched);
+
+/// Covers the register allocator's sources too.
+pub const TIER_HASH: [u64; 2] = [SOURCE_HASH, outrigger_regalloc::SOURCE_HASH];
+
+/// What a pass over VCode did at an instruction, or why it did not.
+pub type Remark = (Inst, Result<rules::Rewrite, rules::Refusal>);
+
+/// Who has the context between the passes and lowering.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Holder {
+    /// Nothing else touches it.
+    Outrigger,
+    /// It may change the function or the ISA, after which the hints would be untrue.
+    Embedder,
+}

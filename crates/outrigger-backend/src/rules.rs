@@ -14,10 +14,6 @@ macro_rules! rules {
                 match self { $(Self::$variant => $name,)* }
             }
 
-            pub fn named(name: &str) -> Option<Self> {
-                Self::ALL.iter().copied().find(|rule| rule.name() == name)
-            }
-
             pub fn text(self) -> &'static str {
                 match self { $(Self::$variant => $text,)* }
             }

@@ -255,7 +255,7 @@ impl Scalars<'_> {
         let ValueDef::Result(inst, 1) = dfg.value_def(flag) else { return None };
         let (opcode, result) = (dfg.insts[inst].opcode(), dfg.first_result(inst));
         let can_wait = |&other: &Inst| is_removable(dfg, other) && !dfg.inst_args(other).contains(&result);
-        let earlier = core::iter::successors(layout.prev_inst(branch), |&other| layout.prev_inst(other));
+        let earlier = std::iter::successors(layout.prev_inst(branch), |&other| layout.prev_inst(other));
         let is_near = earlier.take(MAX_BETWEEN).take_while(can_wait).any(|other| other == inst);
         let is_sum = matches!(opcode, UaddOverflow | SaddOverflow | UsubOverflow | SsubOverflow);
         if !(is_sum && is_near && is_word(dfg.value_type(result))) {

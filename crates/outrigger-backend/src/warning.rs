@@ -1,12 +1,12 @@
 //! Warnings that must be heard.
 
-use core::fmt::Arguments;
+use std::fmt::Arguments;
 
 /// Logs a warning with the target `outrigger`, or prints it on standard error if no logger takes it.
 pub fn warn(message: Arguments) {
     if log::log_enabled!(target: "outrigger", log::Level::Warn) {
         log::warn!(target: "outrigger", "{message}");
     } else {
-        std::eprintln!("warning: {message}");
+        eprintln!("warning: {message}");
     }
 }

@@ -43,7 +43,7 @@ pub enum Selected {
 impl Selected {
     pub fn sources(&self) -> SmallVec<[Value; 3]> {
         match *self {
-            Self::ByteSums(a, b) => core::iter::once(a).chain(b).collect(),
+            Self::ByteSums(a, b) => std::iter::once(a).chain(b).collect(),
             Self::Dot(sources) | Self::Logic(sources, _) => sources.into(),
             Self::Rotate32(source, _) | Self::Rotate64(source, _) => smallvec![source],
         }

@@ -14,7 +14,7 @@ pub(crate) struct InstallWasmtime {
     root: PathBuf,
 
     /// The release of Wasmtime. An artifact loads in a host of the same one [default: the newest that is tested]
-    #[arg(long, value_name = "48.0.N", default_value_t = Release::TESTED, hide_default_value = true)]
+    #[arg(long, value_name = "X.0.N", default_value_t = Release::DEFAULT, hide_default_value = true)]
     release: Release,
 
     /// Where to build. About 2 GB stay there, to make the next build quicker [default: outrigger/wasmtime in the

@@ -1,11 +1,12 @@
 //! The functions of a CLIF, wasm or wat file, each as it reaches Outrigger.
 
 use std::path::Path;
+use std::time::Instant;
 
 use anyhow::{Context as _, Result};
 use cranelift_codegen::Context;
 use cranelift_codegen::isa::OwnedTargetIsa;
-use outrigger::{Outrigger, Report};
+use outrigger::{Outrigger, Report, Request};
 use outrigger_exec::{ClifFile, describe_failure, read_input, without_panicking};
 use outrigger_wasm::{Binary, Metering, Translator};
 
@@ -97,10 +98,16 @@ impl Functions<'_> {
     /// Runs the passes, and gives the context together with the ISA that would lower it.
     pub(crate) fn optimize(&self, index: usize, report: &mut Report) -> Result<(Context, OwnedTargetIsa)> {
         let mut ctx = self.original(index)?;
-        if let Bodies::Wasm(translator) = &self.bodies {
-            translator.prepare(index, &self.outrigger, &mut ctx)?;
+        let start = Instant::now();
+        let notes = match &self.bodies {
+            Bodies::Wasm(translator) => Some(translator.prepare_notes(index, &self.outrigger, &mut ctx)?),
+            Bodies::Clif(_) => None,
+        };
+        if notes.is_some() {
+            report.add_timing("prepare", start.elapsed());
         }
-        self.outrigger.optimize_into(&mut ctx, Some(report)).map_err(|error| describe_failure(error, &*self.isa))?;
+        let request = Request { notes: notes.as_ref(), ..Request::reporting(report) };
+        self.outrigger.optimize_into(&mut ctx, request).map_err(|error| describe_failure(error, &*self.isa))?;
         Ok((ctx, self.outrigger.isa()))
     }
 

@@ -12,6 +12,19 @@ pub enum Error {
     #[error("Outrigger does not fit {package}: {file} {problem}")]
     Misfit { package: String, file: String, problem: String },
 
+    #[error(
+        "{package} has changed code that Outrigger relies on, and has not been tested with it: {}. \
+        Use an earlier release of it, or a later Outrigger",
+        items.join(", ")
+    )]
+    Unreviewed { package: String, items: Vec<String> },
+
+    #[error(
+        "Wasmtime {release} asks for Rust 1.{needed}, and this is {found}. Update Rust, choose an earlier `--release`, \
+        or try `--ignore-rust-version`"
+    )]
+    OldRust { release: String, needed: u32, found: String },
+
     #[error("interrupted; every file is as it was")]
     Interrupted,
 

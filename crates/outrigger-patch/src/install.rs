@@ -7,7 +7,8 @@ use std::process::Command;
 
 use cargo_metadata::Message;
 
-use crate::wasmtime::{Flavour, Release, write_sources};
+use crate::series::Release;
+use crate::wasmtime::{Flavour, write_sources};
 use crate::{Error, cargo};
 
 /// What `install_wasmtime` is about to do.

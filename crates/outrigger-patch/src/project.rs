@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicBool;
 
 use crate::crates::{self, ASSEMBLER, CODEGEN, Crate, HOOK};
 use crate::manifest::{FOLDER, Manifest};
-use crate::{Error, cargo, transaction};
+use crate::{Error, cargo, series, transaction};
 
 const CRATES: [&Crate; 3] = [&CODEGEN, &ASSEMBLER, &HOOK];
 
@@ -105,7 +105,7 @@ fn save(manifest: &Manifest) -> Result<Vec<cargo::Package>, Error> {
 }
 
 fn is_patchable(package: &cargo::Package) -> bool {
-    CRATES.iter().any(|ours| ours.name == package.name && package.version.starts_with(ours.series))
+    CRATES.iter().any(|ours| ours.name == package.name && (ours.series)(&package.version).is_some())
 }
 
 fn is_inside(package: &cargo::Package, folder: &Path) -> bool {
@@ -135,9 +135,19 @@ fn open(project: &Path) -> Result<(Manifest, PathBuf), Error> {
 fn releases(manifest: &Manifest) -> Result<Vec<(&'static Crate, String)>, Error> {
     let packages = cargo::packages(manifest.folder())?;
     let versions = |name| packages.iter().filter(move |package| package.name == name);
+    let supported: Vec<_> = versions(CODEGEN.name).filter_map(|package| (CODEGEN.series)(&package.version)).collect();
+    let [series] = supported[..] else {
+        let all: Vec<&str> = versions(CODEGEN.name).map(|package| package.version.as_str()).collect();
+        let uses = if all.is_empty() { "no Cranelift".into() } else { format!("Cranelift {}", all.join(" and ")) };
+        let cranelift = series::list(|series| format!("0.{}.x", series.cranelift));
+        let wasmtime = series::list(|series| format!("{}.0.x", series.wasmtime));
+        return Err(manifest
+            .refuse(format!("uses {uses}; Outrigger needs one Cranelift {cranelift}, as in Wasmtime {wasmtime}")));
+    };
     let mut found = Vec::new();
     for upstream in CRATES {
-        let Some(package) = versions(upstream.name).find(|package| package.version.starts_with(upstream.series)) else {
+        let Some(package) = versions(upstream.name).find(|package| (upstream.series)(&package.version) == Some(series))
+        else {
             continue;
         };
         if !package.is_from_crates_io && !manifest.has_patch(upstream.name) {
@@ -146,11 +156,5 @@ fn releases(manifest: &Manifest) -> Result<Vec<(&'static Crate, String)>, Error>
         }
         found.push((upstream, package.version.clone()));
     }
-    if found.iter().any(|(upstream, _)| upstream.name == CODEGEN.name) {
-        return Ok(found);
-    }
-    let others: Vec<&str> = versions(CODEGEN.name).map(|package| package.version.as_str()).collect();
-    let uses = if others.is_empty() { "no Cranelift".into() } else { format!("Cranelift {}", others.join(" and ")) };
-    Err(manifest
-        .refuse(format!("uses {uses}; Outrigger needs Cranelift {}x, as in Wasmtime {}x", CODEGEN.series, HOOK.series)))
+    Ok(found)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use toml_edit::DocumentMut;
 
-use crate::Error;
+use crate::{Error, visibility};
 
 /// Replaces the only occurrence of `find` in `file`. In `replace`, `$0` stands for what was found.
 pub(crate) struct Edit {
@@ -58,9 +58,19 @@ impl Tree {
         Ok(())
     }
 
-    pub(crate) fn append(&mut self, file: &str, more: &str) -> Result<(), Error> {
-        self.add(file, self.text(file)? + more);
+    pub(crate) fn make_public(&mut self, file: &str) -> Result<(), Error> {
+        let opened = visibility::make_public(&self.text(file)?).map_err(self.invalid(file))?;
+        self.add(file, opened);
         Ok(())
+    }
+
+    pub(crate) fn package(&self) -> &str {
+        &self.package
+    }
+
+    /// For `map_err`.
+    pub(crate) fn invalid(&self, file: &str) -> impl FnOnce(syn::Error) -> Error {
+        move |error| self.misfit(file, format!("is not Rust at line {}: {error}", error.span().start().line))
     }
 
     pub(crate) fn edit_manifest(&mut self, edit: impl FnOnce(&mut DocumentMut)) -> Result<(), Error> {
@@ -94,7 +104,7 @@ impl Tree {
         stale.try_for_each(|path| fs::remove_file(&path).map_err(Error::io("remove", &path)))
     }
 
-    fn text(&self, file: &str) -> Result<String, Error> {
+    pub(crate) fn text(&self, file: &str) -> Result<String, Error> {
         let contents = self.files.get(Path::new(file)).ok_or_else(|| self.misfit(file, "is missing".into()))?;
         Ok(String::from_utf8_lossy(contents).into_owned())
     }

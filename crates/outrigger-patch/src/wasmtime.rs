@@ -1,43 +1,19 @@
 //! The Cargo project that builds the `wasmtime` command. Everything that depends on Wasmtime's version is here or
 //! in `crates`.
 
-use std::fmt;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, value};
 
 use crate::crates::{self, ASSEMBLER, CODEGEN, HOOK};
+use crate::series::Release;
 use crate::{Error, cargo};
 
-/// A patch release of Wasmtime's long-term series.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Release(u32);
-
 /// The last of `wasmtime-cli`. The libraries went on without it, and fixed a WASI advisory (RUSTSEC-2026-0566) in 48.0.9.
-const LAST_COMMAND: Release = Release(8);
+const LAST_COMMAND: u32 = 8;
 
-/// The x64 assembler that `Release::TESTED` is tested with. Any other release gets that of its own Cranelift.
+/// The x64 assembler that `Release::DEFAULT` is tested with. Any other release gets that of its own Cranelift.
 const TESTED_ASSEMBLER: &str = "0.135.12";
-
-impl Release {
-    pub const TESTED: Self = Self(11);
-}
-
-impl fmt::Display for Release {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}{}", HOOK.series, self.0)
-    }
-}
-
-impl FromStr for Release {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let number = text.trim_start_matches('v').strip_prefix(HOOK.series).and_then(|number| number.parse().ok());
-        number.map(Self).ok_or_else(|| format!("Outrigger fits Wasmtime {}N, such as {}", HOOK.series, Self::TESTED))
-    }
-}
 
 /// Crates that stopped with the command and pin the libraries of its release, so their pins must be loosened too.
 const LAGGING: [&str; 2] = ["wasmtime-internal-explorer", "wasmtime-wasi-nn"];
@@ -52,10 +28,11 @@ pub enum Flavour {
 
 /// Writes the project under `build_dir`, and gives its folder. Writing it again changes only what differs.
 pub fn write_sources(build_dir: &Path, release: Release, flavour: Flavour) -> Result<PathBuf, Error> {
-    let (library, command_version) = (release.to_string(), release.min(LAST_COMMAND).to_string());
+    let (library, command_version) =
+        (release.to_string(), Release { patch: release.patch.min(LAST_COMMAND), ..release }.to_string());
     // The assembler is pinned too, since a later one would need the encodings of its own release, and pass ours by.
-    let cranelift = format!("{}{}", CODEGEN.series, release.0);
-    let assembler = if release == Release::TESTED { TESTED_ASSEMBLER.into() } else { cranelift.clone() };
+    let cranelift = release.cranelift();
+    let assembler = if release == Release::DEFAULT { TESTED_ASSEMBLER.into() } else { cranelift.clone() };
     let loosen = |manifest: &mut DocumentMut| loosen(manifest, &command_version);
     let project = build_dir.join(if flavour == Flavour::Patched { "patched" } else { "unmodified" });
     let packages = ["wasmtime-cli", LAGGING[0], LAGGING[1]].map(|name| (name, &*command_version));

@@ -55,7 +55,11 @@ impl Solver {
     /// Optimises `func`, and compares it before and after each pass that changes it.
     pub fn prove_passes(&self, outrigger: &Outrigger, func: &Function) -> Result<Vec<Step>> {
         let mut report = Report::with_stages();
-        outrigger.compile_by(&mut Context::for_function(func.clone()), Some(&mut report), |_, _| anyhow::Ok(()))??;
+        outrigger.compile_by(
+            &mut Context::for_function(func.clone()),
+            outrigger::Request::reporting(&mut report),
+            |_, _| anyhow::Ok(()),
+        )??;
         let steps = report.stages().windows(2).map(|stages| {
             let remarks = report.remarks()[stages[1].remarks.clone()].iter();
             let mut rewrites: Vec<_> = remarks.filter_map(|remark| remark.gain().map(|_| remark.rule())).collect();

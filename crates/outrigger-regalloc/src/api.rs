@@ -1,7 +1,5 @@
 //! What the allocator is given, and what it gives back.
 
-use alloc::vec::Vec;
-
 use regalloc2::{Allocation, Function, Inst, MachineEnv, Output, PRegSet, VReg};
 
 use crate::check::{Fault, check};

@@ -6,9 +6,6 @@
 //! induction over any path all of them hold. A value from an earlier turn of a loop cannot pass for the present one,
 //! since a block cannot be entered with a claim on a value that it defines, unless that is a parameter.
 
-use alloc::vec;
-use alloc::vec::Vec;
-
 use regalloc2::{
     Allocation, Block, Edit, Function, Inst, Operand, OperandConstraint, OperandKind, OperandPos, PReg, PRegSet,
     ProgPoint, RegClass, VReg,
@@ -142,7 +139,7 @@ impl<F: Function> Checker<'_, F> {
     }
 
     /// The words of each class are numbered apart, so that one of a float cannot pass for an integer.
-    fn parts(class: RegClass) -> core::ops::RangeFrom<u32> {
+    fn parts(class: RegClass) -> std::ops::RangeFrom<u32> {
         (class as u32) << 16..
     }
 
@@ -242,7 +239,7 @@ impl<F: Function> Checker<'_, F> {
                 OperandConstraint::Reg if place.is_reg() => true,
                 OperandConstraint::Reg if operand.kind() == OperandKind::Def => self.repeated(place) == Some(inst),
                 OperandConstraint::Reg => {
-                    !core::mem::replace(&mut has_folded, true)
+                    !std::mem::replace(&mut has_folded, true)
                         && (self.repeated(place).is_none() || operand.class() == RegClass::Float)
                         && (self.machine.can_fold)(inst, index)
                 }

@@ -1,9 +1,6 @@
 //! Gives each web that crosses a block's boundary a register to prefer, by priority, so that the blocks agree on where
 //! it is. Interference is judged only at boundaries, and the scan may overrule any of it.
 
-use alloc::vec;
-use alloc::vec::Vec;
-
 use crate::program::{NONE, Program, Value};
 use crate::ranges::Ranges;
 use crate::registers::{Mask, NO_REG, Reg, Registers, bit, lowest, narrow};
@@ -24,7 +21,7 @@ pub(crate) struct Colours {
 
 struct Candidate {
     web: Web,
-    members: core::ops::Range<usize>,
+    members: std::ops::Range<usize>,
     weight: f32,
     /// The stores and reloads that a callee-saved register would spare it.
     benefit: f32,

@@ -1,8 +1,5 @@
 //! The moves on each edge into a join, from how its predecessor ends to how the join starts.
 
-use alloc::vec;
-use alloc::vec::Vec;
-
 use regalloc2::{Block, Function};
 
 use crate::api::Analyses;
@@ -14,7 +11,7 @@ use crate::scan::Decisions;
 /// Moves that have one `inst` happen all at once. They are sorted by it.
 pub(crate) fn reconcile(code: &impl Function, analyses: Analyses, decisions: &mut Decisions) -> Vec<Move> {
     let Analyses { program, liveness, webs, .. } = analyses;
-    let (mut moves, mut spilling) = (Vec::new(), core::mem::take(&mut decisions.spilling));
+    let (mut moves, mut spilling) = (Vec::new(), std::mem::take(&mut decisions.spilling));
     // By value: the join that it is live into, with where it starts there, and where the edge has it.
     let mut starts: Vec<(u32, Reg, bool)> = vec![(NONE, NO_REG, true); program.values.len()];
     let mut ends: Vec<(Mask, bool)> = vec![(0, true); program.values.len()];

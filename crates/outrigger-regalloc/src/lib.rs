@@ -1,7 +1,6 @@
 //! A register allocator that knows how often each block runs, and a checker of what it makes. Not a stable interface.
 //!
-//! It reads a `regalloc2::Function` and gives a `regalloc2::Output`. The patcher copies these modules into
-//! `cranelift-codegen`, so they use only `core`, `alloc`, `smallvec` and `regalloc2`.
+//! It reads a `regalloc2::Function` and gives a `regalloc2::Output`.
 //!
 //! | Step | Decides |
 //! |---|---|
@@ -13,10 +12,6 @@
 //! | `edges` | The moves that reconcile a join's predecessors with it |
 //! | `output` | Where each web is stored, and in which slot |
 //! | `check` | Whether all that is right. It shares nothing with the steps above |
-
-#![no_std]
-
-extern crate alloc;
 
 pub mod api;
 pub mod check;
@@ -32,14 +27,4 @@ mod scan;
 pub mod second_opinion;
 mod webs;
 
-macro_rules! sources {
-    ($($file:literal)*) => {
-        &[$(($file, include_str!($file))),*]
-    };
-}
-
-/// This crate's files, as `(path, text)`, for the patcher to write out.
-pub static SOURCES: &[(&str, &str)] = sources!(
-    "api.rs" "check.rs" "colouring.rs" "edges.rs" "lib.rs" "liveness.rs" "moves.rs" "output.rs" "program.rs" "ranges.rs"
-    "registers.rs" "scan/choice.rs" "scan/entry.rs" "scan/instruction.rs" "scan/mod.rs" "second_opinion.rs" "webs.rs"
-);
+include!(concat!(env!("OUT_DIR"), "/sources.rs"));

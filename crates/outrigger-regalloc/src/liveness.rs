@@ -3,9 +3,7 @@
 //! An unlikely edge counts as long, so a value that only cold code needs is the first to be evicted. An argument is live
 //! only if its parameter is.
 
-use alloc::vec;
-use alloc::vec::Vec;
-use core::ops::Range;
+use std::ops::Range;
 
 use regalloc2::{Block, Function};
 
@@ -61,7 +59,7 @@ impl Liveness {
             let mut goes_on = false;
             budget = budget.checked_sub(count / 16).ok_or(Declined::TooLive)?;
             for block in (0..count).rev().map(Block::new) {
-                if !core::mem::take(&mut is_due[block.index()]) {
+                if !std::mem::take(&mut is_due[block.index()]) {
                     continue;
                 }
                 this.live_out(code, program, block, &mut set);

@@ -1,9 +1,7 @@
 //! Gives webs their slots, keeps the stores that each needs, and writes the allocation as regalloc2 would.
 
-use alloc::collections::BinaryHeap;
-use alloc::vec;
-use alloc::vec::Vec;
-use core::cmp::Reverse;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use regalloc2::{Allocation, Block, Edit, Function, Inst, OperandKind, Output, ProgPoint, RegClass, SpillSlot, VReg};
 
@@ -68,7 +66,7 @@ fn moves_in_order(
         for inst in facts.insts.clone() {
             let before = ProgPoint::before(Inst::new(inst as usize));
             moves.extend(
-                core::iter::from_fn(|| within.next_if(|one| one.inst == inst)).map(|one| (before, one.from, one.to)),
+                std::iter::from_fn(|| within.next_if(|one| one.inst == inst)).map(|one| (before, one.from, one.to)),
             );
             let start = program.operand_starts[inst as usize] as usize;
             for (operand, at) in code.inst_operands(before.inst()).iter().zip(start..) {

@@ -1,8 +1,6 @@
 //! The function in flat tables, read in one walk.
 
-use alloc::vec;
-use alloc::vec::Vec;
-use core::ops::Range;
+use std::ops::Range;
 
 use regalloc2::{Block, Function, Inst, OperandConstraint, OperandKind, PRegSet, RegClass, VReg};
 
@@ -169,7 +167,7 @@ impl Program {
                         return Err(Declined::Unsupported("a use before its definition"));
                     }
                     let is_outside = facts.block != index || matches!(facts.origin, Origin::Phi(_));
-                    if is_outside && core::mem::replace(&mut exposed_in[value as usize], index) != index {
+                    if is_outside && std::mem::replace(&mut exposed_in[value as usize], index) != index {
                         let distance = (inst.index() - range.first().index()) as u32;
                         this.exposed.push(Live { value, distance, chance: if has_call { 0.0 } else { 1.0 } });
                     }

@@ -1,8 +1,5 @@
 //! Live ranges, and the next use after each operand, from one backward walk.
 
-use alloc::vec;
-use alloc::vec::Vec;
-
 use regalloc2::{Block, Function, Inst, OperandConstraint, OperandKind, OperandPos};
 
 use crate::liveness::{LiveSet, Liveness};
@@ -75,7 +72,7 @@ impl Ranges {
                 for (_, (operand, &value)) in allocated().filter(|(_, (operand, _))| operand.kind() == OperandKind::Def)
                 {
                     let dead = Open { to: 2 * inst + 2, later_calls: passed, ..CLOSED };
-                    let range = core::mem::replace(&mut open[value as usize], CLOSED);
+                    let range = std::mem::replace(&mut open[value as usize], CLOSED);
                     let range = if range.next_use == NONE { dead } else { range };
                     let from = 2 * inst + u32::from(operand.pos() == OperandPos::Late);
                     this.close(program, value, index, from, false, range, passed);
@@ -95,7 +92,7 @@ impl Ranges {
                 }
             }
             for live in liveness.live_in(block) {
-                let range = core::mem::replace(&mut open[live.value as usize], CLOSED);
+                let range = std::mem::replace(&mut open[live.value as usize], CLOSED);
                 this.close(program, live.value, index, 2 * facts.insts.start, true, range, passed);
             }
         }
@@ -127,7 +124,7 @@ impl Ranges {
                 (next.from, next.first_boundary) = (from, first_boundary)
             }
             _ => {
-                let next = core::mem::replace(&mut range.first_segment, self.segments.len() as u32);
+                let next = std::mem::replace(&mut range.first_segment, self.segments.len() as u32);
                 self.segments.push(Segment { from, to, first_boundary, last_boundary, next });
             }
         }
@@ -136,7 +133,7 @@ impl Ranges {
     /// None for a value that stays within a block.
     pub(crate) fn segments(&self, value: Value) -> impl Iterator<Item = &Segment> {
         let first = self.segments.get(self.values[value as usize].first_segment as usize);
-        core::iter::successors(first, |segment| self.segments.get(segment.next as usize))
+        std::iter::successors(first, |segment| self.segments.get(segment.next as usize))
     }
 
     pub(crate) fn is_global(&self, value: Value) -> bool {

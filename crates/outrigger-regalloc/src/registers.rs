@@ -29,7 +29,7 @@ pub(crate) fn lowest(mask: Mask) -> Reg {
 }
 
 pub(crate) fn members(mut mask: Mask) -> impl Iterator<Item = Reg> {
-    core::iter::from_fn(move || {
+    std::iter::from_fn(move || {
         let next = (mask != 0).then(|| lowest(mask));
         mask &= mask.wrapping_sub(1);
         next

@@ -3,8 +3,6 @@
 //! That checker knows neither rematerialisation nor folded reloads. So it is shown each such constant as stored where it
 //! is defined, in a slot that nothing else writes, and each folded operand as one that may be anywhere.
 
-use alloc::vec::Vec;
-
 use regalloc2::checker::{Checker, CheckerErrors};
 use regalloc2::{
     Allocation, Block, Edit, Function, Inst, InstRange, MachineEnv, Operand, OperandConstraint, PRegSet, ProgPoint,

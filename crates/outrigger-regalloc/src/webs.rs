@@ -1,9 +1,7 @@
 //! Joins phis with their operands where they do not interfere, hottest edge first. A web has one spill slot and one
 //! preferred register, so an edge within it needs no move.
 
-use alloc::collections::BTreeMap;
-use alloc::vec;
-use alloc::vec::Vec;
+use std::collections::BTreeMap;
 
 use regalloc2::{Block, Function};
 

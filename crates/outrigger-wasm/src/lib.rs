@@ -3,7 +3,6 @@
 
 mod binary;
 mod capture;
-mod describe;
 pub mod harness;
 pub mod profile;
 mod sections;
@@ -11,6 +10,3 @@ mod translate;
 
 pub use crate::binary::{Binary, FunctionName, is_wasm};
 pub use crate::translate::{Metering, Translator, flags};
-
-/// The source of `describe`, for the patcher.
-pub const DESCRIBE: &str = include_str!("describe.rs");

@@ -2,15 +2,16 @@
 
 use anyhow::{Context as _, Result, anyhow};
 use cranelift_codegen::Context;
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::ir::{Function, UserExternalName};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::settings::{self, Configurable, Flags};
-use outrigger::{ModuleInfo, Outrigger};
+use outrigger::{ModuleInfo, Notes, Outrigger};
+use outrigger_wasmtime::describe;
 use wasmtime_environ::wasmparser::FuncToValidate;
 use wasmtime_environ::{Collector, Compiler, FuncKey, FunctionBodyData, Tunables};
 
 use crate::binary::{Binary, FunctionName, Module};
-use crate::{capture, describe};
+use crate::capture;
 
 /// Wasmtime's defaults, where they are not Cranelift's and its CLIF depends on them.
 const SETTINGS: [(&str, &str); 3] =
@@ -77,11 +78,18 @@ impl<'data> Translator<'data> {
     }
 
     /// Does to a translated function what the flag does before the passes. Every call must give the same `outrigger`.
+    pub fn prepare_notes(&self, index: usize, outrigger: &Outrigger, ctx: &mut Context) -> Result<Notes> {
+        Ok(outrigger.prepare_notes(ctx, self.known(index), None, |name| self.callee(name))?)
+    }
+
+    /// The same through the public call, as another embedder of WebAssembly would.
     pub fn prepare(&self, index: usize, outrigger: &Outrigger, ctx: &mut Context) -> Result<()> {
-        Ok(outrigger.prepare(ctx, self.known(index), |name| {
-            let key = FuncKey::from_raw_parts(name.namespace, name.index);
-            self.translate(self.functions.binary_search_by_key(&key, |function| function.key).ok()?).ok()
-        })?)
+        Ok(outrigger.prepare(ctx, self.known(index), |name| self.callee(name))?)
+    }
+
+    fn callee(&self, name: &UserExternalName) -> Option<Function> {
+        let key = FuncKey::from_raw_parts(name.namespace, name.index);
+        self.translate(self.functions.binary_search_by_key(&key, |function| function.key).ok()?).ok()
     }
 
     /// How often the profile's runs called a function, and its share of the instructions that they executed.

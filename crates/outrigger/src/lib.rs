@@ -38,10 +38,14 @@ pub use crate::driver::label::{label, wasm_label};
 pub use crate::driver::pipeline::rewrite_names;
 #[cfg(feature = "module")]
 pub use crate::driver::plugin::OptimizingModule;
+#[doc(hidden)]
+pub use crate::driver::plugin::Request;
 pub use crate::driver::plugin::{ModuleInfo, Outrigger};
 pub use crate::driver::spec::{Spec, SpecError};
 #[doc(hidden)]
 pub use crate::model::module::Runtime;
+#[doc(hidden)]
+pub use crate::model::notes::Notes;
 #[doc(hidden)]
 pub use crate::model::report::Stage;
 pub use crate::model::report::{Remark, Report};
@@ -50,7 +54,4 @@ pub use crate::model::tier::tiers;
 #[doc(hidden)]
 pub use crate::model::wasm::profile;
 
-/// This crate's source files, as `(path, text)`, for the patcher to write into a build of Wasmtime.
-#[cfg(feature = "sources")]
-#[doc(hidden)]
-pub static SOURCES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/sources.rs"));
+include!(concat!(env!("OUT_DIR"), "/sources.rs"));

@@ -55,7 +55,7 @@ fn workspace_on(upstream: Upstream) -> Result<PathBuf> {
 pub(crate) fn test(upstream: Upstream, filter: Option<String>) -> Result<()> {
     packages::ensure(packages::FOR_TESTS)?;
     let mut tests = cargo_with_tier(&workspace_on(upstream)?, "test");
-    tests.args(WORKSPACE).args(["--test", "suite", "--test", "commands"]).args(filter);
+    tests.args(WORKSPACE).args(["--lib", "--test", "suite", "--test", "commands"]).args(filter);
     run(tests.env("OUTRIGGER_TIERS", "backend"))
 }
 
@@ -88,21 +88,8 @@ pub(crate) fn install(into: &Path) -> Result<()> {
     Ok(())
 }
 
-/// Lints the overlay files where they are compiled: in the oldest releases that they must fit. Under clippy each of
-/// them denies warnings for itself.
-pub(crate) fn lint_overlay() -> Result<()> {
-    const CRATES: [&str; 3] = ["cranelift-codegen", "cranelift-assembler-x64-meta", "wasmtime-internal-cranelift"];
-    const MANIFEST: &str = "[package]\nname = 'oldest'\nedition = '2024'\n[lib]\npath = 'lib.rs'\n[dependencies]\n\
-        cranelift-codegen = { version = '=0.135.0', features = ['x86', 'arm64'] }\n\
-        cranelift-assembler-x64 = '=0.135.0'\nwasmtime-internal-cranelift = '=48.0.0'\n[workspace]\n";
-    let folder = target_dir().join("overlay");
-    fs::create_dir_all(&folder)?;
-    fs::write(folder.join("lib.rs"), "")?;
-    fs::write(folder.join("Cargo.toml"), MANIFEST)?;
-    patch(&folder)?;
-    // Clippy looks only at a workspace's members.
-    let members = format!("[workspace]\nmembers = {:?}\n", CRATES.map(|name| format!("outrigger-patches/{name}")));
-    let patched = fs::read_to_string(folder.join("Cargo.toml"))?;
-    fs::write(folder.join("Cargo.toml"), patched.replace("[workspace]\n", &members))?;
-    run(cargo_with_tier(&folder, "clippy").arg("--workspace"))
+pub(crate) fn lint() -> Result<()> {
+    // Every target, since the tier has code for each.
+    let options = ["--package=outrigger-backend", "--all-targets", "--features=cranelift-codegen/all-native-arch"];
+    run(cargo_with_tier(&workspace()?, "clippy").args(options).args(["--", "--deny", "warnings"]))
 }

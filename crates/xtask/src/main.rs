@@ -40,8 +40,15 @@ enum Task {
         #[arg(long, value_name = "DIR")]
         root: PathBuf,
     },
-    /// Run clippy on the files that are added to Cranelift and Wasmtime
-    LintOverlay,
+    /// Run clippy on the backend tier, which is compiled only on a patched Cranelift
+    LintBackend,
+    /// List the upstream code that a maintainer must read before a release of Wasmtime is accepted
+    CheckUpstream {
+        release: String,
+        /// Record that code as reviewed. Run the tests on the release before committing that
+        #[arg(long)]
+        accept: bool,
+    },
     /// Print the kernels' instructions and estimated cycles, as Cranelift, Outrigger and LLVM compile them
     Kernels,
     /// Build the benchmark corpus from registry packages
@@ -120,7 +127,13 @@ fn execute(task: Task) -> Result<()> {
         }
         Task::TestBackend { upstream, filter } => backend::test(upstream, filter),
         Task::BuildBackend { root } => backend::install(&root),
-        Task::LintOverlay => backend::lint_overlay(),
+        Task::LintBackend => backend::lint(),
+        Task::CheckUpstream { release, accept } => {
+            run(cargo("build").arg("--example=upstream"))?;
+            run(Command::new(target_dir().join("debug/examples/upstream"))
+                .arg(release)
+                .args(accept.then_some("--accept")))
+        }
         Task::Kernels => {
             packages::ensure(packages::FOR_TESTS)?;
             let workspace = backend::workspace()?;

@@ -11,10 +11,12 @@ use crate::commands::{cargo_in, root, run, target_dir};
 use crate::wasmtime;
 
 /// The crates that the command is made of, the command last.
-const CRATES: [&str; 8] = [
-    "outrigger-backend",
+const CRATES: [&str; 10] = [
+    "outrigger-build",
     "outrigger-regalloc",
+    "outrigger-backend",
     "outrigger",
+    "outrigger-wasmtime",
     "outrigger-exec",
     "outrigger-patch",
     "outrigger-prove",

@@ -1,8 +1,5 @@
 //! Machine words and assembly text. A test checks one against the other with `llvm-mc`.
 
-use alloc::format;
-use alloc::string::String;
-
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 
 /// How an operation's operands are laid out, given the width of its source lanes.

@@ -14,8 +14,6 @@
 //! only where none can fault.
 //! Pays when: the pair's address is in a register already, and its offset fits.
 
-use alloc::vec::Vec;
-
 use cranelift_codegen::ir::{Function, Inst, Value};
 
 use super::encode::{Pair, Width};

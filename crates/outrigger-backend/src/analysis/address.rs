@@ -102,5 +102,5 @@ pub fn peel(func: &Function, inst: Inst) -> (Value, i64) {
         let (rest, constant) = pattern::displaced(dfg, pattern::operands(dfg, pointer, Opcode::Iadd)?)?;
         Some((rest, offset + i64::from(constant)))
     };
-    core::iter::successors(Some(written), inner).take(MAX_PEELED + 1).last().unwrap_or(written)
+    std::iter::successors(Some(written), inner).take(MAX_PEELED + 1).last().unwrap_or(written)
 }

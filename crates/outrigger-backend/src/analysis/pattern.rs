@@ -140,7 +140,7 @@ pub fn cast_operand(dfg: &DataFlowGraph, value: Value) -> Option<Value> {
 pub fn uncast(dfg: &DataFlowGraph, value: Value) -> Value {
     /// Caps the casts in a row that are seen through.
     const MAX_CASTS: usize = 8;
-    let casts = core::iter::successors(Some(dfg.resolve_aliases(value)), |&value| cast_operand(dfg, value));
+    let casts = std::iter::successors(Some(dfg.resolve_aliases(value)), |&value| cast_operand(dfg, value));
     casts.take(MAX_CASTS + 1).last().expect("the sequence starts with the value")
 }
 

@@ -1,7 +1,6 @@
 //! A block's effects in order, and the moves that may be made among them.
 
-use alloc::vec::Vec;
-use core::ops::Range;
+use std::ops::Range;
 
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Endianness, Function, Inst};

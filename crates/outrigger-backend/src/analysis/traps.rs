@@ -4,7 +4,7 @@
 //! it may write any of its bytes that are in bounds. So the merge is exact only if no store faults, or if the first
 //! one does whenever any does.
 
-use core::ops::Range;
+use std::ops::Range;
 
 use cranelift_codegen::ir::TrapCode;
 

@@ -65,6 +65,6 @@ impl Uses {
     }
 
     pub fn transfer(&mut self, from: Value, to: Value) {
-        self.0[to] = (self.0[to].0 + core::mem::take(&mut self.0[from]).0, None.into());
+        self.0[to] = (self.0[to].0 + std::mem::take(&mut self.0[from]).0, None.into());
     }
 }

@@ -12,9 +12,6 @@
 //! but to return, so every block has one state. The blocks without one make no call and are emitted first, so unwind
 //! information, which can only describe a prefix of the code as lacking the saves, is right at every call.
 
-use alloc::vec;
-use alloc::vec::Vec;
-
 use super::{End, Graph};
 
 /// Caps the instructions of a way out that is copied, so that paths with and without a frame can both take it.
@@ -58,7 +55,7 @@ pub fn wrap(graph: &Graph) -> Option<Vec<Frame>> {
     let mut frames = vec![Frame::Absent; exits.len()];
     let mut pending: Vec<u32> = graph.blocks().filter(|&block| graph[block].needs_frame).collect();
     while let Some(block) = pending.pop() {
-        if core::mem::replace(&mut frames[block as usize], Frame::Present) == Frame::Absent {
+        if std::mem::replace(&mut frames[block as usize], Frame::Present) == Frame::Absent {
             pending.extend(graph.successors(block));
         }
     }

@@ -6,8 +6,7 @@ pub mod placement;
 pub mod relaxation;
 pub mod tails;
 
-use alloc::vec::Vec;
-use core::ops::{Index, Range};
+use std::ops::{Index, Range};
 
 /// How a block ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

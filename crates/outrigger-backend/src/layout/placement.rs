@@ -3,9 +3,6 @@
 //! It runs after register allocation, which decides whether a split edge has any code. One that has none is not emitted:
 //! its label is bound where it leads.
 
-use alloc::vec;
-use alloc::vec::Vec;
-
 use super::frames::Frame;
 use super::{End, Graph};
 
@@ -75,7 +72,7 @@ pub fn place(graph: &Graph, frames: &[Frame], copies: &[bool]) -> Placement {
             (other_end[head as usize], other_end[tail as usize]) = (tail, head);
         }
     }
-    let chain = |head: u32| core::iter::successors(Some(head), |&block| next[block as usize]);
+    let chain = |head: u32| std::iter::successors(Some(head), |&block| next[block as usize]);
     let mut heads: Vec<u32> = kept().filter(|&block| is_head[block as usize]).collect();
     heads.sort_by_cached_key(|&head| (section(head), chain(head).min()));
     let order: Vec<u32> = heads.into_iter().flat_map(chain).collect();

@@ -2,8 +2,6 @@
 //!
 //! Safe because: a jump is shortened only if it reaches with every padding at its longest, and nothing else grows.
 
-use alloc::vec::Vec;
-
 /// Where hot loops start.
 pub const LOOP_ALIGNMENT: u32 = 32;
 
@@ -110,7 +108,7 @@ pub fn no_ops(bytes: u32) -> impl Iterator<Item = u8> {
         &[0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
         &[0x66, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0],
     ];
-    core::iter::repeat_n(NO_OPS[9], bytes as usize / 9).chain([NO_OPS[bytes as usize % 9]]).flatten().copied()
+    std::iter::repeat_n(NO_OPS[9], bytes as usize / 9).chain([NO_OPS[bytes as usize % 9]]).flatten().copied()
 }
 
 fn growth(change: Change) -> i32 {
@@ -135,7 +133,7 @@ mod tests {
         let (mut random, mut shortened) = (fastrand::Rng::with_seed(1), 0);
         for _ in 0..300 {
             let starts: Vec<u32> =
-                (0..60).scan(0, |at, _| Some(core::mem::replace(at, *at + random.u32(6..14)))).collect();
+                (0..60).scan(0, |at, _| Some(std::mem::replace(at, *at + random.u32(6..14)))).collect();
             let jump = |&start: &u32| Jump { start, length: random.u32(5..=6), target: starts[random.usize(..60)] };
             let jumps: Vec<Jump> = starts.iter().step_by(2).map(jump).collect();
             let loops = [(); 3].map(|()| starts[random.usize(..60)]);

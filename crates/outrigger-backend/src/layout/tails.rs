@@ -8,9 +8,6 @@
 //! Safe because: registers have been allocated, so a copy does just what the jump would have led to.
 //! Pays when: the jump is hot. It is saved, and the predictor can tell the handlers apart.
 
-use alloc::vec;
-use alloc::vec::Vec;
-
 use super::{End, Graph};
 
 /// Caps the instructions and the blocks of a copy.
@@ -35,7 +32,7 @@ const FREE_GROWTH: u32 = 256;
 
 /// The blocks that a jump to `first` runs, up to one that does not end in a jump.
 pub fn tail(graph: &Graph, first: u32) -> impl Iterator<Item = u32> + Clone {
-    core::iter::successors(Some(first), |&block| graph.jump_target(block))
+    std::iter::successors(Some(first), |&block| graph.jump_target(block))
 }
 
 /// Marks the blocks that end in a copy of their target's `tail`.
@@ -69,7 +66,7 @@ pub fn choose(graph: &Graph, copies: &mut [bool]) {
     // The hottest jump to each block falls through to the original.
     let mut is_reached = vec![false; copies.len()];
     for (block, target, length) in jumps.into_iter().take(MAX_COPIES) {
-        if core::mem::replace(&mut is_reached[target as usize], true) && length <= budget {
+        if std::mem::replace(&mut is_reached[target as usize], true) && length <= budget {
             (copies[block as usize], budget) = (true, budget - length);
         }
     }

@@ -1,7 +1,5 @@
 //! The x64 encodings that Outrigger adds.
 
-#![cfg_attr(clippy, deny(warnings, clippy::all))]
-
 use crate::dsl::Feature::*;
 use crate::dsl::Length::L128;
 use crate::dsl::Location::*;

@@ -1,6 +1,7 @@
 //! The edits that add our encodings to `cranelift-assembler-x64-meta`.
 
 use crate::Error;
+use crate::series::Series;
 use crate::tree::{Edit, Tree};
 
 const LIST: &str = "src/instructions.rs";
@@ -10,7 +11,7 @@ const EDITS: &[Edit] = &[
     Edit { file: LIST, find: "    all.extend(xor::list());\n", replace: "$0    all.extend(outrigger::list());\n" },
 ];
 
-pub(super) fn apply(tree: &mut Tree) -> Result<(), Error> {
+pub(super) fn apply(tree: &mut Tree, _: &Series) -> Result<(), Error> {
     tree.add("src/instructions/outrigger.rs", include_str!("../../overlay/assembler/outrigger.rs"));
     EDITS.iter().try_for_each(|edit| tree.edit(edit))
 }

@@ -36,9 +36,9 @@ impl Scan<'_> {
         let mut masks = [0; 2];
         for event in self.events.iter().skip_while(|event| event.inst <= self.inst).take(LOOKAHEAD) {
             match event.inst.cmp(&last_use) {
-                core::cmp::Ordering::Less => masks[0] |= event.written | event.wanted,
-                core::cmp::Ordering::Equal => masks[1] |= event.wanted,
-                core::cmp::Ordering::Greater => break,
+                std::cmp::Ordering::Less => masks[0] |= event.written | event.wanted,
+                std::cmp::Ordering::Equal => masks[1] |= event.wanted,
+                std::cmp::Ordering::Greater => break,
             }
         }
         masks

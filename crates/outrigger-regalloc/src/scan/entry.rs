@@ -3,9 +3,6 @@
 //! A block with one predecessor goes on from there. At a join the edges vote, each with its frequency, and those that
 //! lose pay with moves. So a rare call costs the hot path nothing.
 
-use alloc::vec;
-use alloc::vec::Vec;
-
 use regalloc2::{Block, Function};
 
 use super::choice::FAR;
@@ -158,7 +155,7 @@ impl Scan<'_> {
         let total: f32 = known.clone().map(|from| self.program.blocks[from.index()].frequency).sum();
         // The back edges have not been walked yet, and will put things where they are hinted.
         let is_guess = known.count() < code.block_preds(join).len();
-        let mut ballots = core::mem::take(&mut self.votes.ballots);
+        let mut ballots = std::mem::take(&mut self.votes.ballots);
         ballots.retain(|ballot| {
             let (absent, Live { value, distance, chance }) = (1.0 - ballot.present / total, ballot.live);
             let survives_calls = bit(ballot.register) & self.registers.callee_saved != 0 && distance < FAR;

@@ -7,9 +7,7 @@ mod choice;
 mod entry;
 mod instruction;
 
-use alloc::vec;
-use alloc::vec::Vec;
-use core::ops::Range;
+use std::ops::Range;
 
 use regalloc2::{Block, Function, Inst};
 
@@ -231,7 +229,7 @@ impl<'a> Scan<'a> {
     /// Forgets what these registers hold.
     fn release(&mut self, registers: Mask) {
         for register in members(registers & self.occupied) {
-            let value = core::mem::replace(&mut self.holders[usize::from(register)], NONE);
+            let value = std::mem::replace(&mut self.holders[usize::from(register)], NONE);
             self.values[value as usize].registers &= !bit(register);
         }
         self.occupied &= !registers;
@@ -244,7 +242,7 @@ impl<'a> Scan<'a> {
 
     /// Makes sure that the slot of `value` holds it.
     fn store(&mut self, value: Value) {
-        if !core::mem::replace(&mut self.values[value as usize].is_stored, true) {
+        if !std::mem::replace(&mut self.values[value as usize].is_stored, true) {
             self.spilling(value).on_eviction += self.frequency;
             let from = Place::Register(lowest(self.at(value).registers));
             self.emit(value, from, Place::Slot(self.webs.of(value)), When::StoredOnEviction);

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow, ensure};
 use cranelift_codegen::ir::UserFuncName;
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{Context, isa};
-use outrigger::{Outrigger, Report};
+use outrigger::{Outrigger, Report, Request};
 
 use crate::generate::Case;
 
@@ -20,7 +20,7 @@ pub(super) fn check(case: &Case) -> Result<()> {
     // The fallback warns, and this name tells that warning from a real one.
     ctx.func.name = UserFuncName::testcase("planted_failure");
     let mut has_failed = false;
-    outrigger.compile_by(&mut ctx, Some(&mut report), |ctx, isa| {
+    outrigger.compile_by(&mut ctx, Request::reporting(&mut report), |ctx, isa| {
         ensure!(std::mem::replace(&mut has_failed, true), "a planted failure");
         ctx.compile(isa, &mut Default::default()).map(drop).map_err(|error| anyhow!("{:?}", error.inner))
     })??;

@@ -269,6 +269,10 @@ impl Writer<'_, '_, '_> {
             let ty = self.choices.pick(&VECTORS);
             return self.loaded_lanes(ty, place);
         }
+        if self.choices.one_in(8) {
+            let word = self.value(I32);
+            return self.byte_swap_as_clang_does(word);
+        }
         let ty = self.choices.pick(&SCALARS[1..]);
         let size = self.choices.pick(&[1, 1, 2, 4]).min(ty.bytes() as usize / 2);
         let count = (ty.bytes() as usize / size).min(self.choices.pick(&[8, 8, 4, 3, 2]));

@@ -9,7 +9,6 @@ use super::effects::{is_constant_memory, is_removable};
 use super::loop_path::{LoopPath, Step};
 use super::loops::InnerLoop;
 use super::pattern;
-use super::runtime::Fields;
 
 /// Cap a form's terms, and the additions of constants before the loop that are looked through.
 const MAX_TERMS: usize = 6;
@@ -104,13 +103,14 @@ pub(crate) struct Evolution {
 }
 
 impl Evolution {
-    pub(crate) fn of(func: &Function, inner: &InnerLoop, path: &LoopPath) -> Self {
+    /// `memory_fields` is as in `RuntimeNotes`.
+    pub(crate) fn of(func: &Function, inner: &InnerLoop, path: &LoopPath, memory_fields: Option<[i32; 2]>) -> Self {
         let (dfg, params) = (&func.dfg, func.dfg.block_params(inner.header));
         let (invariants, extensions, counters) = Default::default();
         let mut this =
             Self { forms: HashMap::new(), varying: params.iter().copied().collect(), invariants, extensions, counters };
         this.forms.extend(params.iter().filter_map(|&param| Some((param, symbol(func, param)?))));
-        let fields = Fields::of(func).memory.zip(func.special_param(ArgumentPurpose::VMContext));
+        let fields = memory_fields.zip(func.special_param(ArgumentPurpose::VMContext));
         for &step in &path.steps {
             match step {
                 Step::Merge { param, position } => {

@@ -1,17 +1,12 @@
 //! What a profile says of one function's branches and calls.
-//!
-//! It is attached to the function before Cranelift's optimiser and read back after it. That may replace a branch but keeps
-//! its block, so on the way a branch goes by its block. Whatever does not fit is ignored: it can only cost speed.
 
 use std::collections::BTreeMap;
 
 use cranelift_codegen::ir::{Block, Function, Inst};
-use outrigger_backend::hints::{attach_bytes, attached_bytes};
 use smallvec::SmallVec;
 
 use super::pattern;
-
-const TAG: [u8; 4] = *b"runs";
+use crate::model::notes::{BlockCounts, Runs};
 
 /// Counts are kept below this, so that their sums and products stay finite.
 const MAX_COUNT: f32 = 1e15;
@@ -24,14 +19,6 @@ pub(crate) struct Measured {
     pub program_work: Option<f32>,
     /// Branches, and the calls that are still to be considered for inlining.
     pub insts: BTreeMap<Inst, Runs>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub(crate) struct Runs {
-    /// `None` if only the odds are known.
-    pub total: Option<f32>,
-    /// In the branch's order. It may be empty.
-    pub edges: SmallVec<[(Block, f32); 2]>,
 }
 
 impl Runs {
@@ -81,32 +68,29 @@ impl Measured {
         Some(counts)
     }
 
-    pub(crate) fn attach(&self, func: &mut Function) {
-        if self.calls.is_none() && self.insts.is_empty() {
-            return;
+    /// In the form that outlasts Cranelift's optimiser.
+    pub(crate) fn by_block(&self, func: &Function) -> BlockCounts {
+        let mut counts = BlockCounts { calls: self.calls, program_work: self.program_work, branches: Vec::new() };
+        for (&inst, runs) in &self.insts {
+            if func.dfg.insts[inst].opcode().is_terminator()
+                && let Some(block) = func.layout.inst_block(inst)
+            {
+                counts.branches.push((block, runs.clone()));
+            }
         }
-        let number = |number: Option<f32>| number.unwrap_or(f32::NAN).to_bits();
-        let mut words = vec![number(self.calls), number(self.program_work)];
-        for (&inst, runs) in self.insts.iter().filter(|&(&inst, _)| func.dfg.insts[inst].opcode().is_terminator()) {
-            let Some(block) = func.layout.inst_block(inst) else { continue };
-            words.extend([block.as_u32(), number(runs.total), runs.edges.len() as u32]);
-            words.extend(runs.edges.iter().flat_map(|&(target, count)| [target.as_u32(), count.to_bits()]));
-        }
-        attach_bytes(func, TAG, &Vec::from_iter(words.into_iter().flat_map(u32::to_le_bytes)));
+        counts
     }
 
-    pub(crate) fn attached_to(func: &Function) -> Self {
-        let mut words =
-            attached_bytes(func, TAG).unwrap_or_default().as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
-        let number =
-            |word: u32| Some(f32::from_bits(word)).filter(|&number| number >= 0.0).map(|number| number.min(MAX_COUNT));
-        let (calls, program_work) = (words.next().and_then(number), words.next().and_then(number));
-        let records = std::iter::from_fn(|| {
-            let (block, total, count) = (Block::with_number(words.next()?)?, number(words.next()?), words.next()?);
-            let edges = (0..count).map(|_| Some((Block::with_number(words.next()?)?, number(words.next()?)?)));
-            Some((block, Runs { total, edges: edges.collect::<Option<_>>()? }))
-        });
-        let insts = records.filter_map(|(block, runs)| Some((func.layout.last_inst(block)?, runs))).collect();
-        Self { calls, program_work, insts }
+    /// Whatever does not fit the function is ignored: it can only cost speed.
+    pub(crate) fn from_blocks(counts: &BlockCounts, func: &Function) -> Self {
+        let sane = |count: Option<f32>| count.filter(|&count| count >= 0.0).map(|count| count.min(MAX_COUNT));
+        let mut this = Self { calls: sane(counts.calls), program_work: sane(counts.program_work), ..Self::default() };
+        for (block, runs) in &counts.branches {
+            let edges = runs.edges.iter().map(|&(target, count)| Some((target, sane(Some(count))?))).collect();
+            if let (Some(branch), Some(edges)) = (func.layout.last_inst(*block), edges) {
+                this.insts.insert(branch, Runs { total: sane(runs.total), edges });
+            }
+        }
+        this
     }
 }

@@ -17,7 +17,6 @@ pub(crate) mod loops;
 pub(crate) mod lowering;
 pub(crate) mod measured;
 pub(crate) mod pressure;
-pub(crate) mod runtime;
 pub(crate) mod sums;
 pub(crate) mod trace;
 

@@ -2,7 +2,9 @@
 
 use cranelift_codegen::ir::{Function, Inst};
 
-use crate::analysis::measured::{Measured, Runs};
+use super::envelope;
+use crate::analysis::measured::Measured;
+use crate::model::notes::{Notes, Runs};
 
 /// How often a function's branches went each way, as a JIT's interpreter or first tier counted. The passes, the layout
 /// and the register allocator then go by these counts in place of estimates. Wrong counts can only cost speed.
@@ -52,9 +54,11 @@ impl BranchCounts {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn attach(&self, func: &mut Function) {
-        let branches = self.branches.iter().filter(|(branch, _)| func.dfg.inst_is_valid(*branch));
-        let insts = branches
-            .map(|(branch, counts)| (*branch, Runs::of(func, *branch, counts.iter().map(|&count| count as f32))));
-        Measured { calls: Some(self.calls as f32), program_work: None, insts: insts.collect() }.attach(func);
+        let mut measured = Measured { calls: Some(self.calls as f32), ..Measured::default() };
+        for (branch, counts) in self.branches.iter().filter(|(branch, _)| func.dfg.inst_is_valid(*branch)) {
+            measured.insts.insert(*branch, Runs::of(func, *branch, counts.iter().map(|&count| count as f32)));
+        }
+        let notes = Notes { counts: measured.by_block(func), ..envelope::read(func) };
+        envelope::put(func, &notes);
     }
 }

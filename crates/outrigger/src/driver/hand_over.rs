@@ -1,17 +1,14 @@
-//! Asks a patched Cranelift for the parts of the backend tier, and reports what they will do.
+//! Asks for the parts of the backend tier, and reports what they will do.
 
-use cranelift_codegen::Context;
-use cranelift_codegen::ir::Opcode;
-use cranelift_codegen::isa::TargetIsa;
-use outrigger_backend::rules;
+use cranelift_codegen::ir::{Function, Opcode};
+use outrigger_backend::Remark;
 
 use crate::Report;
 use crate::analysis::index::Kinds;
 use crate::edit::{Editor, Pass, Scope};
 use crate::model::report::Outcome;
-use crate::model::rules::{Refusal, Rewrite, rewrites};
+use crate::model::rules::{Rewrite, rewrites};
 use crate::model::target::Target;
-use crate::model::tier;
 
 rewrites! {
     ALLOCATE: Order = "allocate-registers", "allocated registers by how often each block runs";
@@ -80,16 +77,12 @@ fn ask_for_selection(cx: &mut Editor) {
     });
 }
 
-/// Adds to the report what the passes over VCode will do, which only lowering the function can tell.
-pub(super) fn foretell_pairs(ctx: &Context, isa: &dyn TargetIsa, target: &Target, report: &mut Report) {
-    for (inst, name) in tier::vcode_remarks(ctx, isa) {
-        // A Cranelift that another release has patched may know other rules.
-        let outcome = match name {
-            Ok(name) => {
-                rules::Rewrite::named(name).map(|rewrite| Outcome::Rewrote(rewrite.into(), target.cpu.issue_slot()))
-            }
-            Err(name) => Refusal::named(name).map(Outcome::Refused),
+pub(super) fn report_pairs(remarks: Vec<Remark>, func: &Function, target: &Target, report: &mut Report) {
+    for (inst, outcome) in remarks {
+        let outcome = match outcome {
+            Ok(rewrite) => Outcome::Rewrote(rewrite.into(), target.cpu.issue_slot()),
+            Err(refusal) => Outcome::Refused(refusal),
         };
-        outcome.into_iter().for_each(|outcome| report.add(&ctx.func, "backend", inst, outcome, 1.0));
+        report.add(func, "backend", inst, outcome, 1.0);
     }
 }

@@ -2,6 +2,7 @@
 
 mod checks;
 pub(crate) mod counts;
+mod envelope;
 pub(crate) mod error;
 mod hand_over;
 pub(crate) mod label;

@@ -3,30 +3,27 @@
 use std::mem;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::LazyLock;
-use std::time::Instant;
 
 use cranelift_codegen::Context;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
+use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
-use outrigger_backend::hints;
+use outrigger_backend::hints::Hints;
 
 use super::checks::Skeleton;
 use super::hand_over;
 use crate::analysis::flow::Flow;
 use crate::edit::{Editor, Pass, Setting};
+use crate::model::notes::Notes;
 use crate::model::options::Options;
+use crate::model::report::Stopwatch;
 use crate::model::target::Target;
 use crate::passes::*;
 use crate::{Error, Report, Spec};
 
 pub(crate) const PIPELINE: &[Pass] = &[
     straighten::PASS,
-    // These report what `prepare` has done.
-    calls::PROFILE,
-    calls::DIRECT,
-    calls::INLINE,
-    calls::ROUTINES,
     // First, so that the others see the values that were in slots.
     slots::PASS,
     branches::PASS,
@@ -85,13 +82,18 @@ pub(crate) const ROUTINE: &[Pass] = &[straighten::PASS, wide::PRODUCTS];
 
 /// The passes as a SPEC names them, in the order that they first run.
 pub(crate) static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| {
-    let is_first = |&(index, pass): &(usize, &Pass)| PIPELINE[..index].iter().all(|earlier| earlier.word != pass.word);
-    PIPELINE.iter().enumerate().filter(is_first).map(|(_, pass)| pass.word).filter(|word| !word.is_empty()).collect()
+    let mut words = calls::WORDS.to_vec();
+    for pass in PIPELINE {
+        if !pass.word.is_empty() && !words.contains(&pass.word) {
+            words.push(pass.word);
+        }
+    }
+    words
 });
 
 /// For Outrigger's own tests. Not a stable interface.
 pub fn rewrite_names() -> impl Iterator<Item = &'static str> {
-    let names = PIPELINE.iter().flat_map(|pass| pass.rewrites).map(|rewrite| rewrite.name);
+    let names = PIPELINE.iter().flat_map(|pass| pass.rewrites).chain(calls::REWRITES).map(|rewrite| rewrite.name);
     names.collect::<std::collections::BTreeSet<_>>().into_iter()
 }
 
@@ -109,15 +111,17 @@ pub(crate) struct Job<'a> {
     pub isa: &'a dyn TargetIsa,
     pub target: &'a Target,
     pub spec: &'a Spec,
+    pub notes: &'a Notes,
     /// The function's size before Cranelift's optimiser.
     pub source_insts: usize,
     /// How many rewrites may be made.
     pub steps: u32,
+    pub before_edit: &'a dyn Fn(&Function),
 }
 
 impl Job<'_> {
     /// Runs the passes on a function that `Context::optimize` has just left. After an error it is of no use.
-    pub(crate) fn run(&self, ctx: &mut Context, report: Option<&mut Report>) -> Result<(), Error> {
+    pub(crate) fn run(&self, ctx: &mut Context, report: Option<&mut Report>) -> Result<Hints, Error> {
         let mut pass = "pipeline";
         catching(|| self.run_passes(ctx, report, &mut pass)).map_err(|problem| Error::BrokenPass { pass, problem })
     }
@@ -125,27 +129,22 @@ impl Job<'_> {
     fn run_passes(
         &self,
         ctx: &mut Context,
-        mut report: Option<&mut Report>,
+        report: Option<&mut Report>,
         running: &mut &'static str,
-    ) -> Result<(), String> {
-        let Self { isa, spec, target, source_insts, steps, .. } = *self;
-        let mut clock = report.as_ref().is_some_and(|report| report.timings.is_some()).then(Instant::now);
-        let mut end_row = |cx: &Editor, stage, row| {
-            cx.with_report(|report| {
-                report.end_stage(stage, cx.func(), |block| cx.frequencies().of(block));
-                report.time(row, &mut clock);
-            });
-        };
-        let options = &Options { memory32: spec.options.memory32 || hints::has_memory32(&ctx.func), ..spec.options };
+    ) -> Result<Hints, String> {
+        let Self { isa, spec, target, notes, source_insts, steps, before_edit, .. } = *self;
+        let mut stopwatch = Stopwatch::start(report.as_deref());
+        let options = &Options { memory32: spec.options.memory32 || notes.memory32, ..spec.options };
         let flow = Flow::with_loops(
             &ctx.func,
             mem::replace(&mut ctx.cfg, ControlFlowGraph::new()),
             mem::replace(&mut ctx.domtree, DominatorTree::new()),
         );
-        let setting = Setting { target, options, runs: &|word| spec.runs(word), source_insts, steps };
-        let mut cx = Editor::new(&mut ctx.func, flow, setting, report.as_deref_mut());
+        let runs = &|word: &str| spec.runs(word);
+        let setting = Setting { target, options, runs, source_insts, steps, notes, before_edit };
+        let mut cx = Editor::new(&mut ctx.func, flow, setting, report);
         let mut verified = options.verify.then(|| (cx.revision(), Skeleton::of(cx.func())));
-        for pass in self.table {
+        for (row, pass) in self.table.iter().enumerate() {
             if !cx.has_candidates(pass) || !(pass.word.is_empty() || spec.runs(pass.word)) {
                 continue;
             }
@@ -162,17 +161,22 @@ impl Job<'_> {
                 }
                 verified = Some((cx.revision(), Skeleton::of(cx.func())));
             }
-            end_row(&cx, if pass.word.is_empty() { "cranelift" } else { word }, pass.name);
+            cx.with_report(|report| {
+                let stage = if pass.word.is_empty() { "cranelift" } else { word };
+                report.end_stage(stage, cx.func(), |block| cx.frequencies().of(block));
+                stopwatch.lap(Some(report), pass.name);
+            });
+            // The first row gives the frequencies.
+            if row == 0 {
+                calls::report(&cx, &notes.events);
+            }
         }
         let (flow, mut hints) = cx.finish();
         hints.small_limits = options.small_limits && hints.changes_emission();
-        (ctx.cfg, ctx.domtree) = (flow.cfg, flow.domtree);
-        ctx.loop_analysis = flow.loops;
-        let pairs = hints.pairs;
-        hints.attach(&mut ctx.func);
-        if let Some(report) = report.filter(|_| pairs) {
-            hand_over::foretell_pairs(ctx, isa, target, report);
+        if hints.peepholes {
+            hints.ignore_second_argument = notes.ignore_second_argument.clone();
         }
-        Ok(())
+        (ctx.cfg, ctx.domtree, ctx.loop_analysis) = (flow.cfg, flow.domtree, flow.loops);
+        Ok(hints)
     }
 }

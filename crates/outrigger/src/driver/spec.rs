@@ -9,6 +9,7 @@ use cranelift_codegen::ir::Function;
 use super::hand_over::PARTS_OF_THE_TIER;
 use super::pipeline::WORDS;
 use crate::model::cpus;
+use crate::model::notes::Notes;
 use crate::model::options::Options;
 
 /// Which passes run and with which options, parsed from words joined by `+`.
@@ -85,10 +86,10 @@ impl Spec {
     }
 
     /// How many rewrites `stop-after` leaves to a function. `None` if it is not to be touched at all.
-    pub(crate) fn steps_for(&self, func: &Function) -> Option<u32> {
+    pub(crate) fn steps_for(&self, func: &Function, notes: &Notes) -> Option<u32> {
         let Some((last, steps)) = &self.stop_after else { return Some(u32::MAX) };
         // A wasm function answers to its name in CLIF too.
-        let name = if last.starts_with('u') { func.name.to_string() } else { super::label::label(func) };
+        let name = if last.starts_with('u') { func.name.to_string() } else { super::label::label(func, notes) };
         match name.cmp(last) {
             Ordering::Less => Some(u32::MAX),
             Ordering::Equal => Some(*steps),

@@ -27,6 +27,7 @@ use crate::analysis::measured::Measured;
 use crate::analysis::traps::StoreRules;
 use crate::analysis::uses::Uses;
 use crate::model::Cycles;
+use crate::model::notes::{Notes, RuntimeNotes};
 use crate::model::options::Options;
 use crate::model::report::{Outcome, Report};
 use crate::model::rules::{Refusal, Rewrite, Spoils};
@@ -63,6 +64,9 @@ pub(crate) struct Setting<'a> {
     pub source_insts: usize,
     /// How many rewrites `stop-after` allows.
     pub steps: u32,
+    pub notes: &'a Notes,
+    /// Is shown the function before each change, so that it can keep a copy to fall back on.
+    pub before_edit: &'a dyn Fn(&Function),
 }
 
 /// Leave to make one rewrite.
@@ -78,6 +82,7 @@ pub(crate) struct Editor<'a> {
     pub target: &'a Target,
     pub options: &'a Options,
     pub runs: &'a dyn Fn(&str) -> bool,
+    pub runtime: RuntimeNotes,
     pub source_insts: usize,
     /// Instructions numbered from here on are ours.
     pub plugin_insts: usize,
@@ -106,6 +111,7 @@ pub(crate) struct Editor<'a> {
     revision: u64,
     steps_left: Cell<u32>,
     report: RefCell<Option<&'a mut Report>>,
+    before_edit: &'a dyn Fn(&Function),
 }
 
 impl<'a> Editor<'a> {
@@ -116,11 +122,12 @@ impl<'a> Editor<'a> {
         setting: Setting<'a>,
         report: Option<&'a mut Report>,
     ) -> Self {
-        let Setting { target, options, runs, source_insts, steps } = setting;
+        let Setting { target, options, runs, source_insts, steps, notes, before_edit } = setting;
         Self {
             target,
             options,
             runs,
+            runtime: notes.runtime,
             source_insts,
             plugin_insts: func.dfg.num_insts(),
             word: "",
@@ -130,7 +137,7 @@ impl<'a> Editor<'a> {
             hot: EntitySet::new(),
             hot_kinds: Kinds::default(),
             flow: Rc::new(flow),
-            measured: if runs("profile") { Measured::attached_to(func) } else { Measured::default() },
+            measured: if runs("profile") { Measured::from_blocks(&notes.counts, func) } else { Measured::default() },
             func,
             hints: Hints::default(),
             frequencies: Rc::default(),
@@ -142,6 +149,7 @@ impl<'a> Editor<'a> {
             revision: 0,
             steps_left: Cell::new(steps),
             report: RefCell::new(report),
+            before_edit,
         }
     }
 
@@ -234,6 +242,7 @@ impl<'a> Editor<'a> {
         self.changed.extend(block.filter(|&block| spoils == Spoils::Block && self.changed.last() != Some(&block)));
         self.spoilt = self.spoilt.max(Some(spoils));
         self.revision += 1;
+        (self.before_edit)(self.func);
         edit(self.func)
     }
 

@@ -6,6 +6,7 @@ mod host;
 mod machine;
 pub(crate) mod memory;
 pub(crate) mod module;
+pub(crate) mod notes;
 pub(crate) mod options;
 pub(crate) mod report;
 pub(crate) mod rules;

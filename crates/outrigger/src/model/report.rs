@@ -55,6 +55,12 @@ impl Report {
         Self { timings: Some(Vec::new()), ..Self::default() }
     }
 
+    pub fn add_timing(&mut self, row: &'static str, time: Duration) {
+        if let Some(timings) = &mut self.timings {
+            timings.push((row, time));
+        }
+    }
+
     pub fn timings(&self) -> &[(&'static str, Duration)] {
         self.timings.as_deref().unwrap_or_default()
     }
@@ -113,14 +119,6 @@ impl Report {
         self.remarks.push(Remark { pass, subject, srcloc, outcome, step: 0, frequency });
     }
 
-    /// Puts the time since `clock` down to `row`, and restarts it.
-    pub(crate) fn time(&mut self, row: &'static str, clock: &mut Option<Instant>) {
-        if let Some((timings, start)) = self.timings.as_mut().zip(clock.as_mut()) {
-            timings.push((row, start.elapsed()));
-            *start = Instant::now();
-        }
-    }
-
     pub(crate) fn end_stage(&mut self, pass: &'static str, func: &Function, frequency: impl Fn(Block) -> f32) {
         let Some(stages) = &mut self.stages else { return };
         let remarks = stages.last().map_or(0, |stage| stage.remarks.end)..self.remarks.len();
@@ -145,6 +143,23 @@ impl Report {
             ([], None) => inst.into(),
         };
         self.remarks.push(Remark { pass, subject, srcloc: func.srcloc(inst), outcome, step: self.steps, frequency });
+    }
+}
+
+/// Times the rows of a report that asks for that.
+pub(crate) struct Stopwatch(Option<Instant>);
+
+impl Stopwatch {
+    pub(crate) fn start(report: Option<&Report>) -> Self {
+        Self(report.is_some_and(|report| report.timings.is_some()).then(Instant::now))
+    }
+
+    /// Puts the time since the last lap down to `row`.
+    pub(crate) fn lap(&mut self, report: Option<&mut Report>, row: &'static str) {
+        if let (Some(start), Some(report)) = (&mut self.0, report) {
+            report.add_timing(row, start.elapsed());
+            *start = Instant::now();
+        }
     }
 }
 

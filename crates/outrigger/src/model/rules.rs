@@ -27,7 +27,7 @@ macro_rules! rewrites {
     ($($constant:ident: $spoils:ident = $name:literal, $text:literal;)*) => {
         $(const $constant: crate::model::rules::Rewrite =
             crate::model::rules::Rewrite { name: $name, text: $text, spoils: crate::model::rules::Spoils::$spoils };)*
-        const REWRITES: &[crate::model::rules::Rewrite] = &[$($constant),*];
+        pub(crate) const REWRITES: &[crate::model::rules::Rewrite] = &[$($constant),*];
     };
 }
 

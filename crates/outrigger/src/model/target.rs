@@ -7,7 +7,6 @@ use target_lexicon::{Architecture, BinaryFormat, Endianness, PointerWidth};
 
 use crate::model::machine::{self, Machine};
 use crate::model::selection::Backend;
-use crate::model::tier;
 use crate::model::{Cpu, RegClass, cpus, host};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +76,7 @@ impl Target {
             bmi1: has("has_bmi1"),
             vbmi: has("has_avx512vl") && has("has_avx512vbmi"),
             fma: arch == Arch::Aarch64 || (has("has_avx") && has("has_fma")),
-            backend: (tier::BACKEND.is_some() && selects).then_some(backend),
+            backend: (outrigger_backend::IS_PATCHED && selects).then_some(backend),
             may_hoist: flag("enable_licm") != Some(false),
             unwinds_anywhere: triple.binary_format == BinaryFormat::Elf,
             pinned_register: has("enable_pinned_reg"),

@@ -19,10 +19,10 @@ use cranelift_codegen::ir::{
 };
 
 use crate::analysis::index::Kinds;
-use crate::analysis::measured::Runs;
 use crate::analysis::pattern;
-use crate::analysis::runtime::Fields;
 use crate::edit::{self, Editor, Pass, Scope};
+use crate::model::notes::Runs;
+use crate::model::notes::RuntimeNotes;
 use crate::model::rules::{Refusal, rewrites};
 
 rewrites! {
@@ -68,19 +68,19 @@ struct Bulk {
 }
 
 fn run(cx: &mut Editor) {
-    let (func, fields, frequencies) = (cx.func(), Fields::of(cx.func()), cx.frequencies());
+    let (func, runtime, frequencies) = (cx.func(), cx.runtime, cx.frequencies());
     if func
         .dfg
         .ext_funcs
         .iter()
-        .all(|(callee, data)| fields.copies(func, callee).is_none() && !matches!(data.name, ExternalName::LibCall(_)))
+        .all(|(callee, data)| runtime.copies(func, callee).is_none() && !matches!(data.name, ExternalName::LibCall(_)))
     {
         return;
     }
     let blocks = func.layout.blocks().filter(|&block| cx.index.blocks[block].kinds.meets(&PASS.needs));
     let calls = blocks.flat_map(|block| func.layout.block_insts(block).map(move |inst| (block, inst)));
     let mut found =
-        Vec::from_iter(calls.filter_map(|(block, inst)| Some((frequencies.of(block), find(func, &fields, inst)?))));
+        Vec::from_iter(calls.filter_map(|(block, inst)| Some((frequencies.of(block), find(func, &runtime, inst)?))));
     found.sort_by(|a, b| b.0.total_cmp(&a.0));
     let (is_small, mut sites) = (func.layout.blocks().nth(FEW_BLOCKS).is_none(), 0);
     let mut accepted = Vec::new();
@@ -110,13 +110,13 @@ fn run(cx: &mut Editor) {
     }
 }
 
-fn find(func: &Function, fields: &Fields, call: Inst) -> Option<Bulk> {
+fn find(func: &Function, runtime: &RuntimeNotes, call: Inst) -> Option<Bulk> {
     let InstructionData::Call { opcode: Opcode::Call, func_ref, .. } = func.dfg.insts[call] else { return None };
     let (copies, is_builtin, arguments) = match func.dfg.ext_funcs[func_ref].name {
         ExternalName::LibCall(name @ (LibCall::Memset | LibCall::Memcpy | LibCall::Memmove)) => {
             (name != LibCall::Memset, false, func.dfg.inst_args(call))
         }
-        _ => (fields.copies(func, func_ref)?, true, func.dfg.inst_args(call).get(1..)?),
+        _ => (runtime.copies(func, func_ref)?, true, func.dfg.inst_args(call).get(1..)?),
     };
     let (&[to, from, length], dfg) = (arguments, &func.dfg) else { return None };
     let words = [to, length].into_iter().chain(copies.then_some(from)).chain(dfg.inst_results(call).iter().copied());

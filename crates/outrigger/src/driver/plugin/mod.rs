@@ -1,11 +1,12 @@
-//! The route from an embedder's function to machine code: `ctx.optimize(isa)`, our passes, `ctx.compile(twin)`.
+//! The route from an embedder's function to machine code: `ctx.optimize(isa)`, our passes, and lowering.
 //!
-//! The e-graph discards any order it is given, so the passes run after it. `route` has the two ISAs.
+//! The e-graph discards any order it is given, so the passes run after it. `run` has the steps, and `route` the ISAs.
 
 #[cfg(feature = "module")]
 mod module;
 mod prepare;
 mod route;
+mod run;
 #[cfg(test)]
 mod tests;
 #[cfg(feature = "module")]
@@ -13,33 +14,21 @@ mod wrapper;
 
 use std::fmt;
 use std::hash::Hasher;
-use std::panic::{self, AssertUnwindSafe};
-use std::time::Instant;
 
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::{Function, MemFlags};
 use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{CodegenError, CodegenResult, CompiledCode, Context};
+use outrigger_backend::Holder;
 
 pub use self::prepare::ModuleInfo;
-use self::route::{Lowerer, Routes};
+use self::route::Routes;
+pub use self::run::Request;
 #[cfg(feature = "module")]
 pub use self::wrapper::OptimizingModule;
-use super::pipeline::{Job, PIPELINE};
-use crate::edit::Pass;
-use crate::model::rules::Refusal;
+use super::pipeline::PIPELINE;
 use crate::model::target::Target;
-use crate::model::tier;
 use crate::{Error, Report, Spec};
-use outrigger_backend::warning::warn;
-
-/// A function with more instructions is compiled without the passes. The second limit is that of `small-limits`.
-const MAX_INSTS: usize = 1 << 20;
-const SMALL_MAX_INSTS: usize = 1 << 11;
-
-/// So is one with more kinds of memory access. Cranelift numbers them in 16 bits, and the passes make new ones.
-const MAX_MEM_FLAGS: u32 = 1 << 14;
 
 /// An ISA and a [`Spec`], ready to compile functions. It holds no mutable state, so threads can share one.
 ///
@@ -79,7 +68,7 @@ impl Outrigger {
                 .map_err(|cpu| Error::ForeignCpu { cpu, architecture: isa.triple().architecture.to_string() })?
         };
         let active = match target {
-            Some(target) => Some(Active { target, routes: Routes::new(&isa)? }),
+            Some(target) => Some(Active { routes: Routes::new(&isa, target.backend.is_some())?, target }),
             None => None,
         };
         Ok(Self { isa, spec, active })
@@ -125,8 +114,8 @@ impl Outrigger {
     pub fn fingerprint(&self) -> u64 {
         let cpu = self.active.as_ref().map_or("", |active| active.target.cpu.name);
         let mut hasher = fnv::FnvHasher::default();
-        hasher.write(format!("{} {} {cpu} {:?}", env!("OUTRIGGER_SOURCE_HASH"), self.spec, tier::BACKEND).as_bytes());
-        outrigger_backend::SOURCES.iter().for_each(|(_, text)| hasher.write(text.as_bytes()));
+        let build = (crate::SOURCE_HASH, outrigger_backend::TIER_HASH, crate::tiers());
+        hasher.write(format!("{build:?} {} {cpu}", self.spec).as_bytes());
         hasher.finish()
     }
 
@@ -139,7 +128,7 @@ impl Outrigger {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn compile<'a>(&self, ctx: &'a mut Context) -> Result<&'a CompiledCode, Error> {
-        self.compile_by(ctx, None, lower)??;
+        self.compile_by(ctx, Request::default(), lower)??;
         Ok(ctx.compiled_code().expect("the function has just been compiled"))
     }
 
@@ -154,11 +143,11 @@ impl Outrigger {
     /// ```
     pub fn compile_with_report(&self, ctx: &mut Context) -> Result<Report, Error> {
         let mut report = Report::default();
-        self.compile_by(ctx, Some(&mut report), lower)??;
+        self.compile_by(ctx, Request::reporting(&mut report), lower)??;
         Ok(report)
     }
 
-    /// Optimises `ctx.func` and stops, for embedders that lower it themselves. Compile the result with
+    /// Optimises `ctx.func` and stops, for embedders that lower it themselves. Compile the same context with
     /// [`isa`](Self::isa). When off, this leaves the function as it is.
     ///
     /// ```
@@ -168,7 +157,7 @@ impl Outrigger {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn optimize(&self, ctx: &mut Context) -> Result<(), Error> {
-        self.optimize_into(ctx, None)
+        self.optimize_into(ctx, Request::default())
     }
 
     /// As [`optimize`](Self::optimize), and says what the passes did.
@@ -181,14 +170,14 @@ impl Outrigger {
     /// ```
     pub fn optimize_with_report(&self, ctx: &mut Context) -> Result<Report, Error> {
         let mut report = Report::default();
-        self.optimize_into(ctx, Some(&mut report))?;
+        self.optimize_into(ctx, Request::reporting(&mut report))?;
         Ok(report)
     }
 
-    /// With a report that asks for stages or timings. For Outrigger's own tools. Not a stable interface.
+    /// As [`optimize`](Self::optimize). For Outrigger's own tools. Not a stable interface.
     #[doc(hidden)]
-    pub fn optimize_into(&self, ctx: &mut Context, report: Option<&mut Report>) -> Result<(), Error> {
-        self.run_table(PIPELINE, Lowerer::Embedder, ctx, report, |_, _| Ok(()))?
+    pub fn optimize_into(&self, ctx: &mut Context, request: Request) -> Result<(), Error> {
+        self.run_table(PIPELINE, Holder::Embedder, ctx, request, |_, _| Ok(()))?
     }
 
     /// Optimises `ctx.func`, and has `lower` compile it with the ISA that it is given. For the Wasmtime flag and
@@ -197,73 +186,14 @@ impl Outrigger {
     pub fn compile_by<T, E>(
         &self,
         ctx: &mut Context,
-        report: Option<&mut Report>,
+        request: Request,
         lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<T, E>,
     ) -> Result<Result<T, E>, Error> {
-        self.run_table(PIPELINE, Lowerer::Outrigger, ctx, report, lower)
-    }
-
-    /// If a pass fails, or `lower` fails on what the passes made, the function is lowered as Cranelift alone leaves it.
-    fn run_table<T, E>(
-        &self,
-        table: &[Pass],
-        lowerer: Lowerer,
-        ctx: &mut Context,
-        mut report: Option<&mut Report>,
-        mut lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<T, E>,
-    ) -> Result<Result<T, E>, Error> {
-        let Some(Active { target, routes }) = &self.active else { return Ok(lower(ctx, &*self.isa)) };
-        let (route, spec, source_insts) = (routes.of(lowerer), &self.spec, ctx.func.dfg.num_insts());
-        let (isa, twin) = (&*route.optimizing, &route.lowering);
-        let (pass, refusal, problem) = match self.steps_for(&ctx.func) {
-            Err(refusal) => ("pipeline", refusal, None),
-            Ok(steps) => {
-                let mut clock = report.as_ref().is_some_and(|report| report.timings.is_some()).then(Instant::now);
-                let spare = (!spec.options.verify).then(|| ctx.func.clone());
-                report.iter_mut().for_each(|report| report.time("spare-copy", &mut clock));
-                ctx.optimize(isa, &mut ControlPlane::default())?;
-                report.iter_mut().for_each(|report| report.time("cranelift-optimise", &mut clock));
-                let passed = Job { table, isa, target, spec, source_insts, steps }.run(ctx, report.as_deref_mut());
-                let Some(spare) = spare else { return passed.map(|()| lower(ctx, &**twin)) };
-                let (pass, problem) =
-                    match passed.map(|()| panic::catch_unwind(AssertUnwindSafe(|| lower(ctx, &**twin)))) {
-                        Ok(Ok(Ok(lowered))) => return Ok(Ok(lowered)),
-                        Err(Error::BrokenPass { pass, problem }) => (pass, problem),
-                        _ => ("pipeline", "Cranelift could not lower what it made".into()),
-                    };
-                // The analyses are those of the broken function, and Cranelift's verifier would read them.
-                let want_disasm = ctx.want_disasm;
-                *ctx = Context::for_function(spare);
-                ctx.set_disasm(want_disasm);
-                (pass, Refusal::BrokenPass, Some(problem))
-            }
-        };
-        report.into_iter().for_each(|report| report.give_up(&ctx.func, pass, refusal));
-        ctx.optimize(isa, &mut ControlPlane::default())?;
-        let lowered = lower(ctx, &**twin);
-        // If Cranelift fails by itself too, the fault was not ours, and the embedder gets its error.
-        if let Some(problem) = problem.filter(|_| lowered.is_ok()) {
-            let error = Error::BrokenPass { pass, problem };
-            warn(format_args!(
-                "{} was compiled without Outrigger; please report this. {error}",
-                super::label::label(&ctx.func)
-            ));
-        }
-        Ok(lowered)
-    }
-
-    /// How many rewrites `func` may have, or why it gets none.
-    fn steps_for(&self, func: &Function) -> Result<u32, Refusal> {
-        let steps = self.spec.steps_for(func).ok_or(Refusal::Withheld)?;
-        let max_insts = if self.spec.options.small_limits { SMALL_MAX_INSTS } else { MAX_INSTS };
-        if func.dfg.num_insts() > max_insts || func.dfg.mem_flags.is_valid(MemFlags::from_u32(MAX_MEM_FLAGS)) {
-            return Err(Refusal::TooLarge);
-        }
-        Ok(steps)
+        self.run_table(PIPELINE, Holder::Outrigger, ctx, request, lower)
     }
 
     fn public_isa(&self) -> &OwnedTargetIsa {
-        self.active.as_ref().map_or(&self.isa, |active| &active.routes.of(Lowerer::Embedder).lowering)
+        self.active.as_ref().map_or(&self.isa, |active| &active.routes.of(Holder::Embedder).lowering)
     }
 }
 

@@ -4,9 +4,10 @@ use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use cranelift_module::{FuncId, Module};
+use outrigger_backend::Holder;
 
-use super::Outrigger;
-use super::route::{Lowerer, Routes};
+use super::route::Routes;
+use super::{Outrigger, Request};
 use crate::driver::pipeline::PIPELINE;
 use crate::{Error, Report};
 
@@ -27,7 +28,7 @@ impl Outrigger {
     where
         M: Module + ?Sized,
     {
-        self.define(module, id, ctx, None, &mut ControlPlane::default())
+        self.define(module, id, ctx, Request::default(), &mut ControlPlane::default())
     }
 
     /// As [`define_function`](Self::define_function), and says what the passes did.
@@ -45,7 +46,7 @@ impl Outrigger {
         M: Module + ?Sized,
     {
         let mut report = Report::default();
-        self.define(module, id, ctx, Some(&mut report), &mut ControlPlane::default())?;
+        self.define(module, id, ctx, Request::reporting(&mut report), &mut ControlPlane::default())?;
         Ok(report)
     }
 
@@ -54,7 +55,7 @@ impl Outrigger {
         module: &mut M,
         id: FuncId,
         ctx: &mut Context,
-        report: Option<&mut Report>,
+        request: Request,
         control_plane: &mut ControlPlane,
     ) -> Result<(), Error> {
         if let Some(isa) = self.optimizer_missing_from(module.isa())? {
@@ -63,7 +64,7 @@ impl Outrigger {
         let define = |ctx: &mut Context, _: &dyn TargetIsa| {
             module.define_function_with_control_plane(id, ctx, control_plane).map_err(Box::new)
         };
-        self.run_table(PIPELINE, Lowerer::Embedder, ctx, report, define)?.map_err(Error::Module)
+        self.run_table(PIPELINE, Holder::Embedder, ctx, request, define)?.map_err(Error::Module)
     }
 
     /// Checks that this can serve a module on `theirs`. `off` may serve one that was built for `on`, whose ISA no longer
@@ -71,7 +72,7 @@ impl Outrigger {
     pub(super) fn optimizer_missing_from(&self, theirs: &dyn TargetIsa) -> Result<Option<OwnedTargetIsa>, Error> {
         let Some(difference) = first_difference(theirs, &**self.public_isa()) else { return Ok(None) };
         if self.active.is_none() {
-            let route = Routes::new(&self.isa)?.of(Lowerer::Embedder).clone();
+            let route = Routes::new(&self.isa, false)?.of(Holder::Embedder).clone();
             if first_difference(theirs, &*route.lowering).is_none() {
                 return Ok(Some(route.optimizing));
             }

@@ -7,15 +7,16 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{ExternalName, Function, UserExternalName};
-use outrigger_backend::hints;
 use outrigger_backend::warning::warn;
 
 use super::Outrigger;
+use super::run::Rebuild;
 use crate::Error;
-use crate::analysis::runtime::Fields;
-use crate::driver::label;
+use crate::driver::envelope;
+use crate::driver::label::label;
 use crate::driver::pipeline::{Job, ROUTINE, catching};
 use crate::model::module::{Facts, Runtime};
+use crate::model::notes::{Event, EventKind, Notes, RuntimeNotes};
 use crate::model::options::Options;
 use crate::passes::calls::{self, Callee, Callees, Caller};
 
@@ -111,6 +112,21 @@ impl Outrigger {
         module: &ModuleInfo,
         translate: impl Fn(&UserExternalName) -> Option<Function>,
     ) -> Result<(), Error> {
+        let notes = self.prepare_notes(ctx, module, None, translate)?;
+        envelope::put(&mut ctx.func, &notes);
+        Ok(())
+    }
+
+    /// As [`prepare`](Self::prepare), and gives what the passes must be told. For the Wasmtime flag and Outrigger's own
+    /// tools. Not a stable interface.
+    #[doc(hidden)]
+    pub fn prepare_notes(
+        &self,
+        ctx: &mut Context,
+        module: &ModuleInfo,
+        rebuild: Rebuild,
+        translate: impl Fn(&UserExternalName) -> Option<Function>,
+    ) -> Result<Notes, Error> {
         let facts = &module.facts;
         let build = |name: &UserExternalName| {
             IS_TRANSLATING.set(true);
@@ -123,7 +139,7 @@ impl Outrigger {
         let build_once = |name: &UserExternalName| -> Option<Arc<Callee>> {
             built_here.borrow_mut().entry(name.clone()).or_insert_with(|| build(name)).clone()
         };
-        self.prepare_with(ctx, facts, &|name, fits| {
+        self.prepare_with(ctx, facts, rebuild, &|name, fits| {
             let slot = module.slot(name);
             if module.is_tied {
                 return slot.get_or_init(|| build(name)).clone().filter(|callee| fits(callee));
@@ -136,59 +152,69 @@ impl Outrigger {
     }
 
     /// If a rewrite fails, the function is left as it was built.
-    pub(super) fn prepare_with(&self, ctx: &mut Context, facts: &Facts, callees: Callees) -> Result<(), Error> {
-        let Some(active) = self.active.as_ref().filter(|_| !IS_TRANSLATING.get()) else { return Ok(()) };
-        if let Some(index) = facts.wasm.as_ref().and_then(|wasm| wasm.index(ctx.func.name.get_user()?)) {
-            label::attach(&mut ctx.func, index);
-        }
-        if self.steps_for(&ctx.func).is_err() {
-            return Ok(());
+    pub(super) fn prepare_with(
+        &self,
+        ctx: &mut Context,
+        facts: &Facts,
+        rebuild: Rebuild,
+        callees: Callees,
+    ) -> Result<Notes, Error> {
+        let mut notes = envelope::read(&ctx.func);
+        let Some(active) = self.active.as_ref().filter(|_| !IS_TRANSLATING.get()) else { return Ok(notes) };
+        notes.wasm_index = facts.wasm.as_ref().and_then(|wasm| wasm.index(ctx.func.name.get_user()?));
+        if self.steps_for(&ctx.func, &notes).is_err() {
+            return Ok(notes);
         }
         if facts.wasm.is_none() {
             ctx.verify_if(&*self.isa)?;
         }
         let (runs, original) = (&|word: &str| self.spec.runs(word), OnceCell::new());
-        let keep_original = |func: &Function| _ = original.get_or_init(|| func.clone());
+        let keep_original = |func: &Function| {
+            if rebuild.is_none() {
+                original.get_or_init(|| func.clone());
+            }
+        };
         let has_allocator = active.target.backend.is_some() && runs("regalloc");
         let rewritten = catching(|| {
-            let mut caller = Caller::new(&mut ctx.func, facts, runs, &keep_original);
+            let mut caller = Caller::new(&mut ctx.func, facts, &notes.counts, runs, &keep_original);
             calls::inline(ctx, &mut caller, callees, has_allocator).map_err(|error| error.to_string())?;
-            caller.finish(&mut ctx.func);
-            Ok(())
+            Ok(caller.finish(&ctx.func))
         });
-        if let Err(problem) = rewritten {
-            let error = Error::BrokenPass { pass: "inline", problem };
-            if self.spec.options.verify {
-                return Err(error);
+        match rewritten {
+            Ok((counts, events)) => (notes.counts, notes.events) = (counts, events),
+            Err(problem) => {
+                let error = Error::BrokenPass { pass: "inline", problem };
+                if self.spec.options.verify {
+                    return Err(error);
+                }
+                if let Some(original) = rebuild.map(|rebuild| rebuild()).or(original.into_inner()) {
+                    ctx.func = original;
+                }
+                notes.events = vec![Event { kind: EventKind::Failed, srcloc: Default::default(), callee: None }];
+                let function = label(&ctx.func, &notes);
+                warn(format_args!("{function} was compiled without inlining; please report this. {error}"));
             }
-            if let Some(original) = original.into_inner() {
-                ctx.func = original;
-            }
-            calls::note_failure(&mut ctx.func);
-            warn(format_args!(
-                "{} was compiled without inlining; please report this. {error}",
-                label::label(&ctx.func)
-            ));
         }
-        attach_promises(&mut ctx.func, facts);
-        Ok(())
+        add_promises(&mut notes, &ctx.func, facts);
+        Ok(notes)
     }
 
     /// `None` if it cannot be inlined.
-    pub(super) fn callee(&self, body: Function, facts: &Facts) -> Option<Arc<Callee>> {
+    pub(super) fn callee(&self, mut body: Function, facts: &Facts) -> Option<Arc<Callee>> {
         if facts.wasm.is_none() {
             cranelift_codegen::verify_function(&body, &*self.isa).ok()?;
         }
-        Callee::new(body, facts, &|word| self.spec.runs(word), |body| self.find_products(body)).map(Arc::new)
+        let counts = envelope::take(&mut body).counts;
+        Callee::new(body, facts, &counts, &|word| self.spec.runs(word), |body| self.find_products(body)).map(Arc::new)
     }
 
     fn find_products(&self, func: Function) -> Option<Function> {
         let (isa, target, source_insts) = (&*self.isa, &self.active.as_ref()?.target, func.dfg.num_insts());
         let mut ctx = Context::for_function(func);
         ctx.optimize(isa, &mut ControlPlane::default()).ok()?;
-        Job { table: ROUTINE, isa, target, spec: &self.spec, source_insts, steps: u32::MAX }
-            .run(&mut ctx, None)
-            .ok()?;
+        let (spec, notes) = (&self.spec, &Notes::default());
+        let job = Job { table: ROUTINE, isa, target, spec, notes, source_insts, steps: u32::MAX, before_edit: &|_| {} };
+        job.run(&mut ctx, None).ok()?;
         Some(ctx.func)
     }
 }
@@ -200,16 +226,20 @@ impl ModuleInfo {
 }
 
 /// Tells the passes what holds for every function of a wasm module.
-fn attach_promises(func: &mut Function, facts: &Facts) {
-    let Some(wasm) = facts.wasm.as_ref().filter(|_| !facts.runtime.mixes_modules) else { return };
-    if wasm.has_memory32 {
-        hints::promise_memory32(func);
-    }
-    Fields::attach(func, &facts.runtime);
-    if facts.runtime.ignores_caller {
-        hints::promise_unread_parameter(func, |func, callee| match func.dfg.ext_funcs[callee].name {
-            ExternalName::User(name) => wasm.body(&func.params.user_named_funcs()[name]).is_some(),
-            _ => false,
-        });
+fn add_promises(notes: &mut Notes, func: &Function, Facts { wasm, runtime }: &Facts) {
+    let Some(wasm) = wasm.as_ref().filter(|_| !runtime.mixes_modules) else { return };
+    let names = func.params.user_named_funcs();
+    let reference = |name: &Option<UserExternalName>| names.keys().find(|&own| Some(&names[own]) == name.as_ref());
+    notes.memory32 = wasm.has_memory32;
+    notes.runtime = RuntimeNotes {
+        memory_copy: reference(&runtime.memory_copy),
+        memory_fill: reference(&runtime.memory_fill),
+        memory_fields: runtime.memory_fields,
+    };
+    for (callee, data) in &func.dfg.ext_funcs {
+        if runtime.ignores_caller && matches!(data.name, ExternalName::User(name) if wasm.body(&names[name]).is_some())
+        {
+            notes.ignore_second_argument.insert(callee);
+        }
     }
 }

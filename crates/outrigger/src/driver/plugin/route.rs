@@ -1,52 +1,55 @@
 //! The two ISAs of a compilation: one for Cranelift's optimiser, and its twin for lowering.
 //!
-//! `Context::compile` always optimises first, so the twin has the e-graph switched off. Canonicalising NaNs is part of
-//! the same step, and exactly one of the two ISAs asks for it.
+//! `Context::compile` optimises first unless the backend tier takes over, so the twin has the e-graph switched off.
+//! Canonicalising NaNs is part of the same step, and must happen once.
+
+use std::sync::Arc;
 
 use cranelift_codegen::CodegenResult;
 use cranelift_codegen::isa::{self, OwnedTargetIsa, TargetIsa};
 use cranelift_codegen::settings::{self, Configurable};
+use outrigger_backend::{Holder, Tier};
 
 const NO_EGRAPH: (&str, &str) = ("opt_level", "none");
 const NO_CANONICALIZATION: (&str, &str) = ("enable_nan_canonicalization", "false");
-
-/// Who holds the ISA that lowers a function.
-#[derive(Clone, Copy)]
-pub(super) enum Lowerer {
-    /// Nothing else is compiled with it. NaNs are canonicalised first, so that the e-graph can hoist the constants.
-    Outrigger,
-    /// It may be given any function, so it is the one that canonicalises. That gives the same bits, since neither the
-    /// e-graph nor a pass removes arithmetic that makes a NaN.
-    Embedder,
-}
 
 #[derive(Clone)]
 pub(super) struct Route {
     pub optimizing: OwnedTargetIsa,
     pub lowering: OwnedTargetIsa,
+    /// For `lowering`.
+    pub tier: Option<Arc<Tier>>,
 }
 
 #[derive(Clone)]
 pub(super) struct Routes {
+    /// Nothing else is compiled with its twin. NaNs are canonicalised first, so that the e-graph can hoist the constants.
     outrigger: Route,
+    /// Its twin may be given any function, and so canonicalises. Where that is the only time, it gives the same bits,
+    /// since neither the e-graph nor a pass removes arithmetic that makes a NaN.
     embedder: Route,
 }
 
 impl Routes {
-    pub(super) fn new(isa: &OwnedTargetIsa) -> CodegenResult<Self> {
-        let outrigger = Route { optimizing: isa.clone(), lowering: with(&**isa, &[NO_EGRAPH, NO_CANONICALIZATION])? };
+    pub(super) fn new(isa: &OwnedTargetIsa, has_tier: bool) -> CodegenResult<Self> {
+        let route = |optimizing: OwnedTargetIsa, lowering: OwnedTargetIsa| {
+            let tier = if has_tier { Tier::new(&*lowering).map(Arc::new) } else { None };
+            Route { optimizing, lowering, tier }
+        };
+        let outrigger = route(isa.clone(), with(&**isa, &[NO_EGRAPH, NO_CANONICALIZATION])?);
         let embedder = if isa.flags().enable_nan_canonicalization() {
-            Route { optimizing: with(&**isa, &[NO_CANONICALIZATION])?, lowering: with(&**isa, &[NO_EGRAPH])? }
+            let optimizing = if has_tier { isa.clone() } else { with(&**isa, &[NO_CANONICALIZATION])? };
+            route(optimizing, with(&**isa, &[NO_EGRAPH])?)
         } else {
             outrigger.clone()
         };
         Ok(Self { outrigger, embedder })
     }
 
-    pub(super) fn of(&self, lowerer: Lowerer) -> &Route {
-        match lowerer {
-            Lowerer::Outrigger => &self.outrigger,
-            Lowerer::Embedder => &self.embedder,
+    pub(super) fn of(&self, holder: Holder) -> &Route {
+        match holder {
+            Holder::Outrigger => &self.outrigger,
+            Holder::Embedder => &self.embedder,
         }
     }
 }

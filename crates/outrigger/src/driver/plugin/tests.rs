@@ -1,10 +1,11 @@
 //! What an embedder gets when a pass is broken, or a function is too large.
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::{Inst, InstBuilder, InstructionData, Opcode, types};
+use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, Opcode, types};
 
+use super::run::MAX_INSTS;
 use super::*;
-use crate::edit::Editor;
+use crate::edit::{Editor, Pass};
 
 const TEXT: &str = "function %f(i64) -> i64 {
     block0(v0: i64):
@@ -75,9 +76,9 @@ fn compile(spec: &str, break_it: fn(&mut Function)) -> Result<(Vec<u8>, Report),
     let run = |cx: &mut Editor| cx.maintain(crate::model::rules::Spoils::Order, BREAK.get());
     outrigger(spec).run_table(
         &[Pass { run, word: "order", ..crate::passes::layout::PASS }],
-        Lowerer::Outrigger,
+        Holder::Outrigger,
         &mut ctx,
-        Some(&mut report),
+        Request::reporting(&mut report),
         lower,
     )??;
     Ok((ctx.compiled_code().unwrap().code_buffer().to_vec(), report))

@@ -14,7 +14,7 @@ use cranelift_module::{
     ModuleResult,
 };
 
-use super::Outrigger;
+use super::{Outrigger, Request};
 use crate::model::module::Facts;
 use crate::passes::calls::Callee;
 use crate::{Error, Report, Spec};
@@ -141,14 +141,20 @@ impl<M: Module> OptimizingModule<M> {
             && self.module.declarations().get_function_decl(id).linkage.is_final()
             && ctx.func.dfg.num_insts() <= MAX_KEPT_INSTS;
         let body = may_be_inlined.then(|| ctx.func.clone());
-        outrigger.prepare_with(ctx, &facts, &|name: &UserExternalName, fits| {
+        let notes = outrigger.prepare_with(ctx, &facts, None, &|name: &UserExternalName, fits| {
             let kept = self.kept.get(&FuncId::from_u32(name.index)).filter(|_| name.namespace == FUNCTIONS)?;
             let callee = kept.callee.get_or_init(|| kept.outrigger.callee(kept.body.clone(), &facts)).clone()?;
             let is_usable =
                 fits(&callee) && callee.means_the_same(&kept.outrigger.spec.options, &outrigger.spec.options);
             is_usable.then_some(callee)
         })?;
-        outrigger.define(&mut self.module, id, ctx, report, control_plane)?;
+        outrigger.define(
+            &mut self.module,
+            id,
+            ctx,
+            Request { notes: Some(&notes), report, rebuild: None },
+            control_plane,
+        )?;
         if let Some(body) = body {
             self.kept.insert(id, Kept { body, outrigger: outrigger.clone(), callee: OnceLock::new() });
         }

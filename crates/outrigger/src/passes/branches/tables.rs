@@ -14,9 +14,9 @@ use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, types};
 
 use super::{DOMINANT_CASE, TABLE_TO_COMPARES};
 use crate::analysis::index::Kinds;
-use crate::analysis::measured::Runs;
 use crate::analysis::pattern;
 use crate::edit::{self, Editor, control_flow};
+use crate::model::notes::Runs;
 
 const TABLES: Kinds = Kinds::any(&[Opcode::BrTable]);
 

@@ -14,11 +14,11 @@ use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Valu
 
 use super::{BRANCH_CYCLES, THREAD_JUMP, condition_of_edge};
 use crate::analysis::conditions::Facts;
-use crate::analysis::measured::Runs;
 use crate::analysis::pattern;
 use crate::edit::control_flow::{self, can_copy};
 use crate::edit::ssa::{self, Copies};
 use crate::edit::{Accepted, Editor};
+use crate::model::notes::Runs;
 use crate::model::rules::{Refusal, Spoils};
 
 /// Caps the instructions of a block that is copied, with its comparison and its branch.

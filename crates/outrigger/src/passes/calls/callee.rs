@@ -8,6 +8,7 @@ use crate::analysis::index::WIDE_PRODUCTS;
 use crate::analysis::measured::Measured;
 use crate::analysis::pattern;
 use crate::model::module::{Facts, Runtime};
+use crate::model::notes::BlockCounts;
 use crate::model::options::Options;
 
 /// Caps the instructions of a routine, once it is optimised. Bounds checks can double those of the arithmetic.
@@ -43,13 +44,11 @@ impl Callee {
     pub(crate) fn new(
         mut body: Function,
         facts: &Facts,
+        counts: &BlockCounts,
         runs: &dyn Fn(&str) -> bool,
         optimize: impl Fn(Function) -> Option<Function>,
     ) -> Option<Self> {
-        let (runtime, measured) = (&facts.runtime, Caller::new(&mut body, facts, runs, &|_| {}).measured);
-        // Inlining would copy what is attached, and the caller would take it for its own.
-        let masks = body.dfg.immediates.values_mut();
-        masks.filter(|mask| mask.len() != 16 || mask.as_slice()[0] >= 32).for_each(|mask| *mask = [0; 16][..].into());
+        let (runtime, measured) = (&facts.runtime, Caller::new(&mut body, facts, counts, runs, &|_| {}).measured);
         if !can_be_inlined(&body, facts) {
             return None;
         }

@@ -20,12 +20,13 @@ use cranelift_codegen::ir::{
     Value, types,
 };
 
-use super::{Caller, DIRECT_CALL, insts};
-use crate::analysis::measured::Runs;
+use super::{Caller, insts};
 use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
 use crate::edit;
 use crate::model::module::{Body, IndirectCall, Runtime, Wasm, calls};
+use crate::model::notes::EventKind;
+use crate::model::notes::Runs;
 
 /// With a profile, the share of the program's work that a call's runs must make up.
 const MIN_SHARE: f32 = 2e-6;
@@ -136,6 +137,6 @@ fn apply(
         let odds = Runs::of(func, branch, [target.share, left].map(|share| share * runs.unwrap_or(100.0)));
         caller.measured.insts.insert(branch, Runs { total: runs.and(odds.total), ..odds });
         caller.measured.insts.extend(runs.map(|runs| (made, Runs::times(runs * target.share))));
-        caller.note(func, made, DIRECT_CALL);
+        caller.note(func, made, EventKind::MadeDirect);
     }
 }

@@ -16,10 +16,12 @@ use cranelift_codegen::inline::{Inline, InlineCommand};
 use cranelift_codegen::ir::{Block, FuncRef, Function, Inst, InstructionData, Opcode, UserExternalName, Value};
 use cranelift_codegen::{CodegenResult, Context};
 
-use super::{Callee, Caller, INLINE_CALL, INLINE_PRODUCT, blocks_in_loops, callee, fuel, insts, metering};
-use crate::analysis::measured::{Measured, Runs};
+use super::{Callee, Caller, blocks_in_loops, callee, fuel, insts, metering};
+use crate::analysis::measured::Measured;
 use crate::edit;
 use crate::model::module::{Facts, HINTED_CALLS, callee_of};
+use crate::model::notes::EventKind;
+use crate::model::notes::Runs;
 
 /// The size of a leaf that is inlined anywhere, and in a loop.
 const TINY: usize = 10;
@@ -237,7 +239,11 @@ impl Inline for Inliner<'_> {
 fn apply(ctx: &mut Context, caller: &mut Caller, chosen: Vec<(Inst, Choice)>) -> CodegenResult<()> {
     // Cranelift moves all that follows a call to a new block. Splitting from the end first leaves it one jump to move.
     for (call, choice) in chosen.iter().rev() {
-        caller.note(&ctx.func, *call, if choice.callee.is_routine { INLINE_PRODUCT } else { INLINE_CALL });
+        caller.note(
+            &ctx.func,
+            *call,
+            if choice.callee.is_routine { EventKind::InlinedProduct } else { EventKind::Inlined },
+        );
         edit::control_flow::split_after(&mut ctx.func, *call);
     }
     let chosen = BTreeMap::from_iter(chosen);

@@ -1,5 +1,5 @@
 //! The rewrites that need the module round a function. They come before Cranelift's optimiser, which then simplifies what
-//! they leave, so they have no editor. Their rows of the pipeline only report what they did.
+//! they leave, so they have no editor.
 
 mod callee;
 mod direct;
@@ -9,17 +9,16 @@ mod metering;
 mod weights;
 
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, FuncRef, Function, Inst, InstructionData, SourceLoc};
-use outrigger_backend::hints::{attach_bytes, attached_bytes};
+use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, SourceLoc};
 
 pub(crate) use self::callee::Callee;
 pub(crate) use self::inline::{Callees, inline};
-use crate::analysis::index::Kinds;
 use crate::analysis::measured::Measured;
-use crate::edit::{Editor, Pass, Scope};
+use crate::edit::Editor;
 use crate::model::module::{Facts, Profile};
+use crate::model::notes::{BlockCounts, Event, EventKind};
 use crate::model::report::Outcome;
-use crate::model::rules::{Refusal, Rewrite, rewrites};
+use crate::model::rules::{Refusal, rewrites};
 
 rewrites! {
     INLINE_CALL: ControlFlow = "inline-call", "inlined a small or hot function";
@@ -30,26 +29,8 @@ rewrites! {
 /// What a call and its return cost.
 const CALL_CYCLES: f64 = 4.0;
 
-/// The word and the outcome of each kind of note.
-const NOTES: [(&str, Outcome); 5] = [
-    ("profile", Outcome::Refused(Refusal::StaleProfile)),
-    ("inline", Outcome::Refused(Refusal::BrokenPass)),
-    ("inline", Outcome::Rewrote(INLINE_CALL, CALL_CYCLES)),
-    ("wide", Outcome::Rewrote(INLINE_PRODUCT, 4.0 * CALL_CYCLES)),
-    ("calls", Outcome::Rewrote(DIRECT_CALL, CALL_CYCLES)),
-];
-const STALE_PROFILE: u32 = 0;
-const BROKEN_PASS: u32 = 1;
-const TAG: [u8; 4] = *b"done";
-
-const fn row(name: &'static str, word: &'static str, rewrites: &'static [Rewrite]) -> Pass {
-    Pass { name, word, scope: Scope::Function, needs: Kinds::ALL, run: report, rewrites }
-}
-
-pub(crate) const PROFILE: Pass = row("profile", "profile", &[]);
-pub(crate) const DIRECT: Pass = row("direct-calls", "calls", &[]);
-pub(crate) const INLINE: Pass = row("inline", "inline", REWRITES);
-pub(crate) const ROUTINES: Pass = row("inline-products", "wide", &[]);
+/// The words of a SPEC that these rewrites belong to.
+pub(crate) const WORDS: [&str; 4] = ["profile", "calls", "inline", "wide"];
 
 /// A function that has just been translated.
 pub(crate) struct Caller<'a> {
@@ -58,8 +39,7 @@ pub(crate) struct Caller<'a> {
     /// Is shown the function before each rewrite, so that it can keep a copy to fall back on.
     before_edit: &'a dyn Fn(&Function),
     measured: Measured,
-    /// A position in `NOTES`, a source location and a callee for each.
-    notes: Vec<[u32; 3]>,
+    events: Vec<Event>,
 }
 
 impl<'a> Caller<'a> {
@@ -67,10 +47,12 @@ impl<'a> Caller<'a> {
     pub(crate) fn new(
         func: &mut Function,
         facts: &'a Facts,
+        counts: &BlockCounts,
         runs: &'a dyn Fn(&str) -> bool,
         before_edit: &'a dyn Fn(&Function),
     ) -> Self {
-        let mut this = Self { facts, runs, before_edit, measured: Measured::attached_to(func), notes: Vec::new() };
+        let mut this =
+            Self { facts, runs, before_edit, measured: Measured::from_blocks(counts, func), events: Vec::new() };
         if runs("layout") {
             metering::mark_refuelling_cold(func, &facts.runtime);
         }
@@ -80,7 +62,10 @@ impl<'a> Caller<'a> {
         };
         match body.profile {
             _ if !runs("profile") => {}
-            Profile::Stale => this.notes.push([STALE_PROFILE, body.range.start as u32, u32::MAX]),
+            Profile::Stale => {
+                let srcloc = SourceLoc::new(body.range.start as u32);
+                this.events.push(Event { kind: EventKind::StaleProfile, srcloc, callee: None });
+            }
             _ => this.measured = weights::read(func, wasm, body),
         }
         if runs("calls") && !facts.runtime.is_debugged && !this.measured.never_ran() {
@@ -89,46 +74,39 @@ impl<'a> Caller<'a> {
         this
     }
 
-    fn note(&mut self, func: &Function, call: Inst, rewrite: Rewrite) {
-        let kind = NOTES.iter().position(|note| matches!(note.1, Outcome::Rewrote(own, _) if own == rewrite));
-        if let (Some(kind), InstructionData::Call { func_ref, .. }) = (kind, func.dfg.insts[call]) {
-            self.notes.push([kind as u32, func.srcloc(call).bits(), func_ref.as_u32()]);
+    fn note(&mut self, func: &Function, call: Inst, kind: EventKind) {
+        if let InstructionData::Call { func_ref, .. } = func.dfg.insts[call] {
+            self.events.push(Event { kind, srcloc: func.srcloc(call), callee: Some(func_ref) });
         }
     }
 
-    /// Leaves in the function what the pipeline will need.
-    pub(crate) fn finish(self, func: &mut Function) {
-        self.measured.attach(func);
-        if !self.notes.is_empty() {
-            attach_notes(func, &self.notes);
-        }
+    /// What the pipeline will need.
+    pub(crate) fn finish(self, func: &Function) -> (BlockCounts, Vec<Event>) {
+        (self.measured.by_block(func), self.events)
     }
 }
 
-/// Has the function's report say that these rewrites failed, and were undone.
-pub(crate) fn note_failure(func: &mut Function) {
-    attach_notes(func, &[[BROKEN_PASS, SourceLoc::default().bits(), u32::MAX]]);
-}
-
-fn attach_notes(func: &mut Function, notes: &[[u32; 3]]) {
-    attach_bytes(func, TAG, &Vec::from_iter(notes.as_flattened().iter().flat_map(|word| word.to_le_bytes())));
-}
-
-fn report(cx: &mut Editor) {
+/// Adds what was done before the pipeline to the function's report.
+pub(crate) fn report(cx: &Editor, events: &[Event]) {
     cx.with_remarks(|report| {
         let (func, frequencies) = (cx.func(), cx.frequencies());
-        let Some(bytes) = attached_bytes(func, TAG) else { return };
         // What a call became has its source location, and starts first in the layout.
-        let blocks =
-            func.layout.blocks().flat_map(|block| func.layout.block_insts(block).map(move |inst| (inst, block)));
-        let mut places: Vec<(u32, f32)> =
-            blocks.map(|(inst, block)| (func.srcloc(inst).bits(), frequencies.of(block))).collect();
+        let mut places: Vec<(u32, f32)> = Vec::new();
+        for block in func.layout.blocks() {
+            places.extend(func.layout.block_insts(block).map(|inst| (func.srcloc(inst).bits(), frequencies.of(block))));
+        }
         places.sort_by_key(|place| place.0);
-        for note in bytes.as_chunks().0.as_chunks::<3>().0 {
-            let [kind, at, callee] = note.map(u32::from_le_bytes);
-            if let Some(&(word, outcome)) = NOTES.get(kind as usize).filter(|note| note.0 == cx.word) {
-                let frequency = places.get(places.partition_point(|place| place.0 < at)).map_or(1.0, |place| place.1);
-                report.add_for_call(word, FuncRef::with_number(callee), SourceLoc::new(at), outcome, frequency);
+        for kind in EventKind::ALL {
+            let (word, outcome) = match kind {
+                EventKind::StaleProfile => ("profile", Outcome::Refused(Refusal::StaleProfile)),
+                EventKind::MadeDirect => ("calls", Outcome::Rewrote(DIRECT_CALL, CALL_CYCLES)),
+                EventKind::Failed => ("inline", Outcome::Refused(Refusal::BrokenPass)),
+                EventKind::Inlined => ("inline", Outcome::Rewrote(INLINE_CALL, CALL_CYCLES)),
+                EventKind::InlinedProduct => ("wide", Outcome::Rewrote(INLINE_PRODUCT, 4.0 * CALL_CYCLES)),
+            };
+            for event in events.iter().filter(|event| event.kind == kind) {
+                let place = places.get(places.partition_point(|place| place.0 < event.srcloc.bits()));
+                report.add_for_call(word, event.callee, event.srcloc, outcome, place.map_or(1.0, |place| place.1));
             }
         }
     });

@@ -3,9 +3,10 @@
 use cranelift_codegen::ir::{Function, Opcode};
 
 use super::insts;
-use crate::analysis::measured::{Measured, Runs};
+use crate::analysis::measured::Measured;
 use crate::analysis::pattern;
 use crate::model::module::{Body, Profile, Site, Wasm};
+use crate::model::notes::Runs;
 
 pub(super) fn read(func: &Function, wasm: &Wasm, body: &Body) -> Measured {
     let (Profile::Counted(counts) | Profile::Hinted(counts)) = &body.profile else { return Measured::default() };

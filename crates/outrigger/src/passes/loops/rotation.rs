@@ -12,9 +12,9 @@ use cranelift_codegen::ir::{Block, Inst, Opcode};
 
 use crate::analysis::index::Kinds;
 use crate::analysis::loops::InnerLoop;
-use crate::analysis::measured::Runs;
 use crate::edit::ssa::{self, Copies};
 use crate::edit::{Editor, Pass, Scope, control_flow};
+use crate::model::notes::Runs;
 use crate::model::rules::{Refusal, Spoils, rewrites};
 
 rewrites! {

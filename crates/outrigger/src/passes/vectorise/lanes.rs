@@ -13,7 +13,6 @@ use super::recurrence::Reduction;
 use crate::analysis::effects::Effect;
 use crate::analysis::evolution::{Linear, Term};
 use crate::analysis::loop_path::Step;
-use crate::analysis::runtime::Fields;
 use crate::edit::Editor;
 use crate::model::rules::Refusal;
 
@@ -117,7 +116,7 @@ impl Lanes {
         if code.is_none() || self.stores.is_empty() {
             return Ok(());
         }
-        let fields = Fields::of(cx.func()).memory.filter(|_| code == Some(TrapCode::HEAP_OUT_OF_BOUNDS));
+        let fields = cx.runtime.memory_fields.filter(|_| code == Some(TrapCode::HEAP_OUT_OF_BOUNDS));
         let [base, length] = fields.ok_or(Refusal::StoreMayTrap)?.map(|offset| Linear::term(Term::Field(offset), 64));
         for (index, stream) in counted.streams.iter().enumerate() {
             let ends = accesses

@@ -37,9 +37,9 @@ use self::vector_loop::VectorLoop;
 use crate::analysis::evolution::Term;
 use crate::analysis::index::Kinds;
 use crate::analysis::loops::InnerLoop;
-use crate::analysis::measured::Runs;
 use crate::analysis::{bits, pattern};
 use crate::edit::{Accepted, Editor, Pass, Scope, dead_params};
+use crate::model::notes::Runs;
 use crate::model::rules::{Refusal, Spoils, rewrites};
 
 rewrites! {

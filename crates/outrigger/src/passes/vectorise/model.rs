@@ -102,7 +102,7 @@ impl<'a> Counted<'a> {
             return Err(Refusal::IrregularLoop);
         }
         let path = LoopPath::of(func, &cx.flow, inner, |block| cx.is_cold(block))?;
-        let evolution = Evolution::of(func, inner, &path);
+        let evolution = Evolution::of(func, inner, &path, cx.runtime.memory_fields);
         let (limits, checks, streams, places) = Default::default();
         let mut this = Self { inner, path, evolution, limits, checks, streams, places };
         let mut is_counted = false;

@@ -1,0 +1,299 @@
+//! Gives each block its registers and its part of the frame, and writes it where it was placed. This is in place of
+//! `VCode::emit`.
+
+use std::mem;
+
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::ir::Function;
+use cranelift_codegen::machinst::{
+    BackwardsInsnIndex, BlockIndex, CallType, EmitResult, MachBuffer, MachInstEmitState, MachLabel, MachTerminator,
+    RealReg, Reg, Writable,
+};
+use cranelift_codegen::settings::Flags;
+use cranelift_codegen::{CodegenResult, timing};
+
+use super::allocation::Code;
+use super::frames::{FrameCode, can_wrap};
+use super::regalloc2::{Allocation, Edit, Function as _, Inst, InstOrEdit, OperandKind, Output};
+use super::sink::{Sink, label_of};
+use super::target::{Home, MachineInst, Placed};
+use super::{buffer, series};
+use crate::hints::Hints;
+use crate::layout::frames::{self, Frame};
+use crate::layout::placement::{Placement, place};
+use crate::layout::{Graph, tails};
+
+/// Whether we allocate and emit the function. Only Cranelift's emitter pads blocks and records the graph and debug tags,
+/// and only regalloc2 gives value labels their ranges.
+pub(super) fn is_ours(func: &Function, hints: &Hints, flags: &Flags) -> bool {
+    hints.changes_emission()
+        && func.dfg.values_labels.is_none()
+        && func.debug_tags.is_empty()
+        && !flags.machine_code_cfg_info()
+        && flags.bb_padding_log2_minus_one() == 0
+}
+
+fn index(block: u32) -> BlockIndex {
+    BlockIndex::new(block as usize)
+}
+
+fn added<I>(inst: I) -> Placed<I> {
+    Placed { inst, origin: None }
+}
+
+/// Where each block goes, and what it has of the frame.
+struct Layout {
+    graph: Graph,
+    /// By block. It is empty if the frame is made at the entry.
+    frames: Vec<Frame>,
+    /// By block, whether it ends in a copy of the blocks that it jumps to.
+    has_copy: Vec<bool>,
+    placement: Placement,
+}
+
+impl Layout {
+    fn frame(&self, block: u32) -> Frame {
+        self.frames.get(block as usize).copied().unwrap_or(Frame::Present)
+    }
+
+    /// A linked list for each block, of the empty blocks whose labels are bound with its own. Zero ends a list, since the
+    /// entry block is never dropped.
+    fn merged_labels(&self) -> Vec<u32> {
+        let mut next = vec![0; self.has_copy.len()];
+        for (&destination, block) in self.placement.destinations.iter().zip(0..) {
+            if destination != block {
+                next[block as usize] = mem::replace(&mut next[destination as usize], block);
+            }
+        }
+        next
+    }
+
+    fn aligned_loops(&self) -> Vec<MachLabel> {
+        let Placement { order, is_aligned, .. } = &self.placement;
+        order.iter().filter(|&&block| is_aligned[block as usize]).map(|&block| label_of(block)).collect()
+    }
+}
+
+impl<I: MachineInst> Code<'_, I> {
+    /// `info` is the VCode's own.
+    pub(super) fn emit(
+        mut self,
+        regalloc: &Output,
+        info: &I::Info,
+        wants_listing: bool,
+        flags: &Flags,
+        ctrl_plane: &mut ControlPlane,
+    ) -> CodegenResult<EmitResult> {
+        let _timer = timing::vcode_emit();
+        let vcode = &mut self.vcode;
+        let (clobbers, calls) = vcode.compute_clobbers_and_function_calls(regalloc);
+        vcode.abi.compute_frame_layout(&vcode.sigs, regalloc.num_spillslots, clobbers, calls)?;
+        let mut text = MachBuffer::new();
+        text.set_log2_min_function_alignment(vcode.log2_min_function_alignment);
+        text.reserve_labels_for_blocks(vcode.num_blocks());
+        text.set_frame_layout(vcode.abi.frame_slot_metadata());
+        let constants = mem::take(&mut vcode.constants);
+        Ok(series::fill(text, &constants, flags, ctrl_plane, |buffers, ctrl_plane| {
+            let state = I::State::new(&self.vcode.abi, mem::take(ctrl_plane));
+            let mut sink = Sink::new(buffers, state, info, wants_listing, self.hints.small_limits);
+            self.emit_blocks(regalloc, &mut sink);
+            *ctrl_plane = sink.state.take_ctrl_plane();
+            sink.listing
+        }))
+    }
+
+    fn lay_out(&self, regalloc: &Output) -> Layout {
+        let graph = self.allocated_graph(regalloc);
+        let frames = if can_wrap(&self.vcode.abi) { frames::wrap(&graph).unwrap_or_default() } else { Vec::new() };
+        let frame = |block: u32| frames.get(block as usize).copied().unwrap_or(Frame::Present);
+        let mut has_copy: Vec<bool> = graph.blocks().map(|block| frame(block) == Frame::AbsentWithCopy).collect();
+        let placement = if self.hints.places {
+            tails::choose(&graph, &mut has_copy);
+            place(&graph, &frames, &has_copy)
+        } else {
+            let mut order: Vec<u32> = graph.blocks().collect();
+            order.sort_by_key(|&block| (!frame(block).is_absent(), graph[block].is_cold));
+            Placement { order, destinations: graph.blocks().collect(), is_aligned: Vec::new() }
+        };
+        Layout { graph, frames, has_copy, placement }
+    }
+
+    fn frame_code(&self) -> FrameCode<I> {
+        let vcode = &self.vcode;
+        let ends_in_tail_call = |block| {
+            vcode.insts[vcode.block_insns(BlockIndex::new(block)).last().index()].is_term() == MachTerminator::RetCall
+        };
+        match &self.frame_use {
+            Some(found) if !(0..vcode.num_blocks()).any(ends_in_tail_call) => {
+                FrameCode::new(&vcode.abi, true, !found.reads_frame_pointer)
+            }
+            _ => FrameCode::new(&vcode.abi, false, false),
+        }
+    }
+
+    fn emit_blocks(&mut self, regalloc: &Output, sink: &mut Sink<I>) {
+        let (layout, frame_code) = (self.lay_out(regalloc), self.frame_code());
+        // The stack map of such a poll is at its start, and relaxation knows only those that follow a call.
+        let polls = |inst: &I| inst.is_safepoint() && inst.call_type() == CallType::None;
+        let has_mapped_poll = !self.vcode.user_stack_maps.is_empty() && self.vcode.insts.iter().any(polls);
+
+        let mut is_frameless = !layout.frames.is_empty();
+        let first = if is_frameless { &frame_code.early_unwind } else { &frame_code.opening };
+        let mut code: Vec<Placed<I>> = frame_code.entry.iter().chain(first).cloned().map(added).collect();
+        self.write(&mut code, sink);
+
+        let merged_labels = layout.merged_labels();
+        for &block in &layout.placement.order {
+            // An unwinder takes all that follows to have saved its registers.
+            if is_frameless && !layout.frame(block).is_absent() {
+                buffer::flush_traps(sink.buffer, sink.state.ctrl_plane_mut());
+            }
+            is_frameless = layout.frame(block).is_absent();
+            sink.state.on_new_block();
+            let mut merged = merged_labels[block as usize];
+            while merged != 0 {
+                sink.start_block(merged);
+                merged = merged_labels[merged as usize];
+            }
+            sink.start_block(block);
+            if let Some(landing_pad) = self.landing_pad(index(block)) {
+                code.push(added(landing_pad));
+            }
+            if layout.frame(block) == Frame::Opens {
+                buffer::keep_branches(sink.buffer);
+                code.extend(frame_code.opening.iter().cloned().map(added));
+                self.write(&mut code, sink);
+            }
+
+            let epilogue = if is_frameless { &frame_code.frameless_epilogue } else { &frame_code.epilogue };
+            self.gather(regalloc, index(block), epilogue, &mut code);
+            let mut last = block;
+            if layout.has_copy[block as usize] {
+                for copied in tails::tail(&layout.graph, block).skip(1) {
+                    // The copy takes the place of the jump to it.
+                    code.pop();
+                    self.gather(regalloc, index(copied), epilogue, &mut code);
+                    last = copied;
+                }
+            }
+            let dispatch = code.pop_if(|placed| placed.inst.is_dispatch());
+            if self.hints.peepholes {
+                I::run_peepholes(&mut code);
+            }
+            self.write(&mut code, sink);
+            if let Some(dispatch) = dispatch {
+                sink.put_dispatch(last, &dispatch);
+            }
+        }
+        let loops = (self.hints.places && !has_mapped_poll).then(|| layout.aligned_loops());
+        sink.finish(loops.as_deref());
+        assert!(self.vcode.user_stack_maps.is_empty(), "a stack map was not emitted");
+    }
+
+    /// Appends a block's instructions with their registers, and the allocator's moves.
+    fn gather(&mut self, regalloc: &Output, block: BlockIndex, epilogue: &[I], code: &mut Vec<Placed<I>>) {
+        let mut calls = Vec::new();
+        for step in regalloc.block_insts_and_edits(&self.vcode, block) {
+            let at = match step {
+                InstOrEdit::Edit(&Edit::Move { from, to }) => {
+                    code.push(added(self.move_between(regalloc, from, to)));
+                    continue;
+                }
+                InstOrEdit::Inst(at) => at,
+            };
+            let (inst, origin) = (&self.vcode.insts[at.index()], Some((at, self.vcode.srclocs[at.index()])));
+            if inst.is_term() == MachTerminator::Ret {
+                code.extend(epilogue.iter().map(|inst| Placed { inst: inst.clone(), origin }));
+                continue;
+            } else if inst.call_type() != CallType::None {
+                // It is costly to clone, and its block is never copied.
+                calls.push((code.len(), at));
+                code.push(Placed { inst: I::nothing(), origin });
+            } else if !self.is_only_rematerialized(regalloc, at) {
+                code.push(Placed { inst: self.assign(regalloc, inst.clone(), regalloc.inst_allocs(at)), origin });
+            }
+            if inst.is_args() || inst.call_type() == CallType::Regular {
+                self.extend_results(regalloc, at, code);
+            }
+        }
+        for (position, at) in calls {
+            let call = mem::replace(&mut self.vcode.insts[at.index()], I::nothing());
+            code[position].inst = self.assign(regalloc, call, regalloc.inst_allocs(at));
+        }
+    }
+
+    /// Whether `inst` is a constant that is made only where it is used.
+    fn is_only_rematerialized(&self, regalloc: &Output, inst: Inst) -> bool {
+        let ([only], &[place]) = (self.vcode.inst_operands(inst), regalloc.inst_allocs(inst)) else { return false };
+        only.kind() == OperandKind::Def && self.constant_at(regalloc, place).is_some()
+    }
+
+    fn extend_results(&self, regalloc: &Output, inst: Inst, code: &mut Vec<Placed<I>>) {
+        for (operand, place) in self.vcode.inst_operands(inst).iter().zip(regalloc.inst_allocs(inst)) {
+            if operand.kind() == OperandKind::Def
+                && self.extended.binary_search(&(operand.vreg().vreg() as u32)).is_ok()
+                && let Some(register) = place.as_reg()
+            {
+                code.push(added(I::zero_extension(Writable::from_reg(register.into()))));
+            }
+        }
+    }
+
+    fn assign(&self, regalloc: &Output, mut inst: I, places: &[Allocation]) -> I {
+        let mut rest = places.iter();
+        inst.get_operands(&mut |register: &mut Reg, _, _, _| {
+            let place = rest.next().expect("every operand has a place");
+            *register = place.as_reg().map(Reg::from).or(place.as_stack().map(Reg::from)).unwrap_or(*register);
+        });
+        if places.iter().any(|place| place.is_stack()) {
+            inst.fold_spill_slot(&|slot| match self.constant_at(regalloc, Allocation::stack(slot)) {
+                Some(load) => Home::Pool(load.clone()),
+                None => {
+                    Home::Frame(self.vcode.abi.get_spillslot_offset(slot).try_into().expect("a frame is under 2 GiB"))
+                }
+            });
+        }
+        inst
+    }
+
+    fn move_between(&self, regalloc: &Output, from: Allocation, to: Allocation) -> I {
+        const NO_STACK_TO_STACK: &str = "no move goes from one slot to another";
+        let (abi, slot) = (&self.vcode.abi, |place: Allocation| place.as_stack().expect(NO_STACK_TO_STACK));
+        let Some(register) = to.as_reg() else {
+            return abi.gen_spill(slot(to), from.as_reg().expect(NO_STACK_TO_STACK).into());
+        };
+        match (from.as_reg(), self.constant_at(regalloc, from)) {
+            (Some(from), _) => {
+                I::gen_move(Writable::from_reg(register.into()), from.into(), I::canonical_type_for_rc(from.class()))
+            }
+            (None, Some(constant)) => self.assign(regalloc, constant.clone(), &[to]),
+            (None, None) => abi.gen_reload(Writable::from_reg(RealReg::from(register)), slot(from)),
+        }
+    }
+
+    /// Empties `code` into the sink.
+    fn write(&mut self, code: &mut Vec<Placed<I>>, sink: &mut Sink<I>) {
+        let mut location = Default::default();
+        sink.buffer.start_srcloc(location);
+        for Placed { inst, origin } in code.drain(..) {
+            if let Some((_, new)) = origin
+                && new != location
+            {
+                sink.buffer.end_srcloc();
+                sink.buffer.start_srcloc(new);
+                location = new;
+            }
+            if inst.is_safepoint() {
+                let backwards = |at: Inst| BackwardsInsnIndex::new(self.vcode.insts.len() - 1 - at.index());
+                let key = origin.map(|(at, _)| backwards(at));
+                let map = key.and_then(|key| self.vcode.user_stack_maps.remove(&key));
+                if let Some(map) = &map {
+                    sink.line(|_| format!("  ; {map:?}"));
+                }
+                series::before_safepoint::<I>(&mut sink.state, map);
+            }
+            sink.put(&inst);
+        }
+        sink.buffer.end_srcloc();
+    }
+}

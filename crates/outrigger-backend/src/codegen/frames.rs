@@ -1,0 +1,82 @@
+//! Cranelift's prologue and epilogue, in the pieces that shrink-wrapping needs.
+
+use cranelift_codegen::ir::{ArgumentPurpose, Function};
+use cranelift_codegen::isa::CallConv;
+use cranelift_codegen::machinst::{
+    ABIMachineSpec, Callee, FrameLayout, FunctionCalls, SigSet, get_special_purpose_param_register,
+};
+
+use super::regalloc2::PReg;
+use super::series;
+use super::target::MachineInst;
+
+pub(super) struct FrameCode<I> {
+    /// Sets up the frame pointer.
+    pub entry: Vec<I>,
+    /// Describes that to an unwinder, for code that runs before `opening`.
+    pub early_unwind: Vec<I>,
+    /// Checks the stack, saves registers and makes room.
+    pub opening: Vec<I>,
+    pub epilogue: Vec<I>,
+    pub frameless_epilogue: Vec<I>,
+}
+
+/// Whether the prologue has the usual shape: no other registers are saved, and no arguments are moved.
+pub(super) fn is_plain<M: ABIMachineSpec>(abi: &Callee<M>, sigs: &SigSet) -> bool {
+    matches!(abi.call_conv, CallConv::SystemV | CallConv::Fast | CallConv::Tail)
+        && abi.tail_args_size.next_multiple_of(16) == abi.stack_args_size(sigs)
+}
+
+/// The register that the stack check reads, and the one that it writes.
+pub(super) fn check_registers<M: ABIMachineSpec>(abi: &Callee<M>, func: &Function, sigs: &SigSet) -> [Option<PReg>; 2] {
+    if abi.stack_limit.is_none() {
+        return [None; 2];
+    }
+    let context = get_special_purpose_param_register(func, sigs, abi.sig, ArgumentPurpose::VMContext);
+    [context, Some(M::get_stacklimit_reg(abi.call_conv))].map(|register| register?.to_real_reg().map(PReg::from))
+}
+
+/// Whether part of the prologue can come late. A probe cannot, since it uses registers that the code before it is free
+/// to use. Nor can a stack check that precedes the frame pointer. An empty part would gain nothing.
+pub(super) fn can_wrap<M: ABIMachineSpec>(abi: &Callee<M>) -> bool {
+    let layout = abi.frame_layout();
+    let bytes = layout.active_size() + layout.setup_area_size + (layout.tail_args_size - layout.incoming_args_size);
+    let is_probed = abi.flags.enable_probestack() && bytes >= 1 << abi.flags.probestack_size_log2();
+    let checks_stack = abi.stack_limit.is_some() && layout.function_calls != FunctionCalls::None;
+    !is_probed && !series::checks_stack_first(abi) && (layout.active_size() > 0 || checks_stack)
+}
+
+impl<I: MachineInst> FrameCode<I> {
+    /// With `shortens`, no tail call may undo the frame. With `may_drop`, nothing reads the frame pointer.
+    pub(super) fn new<M: ABIMachineSpec<I = I>>(abi: &Callee<M>, shortens: bool, may_drop: bool) -> Self {
+        let (conv, flags, layout) = (abi.call_conv, &abi.flags, abi.frame_layout());
+        let bare = FrameLayout {
+            clobber_size: 0,
+            fixed_frame_storage_size: 0,
+            outgoing_args_size: 0,
+            clobbered_callee_saves: Vec::new(),
+            ..*layout
+        };
+        let (mut entry, mut epilogue) = (abi.gen_prologue().into_vec(), abi.gen_epilogue().into_vec());
+        let mut opening = entry.split_off(M::gen_prologue_frame_setup(conv, flags, &abi.isa_flags, layout).len());
+        let mut frameless_epilogue = epilogue[M::gen_clobber_restore(conv, flags, layout).len()..].to_vec();
+        if shortens
+            && let Some(whole) = I::short_frame(layout, flags.unwind_info())
+            && let Some(empty) = I::short_frame(&bare, flags.unwind_info())
+        {
+            let returns = M::gen_return(conv, &abi.isa_flags, layout);
+            let is_unused =
+                layout.active_size() + layout.incoming_args_size == 0 && layout.function_calls == FunctionCalls::None;
+            if is_unused && may_drop && !flags.preserve_frame_pointers() {
+                (entry, opening, epilogue) = (Vec::new(), Vec::new(), returns.into_vec());
+            } else {
+                opening.truncate(opening.len() - M::gen_clobber_save(conv, flags, layout).len());
+                opening.extend(whole.saves);
+                epilogue = [&whole.restores[..], &returns].concat();
+                frameless_epilogue = [&empty.restores[..], &returns].concat();
+            }
+        }
+        let early_unwind = M::gen_clobber_save(conv, flags, &bare).into_vec();
+        Self { entry, early_unwind, opening, epilogue, frameless_epilogue }
+    }
+}

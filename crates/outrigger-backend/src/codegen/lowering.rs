@@ -1,0 +1,252 @@
+//! Runs Cranelift's lowering with our rules before its own, and gives those rules what they need of its state.
+
+use std::cell::{OnceCell, RefCell};
+use std::ops::Deref;
+
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::entity::SecondaryMap;
+use cranelift_codegen::ir::{Function, Inst, InstructionData, Type, Value};
+use cranelift_codegen::machinst::{
+    InputSourceInst, InstOutput, Lower, LowerBackend, MachLabel, Reg, VCode, VCodeInst, ValueRegs, Writable,
+};
+use cranelift_codegen::{CodegenResult, Context, timing};
+
+use super::target::{MachineInst, Target};
+use super::{block_order, series};
+use crate::Remark;
+use crate::analysis::uses::Uses;
+use crate::carry::{Limb, MAX_DISTANCE};
+use crate::hints::Hints;
+use crate::matcher::Matcher;
+use crate::scalar::{Scalars, Test};
+
+pub(super) fn lower<T: Target>(
+    isa: &T,
+    ctx: &Context,
+    hints: &Hints,
+    remarks: Option<&mut Vec<Remark>>,
+    ctrl_plane: &mut ControlPlane,
+) -> CodegenResult<VCode<T::MInst>> {
+    let (func, (sigs, abi)) = (&ctx.func, isa.abi(&ctx.func)?);
+    let order = block_order::of(func, &ctx.domtree, hints, ctrl_plane);
+    let mut lower = Lower::new(func, abi, isa.emit_info(), order, sigs, isa.flags().clone())?;
+    lower.folds_sunk_addresses = hints.peepholes;
+    let _timer = timing::vcode_lower();
+    if !hints.changes_code() {
+        return lower.lower(isa, ctrl_plane);
+    }
+    let rules = Rules { isa, hints, state: RefCell::default() };
+    let vcode = lower.lower(&rules, ctrl_plane)?;
+    if let Some(remarks) = remarks {
+        *remarks = rules.state.into_inner().remarks;
+    }
+    Ok(vcode)
+}
+
+struct Rules<'a, T> {
+    isa: &'a T,
+    hints: &'a Hints,
+    state: RefCell<State>,
+}
+
+#[derive(Default)]
+pub(super) struct State {
+    /// Counted when a rule first asks.
+    uses: OnceCell<Uses>,
+    /// Where the last machine instruction of each lowered instruction is. VCode is built backwards, so it comes first.
+    last_machine_inst: SecondaryMap<Inst, Option<u32>>,
+    /// The limbs that were lowered.
+    limbs: Vec<Inst>,
+    /// An operation that was lowered with the branch on its flag, and its result.
+    lowered_early: Option<(Inst, Reg)>,
+    pub remarks: Vec<Remark>,
+}
+
+impl<T: Target> Rules<'_, T> {
+    fn with<R>(&self, lower: &mut Lower<T::MInst>, work: impl FnOnce(&mut Lowering<T>) -> R) -> R {
+        work(&mut Lowering { lower, isa: self.isa, hints: self.hints, state: &mut self.state.borrow_mut() })
+    }
+}
+
+impl<T: Target> LowerBackend for Rules<'_, T> {
+    type MInst = T::MInst;
+
+    fn lower(&self, lower: &mut Lower<T::MInst>, inst: Inst) -> Option<InstOutput> {
+        self.with(lower, |ctx| {
+            if ctx.hints.selects {
+                ctx.state.last_machine_inst[inst] = Some(ctx.lower.vcode.vcode.insts.len() as u32);
+            }
+            if let Some((_, result)) = ctx.state.lowered_early.take_if(|early| early.0 == inst) {
+                return Some([ValueRegs::one(result), ValueRegs::invalid()].into());
+            }
+            let output = T::select(ctx, inst).or_else(|| ctx.isa.lower(ctx.lower, inst))?;
+            ctx.drop_unread_argument(inst);
+            Some(output)
+        })
+    }
+
+    fn lower_branch(&self, lower: &mut Lower<T::MInst>, branch: Inst, targets: &[MachLabel]) -> Option<()> {
+        self.with(lower, |ctx| {
+            T::select_branch(ctx, branch, targets).or_else(|| ctx.isa.lower_branch(ctx.lower, branch, targets))
+        })
+    }
+
+    fn maybe_pinned_reg(&self) -> Option<Reg> {
+        self.isa.maybe_pinned_reg()
+    }
+
+    fn after_lowering(&self, lower: &mut Lower<T::MInst>) {
+        self.with(lower, T::run_passes);
+    }
+}
+
+/// What a rule of selection is given.
+pub(super) struct Lowering<'a, 'func, T: Target> {
+    pub lower: &'a mut Lower<'func, T::MInst>,
+    pub isa: &'a T,
+    pub hints: &'a Hints,
+    pub state: &'a mut State,
+}
+
+impl<'func, T: Target> Deref for Lowering<'_, 'func, T> {
+    type Target = Lower<'func, T::MInst>;
+
+    fn deref(&self) -> &Self::Target {
+        self.lower
+    }
+}
+
+/// The output of an instruction that has one result.
+pub(super) fn output(result: Reg) -> InstOutput {
+    InstOutput::from_elem(ValueRegs::one(result), 1)
+}
+
+/// Whether the instruction being lowered is the value's only user, and may take in the instruction that makes it.
+fn is_private<I: VCodeInst>(lower: &Lower<I>, value: Value) -> bool {
+    // Some series let a user take in an instruction that has two results. No rule of ours expects that.
+    matches!(lower.get_value_as_source_or_const(value).inst,
+        InputSourceInst::UniqueUse(source, _) if lower.num_outputs(source) == 1)
+}
+
+impl<T: Target> Lowering<'_, '_, T> {
+    pub(super) fn emit(&mut self, inst: T::MInst) {
+        self.lower.emit(inst);
+    }
+
+    /// The register that holds `value`.
+    pub(super) fn read(&mut self, value: Value) -> Reg {
+        self.lower.put_value_in_regs(value).regs()[0]
+    }
+
+    pub(super) fn fresh(&mut self, ty: Type) -> Writable<Reg> {
+        self.lower.alloc_tmp(ty).regs()[0]
+    }
+
+    fn uses(&self) -> &Uses {
+        uses_of(self.state, self.f)
+    }
+
+    /// The matcher of vector instructions, if the function wants those.
+    pub(super) fn matcher(&self) -> Option<Matcher<'_>> {
+        self.hints.selects.then(|| Matcher { func: self.f, uses: self.uses() })
+    }
+
+    /// Asks the scalar matchers, if the function wants them.
+    pub(super) fn scalars<R>(&self, ask: impl FnOnce(Scalars) -> Option<R>) -> Option<R> {
+        if !self.hints.peepholes {
+            return None;
+        }
+        ask(Scalars { func: self.f, is_private: &|value| is_private(self.lower, value) })
+    }
+
+    /// Has `lower` lower a `brif` by what it tests, if it can. Cranelift lets no branch take in a load, and this does.
+    pub(super) fn branch(&mut self, branch: Inst, lower: impl FnOnce(&mut Self, Test) -> Option<()>) -> Option<()> {
+        let before = self.lower.cur_scan_entry_color.replace(self.lower.side_effect_inst_entry_colors[branch]);
+        let test = self.scalars(|scalars| scalars.test(branch)).filter(|test| self.is_only_reader(branch, test));
+        let lowered = test.and_then(|test| lower(self, test));
+        self.lower.cur_scan_entry_color = before;
+        lowered
+    }
+
+    /// A flag of overflow that is branched on gets no register, so nothing else may read it or its extension.
+    fn is_only_reader(&self, branch: Inst, test: &Test) -> bool {
+        let &Test::Overflow { operation, .. } = test else { return true };
+        let (flag, condition) = (self.dfg().inst_results(operation)[1], self.dfg().inst_args(branch)[0]);
+        series::is_flag_private(self.lower, flag, || self.uses().count(flag).max(self.uses().count(condition)))
+    }
+
+    /// Leaves out the second of a call's argument registers, if it repeats the first and the callee never reads it.
+    fn drop_unread_argument(&mut self, inst: Inst) {
+        if self.hints.peepholes
+            && let InstructionData::Call { func_ref, .. } = *self.data(inst)
+            && self.hints.ignore_second_argument.contains(func_ref)
+            && let Some(arguments) = self.lower.ir_insts.last_mut().and_then(MachineInst::call_arguments)
+            && matches!(&arguments[..], [first, second, ..] if first.vreg == second.vreg)
+        {
+            arguments.remove(1);
+        }
+    }
+
+    /// A table that has room for any `index`, without the default at its end. That comes first in `targets`.
+    pub(super) fn unclamped_table(&self, index: Value, targets: &[MachLabel]) -> Option<Vec<MachLabel>> {
+        let count = self.scalars(|scalars| scalars.unclamped_entries(index, targets.len()))?;
+        let mut entries = targets[1..].to_vec();
+        entries.resize(count - 1, targets[0]);
+        Some(entries)
+    }
+
+    /// Says that `operation` was lowered with the branch on its flag, and where its result is.
+    pub(super) fn lower_early(&mut self, operation: Inst, result: Reg) {
+        self.state.lowered_early = Some((operation, result));
+    }
+
+    /// The limb that `inst` is. The caller must end its lowering with the restore, the operation and the save.
+    pub(super) fn limb(&mut self, inst: Inst) -> Option<Limb> {
+        let limb = Limb::at(self.dfg(), inst)?;
+        self.state.limbs.push(inst);
+        Some(limb)
+    }
+
+    /// Leaves carries in the flags. A restore takes `restore_length` instructions, and `nothing` emits no code.
+    pub(super) fn keep_flags(
+        &mut self,
+        restore_length: usize,
+        nothing: T::MInst,
+        is_save: fn(&T::MInst) -> bool,
+        keeps_flags: fn(&T::MInst) -> bool,
+    ) {
+        if !self.hints.selects || self.state.limbs.is_empty() {
+            return;
+        }
+        let (state, func, insts) = (&*self.state, self.lower.f, &mut self.lower.vcode.vcode.insts);
+        let matcher = Matcher { func, uses: uses_of(state, func) };
+        for &inst in &state.limbs {
+            let source = Limb::at(&func.dfg, inst).and_then(|limb| limb.source(matcher, inst));
+            let index = |inst| state.last_machine_inst[inst].map(|index| index as usize);
+            let (Some(save), Some(last)) = (source.and_then(index), index(inst)) else { continue };
+            let restore = last + 2..last + 2 + restore_length;
+            let between = &insts[restore.end..save];
+            if is_save(&insts[save]) && between.len() <= MAX_DISTANCE && between.iter().all(keeps_flags) {
+                insts[restore].fill(nothing.clone());
+                insts[save] = nothing.clone();
+            }
+        }
+    }
+
+    /// The lowering of a `scalar_to_vector` that takes no instruction.
+    pub(super) fn loaded_lane(&mut self, inst: Inst) -> Option<InstOutput> {
+        let &[result] = self.dfg().inst_results(inst) else { return None };
+        let scalar = self.matcher()?.loaded_lane(result)?;
+        Some(output(self.read(scalar)))
+    }
+
+    /// The position in VCode of the last machine instruction of one that was lowered to at least one.
+    #[cfg(patched_aarch64)]
+    pub(super) fn position_of(&self, inst: Inst) -> Option<usize> {
+        self.state.last_machine_inst[inst].map(|position| position as usize)
+    }
+}
+
+fn uses_of<'a>(state: &'a State, func: &Function) -> &'a Uses {
+    state.uses.get_or_init(|| Uses::compute(func))
+}

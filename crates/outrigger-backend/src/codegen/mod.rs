@@ -1,0 +1,123 @@
+//! Compiles an optimised function with Cranelift's own parts, in place of `TargetIsa::compile_function`.
+//!
+//! ```text
+//! block_order -> lowering -> extensions -> allocation -> frames, emission -> buffer
+//! ```
+//!
+//! `target` says what these steps ask of `x64` and `aarch64`, and `series` holds what differs between Cranelift's series.
+
+#[cfg(patched_aarch64)]
+mod aarch64;
+mod allocation;
+mod block_order;
+mod buffer;
+mod emission;
+mod extensions;
+mod frames;
+mod hand_over;
+mod lowering;
+mod series;
+mod sink;
+mod summaries;
+mod target;
+#[cfg(test)]
+mod tests;
+#[cfg(patched_x64)]
+mod x64;
+
+use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::doors::regalloc2;
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::machinst::CompiledCodeStencil;
+use cranelift_codegen::settings::{self, Configurable};
+use cranelift_codegen::{CodegenResult, Context};
+
+use self::allocation::Code;
+use self::target::Target;
+use crate::Remark;
+use crate::hints::Hints;
+
+/// The backend tier for one ISA.
+pub enum Tier {
+    #[cfg(patched_x64)]
+    X64(x64::Isa),
+    #[cfg(patched_aarch64)]
+    Aarch64(aarch64::Isa),
+}
+
+/// Evaluates `$body` with `$isa` bound to the tier's own type of ISA.
+macro_rules! with_isa {
+    ($tier:expr, $isa:ident => $body:expr) => {
+        match $tier {
+            #[cfg(patched_x64)]
+            Tier::X64($isa) => $body,
+            #[cfg(patched_aarch64)]
+            Tier::Aarch64($isa) => $body,
+        }
+    };
+}
+
+impl Tier {
+    /// `None` for a target that the tier does not have.
+    pub fn new(isa: &dyn TargetIsa) -> Option<Self> {
+        match isa.name() {
+            #[cfg(patched_x64)]
+            "x64" => Some(Self::X64(x64::like(isa))),
+            #[cfg(patched_aarch64)]
+            "aarch64" => Some(Self::Aarch64(aarch64::like(isa))),
+            _ => None,
+        }
+    }
+
+    /// The one entry: `ctx` has the function, with no alias and no unreachable block, and its dominator tree.
+    fn compile(
+        &self,
+        ctx: &mut Context,
+        hints: &Hints,
+        ctrl_plane: &mut ControlPlane,
+    ) -> CodegenResult<CompiledCodeStencil> {
+        ctx.verify_if(self.isa())?;
+        with_isa!(self, isa => compile(isa, ctx, hints, ctrl_plane))
+    }
+
+    /// What the passes over VCode will do, which only lowering can tell. A function that cannot be lowered has none.
+    pub fn remarks(&self, ctx: &Context, hints: &Hints) -> Vec<Remark> {
+        let (mut remarks, ctrl_plane) = (Vec::new(), &mut ControlPlane::default());
+        with_isa!(self, isa => _ = lowering::lower(isa, ctx, hints, Some(&mut remarks), ctrl_plane));
+        remarks
+    }
+
+    fn isa(&self) -> &dyn TargetIsa {
+        with_isa!(self, isa => isa)
+    }
+}
+
+fn compile<T: Target>(
+    isa: &T,
+    ctx: &mut Context,
+    hints: &Hints,
+    ctrl_plane: &mut ControlPlane,
+) -> CodegenResult<CompiledCodeStencil> {
+    let (flags, vcode) = (isa.flags(), lowering::lower(isa, ctx, hints, None, ctrl_plane)?);
+    let Context { func, regalloc_ctx, want_disasm, .. } = ctx;
+    let emitted = if emission::is_ours(func, hints, flags) {
+        let mut code = Code::new(vcode, func, hints);
+        if hints.peepholes {
+            code.remove_extensions();
+        }
+        code.allocate(func, flags, regalloc_ctx);
+        code.emit(&regalloc_ctx.output, &isa.emit_info(), *want_disasm, flags, ctrl_plane)?
+    } else {
+        allocation::run_regalloc2(&vcode, flags, regalloc_ctx);
+        vcode.emit(&regalloc_ctx.output, *want_disasm, flags, ctrl_plane)?
+    };
+    Ok(series::stencil(emitted))
+}
+
+/// Sets `isa`'s own flags in the builder of its target.
+fn copy_isa_flags(isa: &dyn TargetIsa, mut builder: settings::Builder) -> settings::Builder {
+    for flag in isa.isa_flags() {
+        builder.set(flag.name, &flag.value_string()).expect("Cranelift accepts the settings that it lists");
+    }
+    builder
+}

@@ -1,0 +1,113 @@
+//! What the target-independent steps ask of a target.
+
+use cranelift_codegen::CodegenResult;
+use cranelift_codegen::ir::{Function, Inst, RelSourceLoc};
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::machinst::{
+    CallArgList, Callee, FrameLayout, InstOutput, LowerBackend, MachInst, MachInstEmit, MachLabel, Reg, SigSet,
+    VCodeInst, Writable,
+};
+
+use super::lowering::Lowering;
+use super::regalloc2::{self, SpillSlot};
+
+pub(super) type Abi<T> = Callee<<<T as LowerBackend>::MInst as MachInst>::ABIMachineSpec>;
+
+/// One of Cranelift's ISAs, with our rules of selection.
+pub(super) trait Target: TargetIsa + LowerBackend<MInst: MachineInst> + Sized {
+    fn abi(&self, func: &Function) -> CodegenResult<(SigSet, Abi<Self>)>;
+
+    fn emit_info(&self) -> <Self::MInst as MachInstEmit>::Info;
+
+    /// `None` leaves the instruction to Cranelift's own rules.
+    fn select(ctx: &mut Lowering<Self>, inst: Inst) -> Option<InstOutput>;
+
+    fn select_branch(ctx: &mut Lowering<Self>, branch: Inst, targets: &[MachLabel]) -> Option<()>;
+
+    /// The passes over VCode, before it is sealed.
+    fn run_passes(ctx: &mut Lowering<Self>);
+}
+
+/// What an instruction leaves in the upper 32 bits of its integer result.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum UpperHalf {
+    Unknown,
+    Zero,
+    /// Zero, and the rest is a copy of its one operand.
+    Extension,
+}
+
+/// An instruction that has its registers.
+pub(super) struct Placed<I> {
+    pub inst: I,
+    /// `None` for what the allocator added.
+    pub origin: Option<(regalloc2::Inst, RelSourceLoc)>,
+}
+
+/// Where the value of a spill slot is.
+#[cfg_attr(not(patched_x64), expect(dead_code, reason = "only x64 has memory operands"))]
+pub(super) enum Home<I> {
+    /// At this offset among the frame's slots.
+    Frame(i32),
+    /// In the constant pool, from which this instruction loads it.
+    Pool(I),
+}
+
+/// A shorter way to save registers and make room, and to undo that and pop the frame pointer.
+pub(super) struct ShortFrame<I> {
+    pub saves: Vec<I>,
+    pub restores: Vec<I>,
+}
+
+pub(super) trait MachineInst: VCodeInst {
+    /// Whether arguments on the stack are found from the frame pointer, and so before the rest of the frame is made.
+    const FINDS_ARGUMENTS_EARLY: bool = false;
+
+    /// How a jump refers to its label, if it has a shorter form.
+    const LONG_JUMP: Option<Self::LabelUse> = None;
+
+    /// How a jump table's entry refers to its label. Each is 32 bits, counted from the table's start.
+    const TABLE_ENTRY: Self::LabelUse;
+
+    /// How a dispatch refers to its table, if that may not reach the end of the function.
+    const SHORT_TABLE_REFERENCE: Option<Self::LabelUse> = None;
+
+    /// An instruction with no operands and no code.
+    fn nothing() -> Self;
+
+    /// Clears a register's upper 32 bits.
+    fn zero_extension(register: Writable<Reg>) -> Self;
+
+    /// Whether this can run again anywhere, with any register for its result.
+    fn is_constant(&self) -> bool;
+
+    fn upper_half(&self) -> UpperHalf;
+
+    /// The arguments that a call passes in registers.
+    fn call_arguments(&mut self) -> Option<&mut CallArgList>;
+
+    /// Makes an operand that names a spill slot a memory operand. After `false` the instruction is not to be emitted,
+    /// unless it is a call.
+    fn fold_spill_slot(&mut self, _home_of: &dyn Fn(SpillSlot) -> Home<Self>) -> bool {
+        false
+    }
+
+    /// Narrows the load of a 32-bit argument from the stack, which would otherwise wait for the caller's store to retire.
+    fn narrow_argument(&mut self) {}
+
+    /// The peepholes over a straight run of code.
+    fn run_peepholes(_code: &mut [Placed<Self>]) {}
+
+    fn short_frame(_layout: &FrameLayout, _has_unwind_info: bool) -> Option<ShortFrame<Self>> {
+        None
+    }
+
+    /// Whether this jumps through a table. That is emitted apart, so that copies of the dispatch can share it.
+    fn is_dispatch(&self) -> bool;
+
+    /// A dispatch's table, with an entry for every index that it can be given.
+    fn table_entries(&self) -> Vec<MachLabel>;
+
+    /// The instructions that jump through the table at this label, in place of a dispatch.
+    fn dispatch_through(&self, table: MachLabel) -> [Self; 4];
+}

@@ -1,0 +1,41 @@
+//! The traits through which Cranelift calls code in another crate. `outrigger patch` added this file.
+
+use alloc::boxed::Box;
+use alloc::string::String;
+use alloc::vec::Vec;
+
+pub use {cranelift_assembler_x64, regalloc2};
+use regalloc2::{OperandConstraint, OperandKind, OperandPos};
+
+use crate::control::ControlPlane;
+use crate::isa::TargetIsa;
+use crate::machinst::{CompiledCodeStencil, MachBuffer, Reg, VCodeInst};
+use crate::{CodegenResult, Context};
+
+/// Compiles a context's function, which is optimised already.
+pub trait ExternalBackend: Send + Sync {
+    /// `None` leaves the function to Cranelift.
+    fn compile(
+        &self,
+        context: &mut Context,
+        isa: &dyn TargetIsa,
+        ctrl_plane: &mut ControlPlane,
+    ) -> Option<CodegenResult<CompiledCodeStencil>>;
+
+    /// All that its code depends on, besides the function and the ISA.
+    fn cache_key(&self) -> Vec<u8>;
+}
+
+/// A machine instruction that Cranelift lacks.
+pub trait ExternalInst<I: VCodeInst>: core::fmt::Debug + Send + Sync {
+    fn boxed(&self) -> Box<dyn ExternalInst<I>>;
+    fn visit_operands(&mut self, visit: &mut dyn FnMut(&mut Reg, OperandConstraint, OperandKind, OperandPos));
+    fn emit(&self, sink: &mut MachBuffer<I>);
+    fn text(&self) -> String;
+}
+
+impl<I: VCodeInst> Clone for Box<dyn ExternalInst<I>> {
+    fn clone(&self) -> Self {
+        self.boxed()
+    }
+}

@@ -1,0 +1,131 @@
+//! Our own libraries as packages for one series of Cranelift. A patched Wasmtime depends on those, and so do embedders of
+//! any series but the default.
+
+use std::fmt::Write;
+
+use crate::series::Series;
+use crate::tree::Tree;
+
+struct Library {
+    name: &'static str,
+    sources: &'static [(&'static str, &'static str)],
+    /// Of our own.
+    needs: &'static [&'static str],
+    /// The rest of its dependencies, and its features. No feature of Cranelift's is on that Wasmtime lacks.
+    manifest: &'static str,
+}
+
+const BUILD: &str = "outrigger-build";
+const REGALLOC: &str = "outrigger-regalloc";
+const GLUE: &str = "outrigger-wasmtime";
+
+const LIBRARIES: [Library; 5] = [
+    Library { name: BUILD, sources: outrigger_build::SOURCES, needs: &[], manifest: "fnv = \"1\"\n" },
+    Library {
+        name: REGALLOC,
+        sources: outrigger_regalloc::SOURCES,
+        needs: &[],
+        manifest: r#"regalloc2 = { version = "0.15.2", default-features = false, features = ["checker"] }
+smallvec = "1.15"
+"#,
+    },
+    Library {
+        name: "outrigger-backend",
+        sources: outrigger_backend::SOURCES,
+        needs: &[REGALLOC],
+        manifest: r#"cranelift-codegen = { version = "CRANELIFT", default-features = false, features = ["std"] }
+log = { version = "0.4", default-features = false }
+smallvec = "1.15"
+"#,
+    },
+    Library {
+        name: "outrigger",
+        sources: outrigger::SOURCES,
+        needs: &["outrigger-backend"],
+        manifest: r#"cranelift-codegen = { version = "CRANELIFT", default-features = false, features = ["std"] }
+cranelift-jit = { version = "CRANELIFT", optional = true }
+cranelift-module = { version = "CRANELIFT", default-features = false, optional = true }
+cranelift-native = "CRANELIFT"
+fnv = "1"
+smallvec = "1.15"
+strsim = "0.11"
+target-lexicon = "0.13"
+wasmparser = { version = "0.254", default-features = false, features = ["std", "simd"], optional = true }
+
+[features]
+default = ["module", "jit"]
+module = ["dep:cranelift-module", "cranelift-module/std"]
+jit = ["module", "dep:cranelift-jit"]
+wasm = ["dep:wasmparser"]
+"#,
+    },
+    Library {
+        name: GLUE,
+        sources: outrigger_wasmtime::SOURCES,
+        needs: &[],
+        manifest: r#"log = { version = "0.4", default-features = false }
+outrigger = { package = "outrigger-in-wasmtime", path = "../outrigger", default-features = false, features = ["wasm"] }
+wasmtime-environ = { version = "WASMTIME", features = ["compile"] }
+"#,
+    },
+];
+
+/// The series of Cranelift have run in step with Wasmtime's.
+const CRANELIFT_AHEAD_BY: u32 = 87;
+
+impl Library {
+    /// `dependency` spells one on another of our libraries.
+    fn manifest(&self, package: &str, cranelift: u32, dependency: impl Fn(&str) -> String) -> String {
+        let mut text = format!(
+            "# Written by Outrigger from the table in `outrigger-patch`.\n[package]\nname = \"{package}\"\n\
+            version = \"{}+cranelift.{cranelift}\"\ndescription = \"{} for Cranelift 0.{cranelift}\"\nedition = \"2024\"\n\
+            license = \"{}\"\n\n[lib]\nname = \"{}\"\n\n",
+            env!("CARGO_PKG_VERSION"),
+            self.name,
+            env!("CARGO_PKG_LICENSE"),
+            self.name.replace('-', "_"),
+        );
+        if self.name != BUILD {
+            writeln!(text, "[build-dependencies]\n{BUILD} = {}\n", dependency(BUILD)).unwrap();
+        }
+        text += "[dependencies]\n";
+        for needed in self.needs {
+            writeln!(text, "{needed} = {}", dependency(needed)).unwrap();
+        }
+        let rest = self.manifest.replace("CRANELIFT", &format!("0.{cranelift}.0"));
+        text + &rest.replace("WASMTIME", &format!("{}.0.0", cranelift - CRANELIFT_AHEAD_BY))
+    }
+}
+
+/// By the names of the sibling folders that the patched crate expects them in. The packages have other names, so that the
+/// project may depend on the library itself as well.
+pub(crate) fn for_wasmtime(series: &Series) -> impl Iterator<Item = (&'static str, Tree)> {
+    let dependency = |name: &str| format!("{{ package = \"{name}-in-wasmtime\", path = \"../{name}\" }}");
+    LIBRARIES.iter().map(move |library| {
+        let mut tree = Tree::new(library.name);
+        tree.add(
+            "Cargo.toml",
+            library.manifest(&format!("{}-in-wasmtime", library.name), series.cranelift, dependency),
+        );
+        for &(file, text) in library.sources {
+            tree.add(file, text);
+        }
+        (library.name, tree)
+    })
+}
+
+/// The manifests of the checkout's folder `series`, as `(series, library, text)`.
+pub fn series_manifests() -> Vec<(u32, &'static str, String)> {
+    let (version, mut manifests) = (env!("CARGO_PKG_VERSION"), Vec::new());
+    for minor in outrigger_build::SERIES.skip(1) {
+        let dependency = |name: &str| match name {
+            BUILD | REGALLOC => format!("{{ version = \"{version}\", path = \"../../../crates/{name}\" }}"),
+            _ => format!("{{ package = \"{name}-cranelift-{minor}\", version = \"{version}\", path = \"../{name}\" }}"),
+        };
+        for library in LIBRARIES.iter().filter(|library| ![BUILD, REGALLOC, GLUE].contains(&library.name)) {
+            let package = format!("{}-cranelift-{minor}", library.name);
+            manifests.push((minor, library.name, library.manifest(&package, minor, dependency)));
+        }
+    }
+    manifests
+}

@@ -1,0 +1,38 @@
+//! Tells Outrigger what Wasmtime's CLIF means. The flag and `explain` both go by this.
+
+use outrigger::cranelift_codegen::ir::UserExternalName;
+use outrigger::{ModuleInfo, Runtime};
+use wasmtime_environ::{
+    BuiltinFunctionIndex, DefinedFuncIndex, DefinedMemoryIndex, FuncKey, Inlining, ModuleTranslation, Tunables,
+    VMOffsets,
+};
+
+pub fn name(key: FuncKey) -> UserExternalName {
+    let (namespace, index) = key.into_raw_parts();
+    UserExternalName { namespace, index }
+}
+
+pub fn module(translation: &ModuleTranslation, tunables: &Tunables) -> ModuleInfo {
+    let (module, builtin) = (&translation.module, |index| Some(name(FuncKey::WasmToBuiltinTrampoline(index))));
+    let has_one_own_memory =
+        module.num_imported_memories == 0 && module.memories.values().map(|memory| memory.shared).eq([false]);
+    let memory_fields = has_one_own_memory.then(|| {
+        let (offsets, first) =
+            (VMOffsets::new(8u8, module), module.owned_memory_index(DefinedMemoryIndex::from_u32(0)));
+        [offsets.vmctx_vmmemory_definition_base(first), offsets.vmctx_vmmemory_definition_current_length(first)]
+            .map(u32::cast_signed)
+    });
+    let first = name(FuncKey::DefinedWasmFunction(translation.module_index(), DefinedFuncIndex::from_u32(0)));
+    let start = usize::try_from(translation.wasm_module_offset).expect("the module is in memory");
+    ModuleInfo::from_wasm(translation.wasm, start, first).with_runtime(Runtime {
+        is_debugged: tunables.debug_native || tunables.debug_guest,
+        mixes_modules: tunables.inlining != Inlining::No,
+        ignores_caller: true,
+        out_of_gas: builtin(BuiltinFunctionIndex::out_of_gas()).filter(|_| tunables.consume_fuel),
+        new_epoch: builtin(BuiltinFunctionIndex::new_epoch()).filter(|_| tunables.epoch_interruption),
+        memory_copy: builtin(BuiltinFunctionIndex::memory_copy()),
+        memory_fill: builtin(BuiltinFunctionIndex::memory_fill()),
+        lazy_table_entry: builtin(BuiltinFunctionIndex::table_get_lazy_init_func_ref()),
+        memory_fields,
+    })
+}

@@ -1,0 +1,128 @@
+//! Runs Outrigger between Cranelift's optimiser and its lowering.
+
+use std::collections::BTreeSet;
+use std::ffi::OsString;
+use std::fs::File;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::io::Write;
+use std::sync::Mutex;
+
+use outrigger::cranelift_codegen::ir::Function;
+use outrigger::cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
+use outrigger::cranelift_codegen::print_errors::pretty_error;
+use outrigger::cranelift_codegen::{CompiledCode, Context};
+use outrigger::{Notes, Outrigger, Report, Request, Spec};
+use wasmtime_environ::error::{Result, format_err};
+use wasmtime_environ::{CompileError, FlagValue};
+
+/// The `outrigger` setting. The default is off.
+#[derive(Default)]
+pub struct Setting(Option<Spec>);
+
+impl Setting {
+    pub fn parse(text: &str) -> Result<Self> {
+        if text.parse::<Spec>()?.is_off() {
+            return Ok(Self(None));
+        }
+        // Every access that can trap as out of bounds is to a wasm memory, which is writable from start to end.
+        Ok(Self(Some(format!("{text}+linear-memory").parse()?)))
+    }
+}
+
+/// Names a file to which every function's remarks are appended.
+const REPORT_VARIABLE: &str = "OUTRIGGER_REPORT";
+
+/// How far a function has come when Wasmtime asks for its code.
+#[derive(Default)]
+pub enum Progress {
+    /// A trampoline, or any function with the setting off.
+    #[default]
+    Built,
+    /// Wasmtime's own inlining was still to run.
+    Prepared(Notes),
+    Compiled(Box<Result<CompiledCode, CompileError>>),
+}
+
+#[derive(Default)]
+pub struct Hook {
+    pub(crate) outrigger: Option<Outrigger>,
+    pub(crate) modules: crate::modules::Modules,
+    report: Option<(OsString, Mutex<File>)>,
+}
+
+impl Hook {
+    pub fn new(isa: &OwnedTargetIsa, setting: &Setting) -> Result<Self> {
+        let Some(spec) = &setting.0 else { return Ok(Self::default()) };
+        let mut hook = Self { outrigger: Some(Outrigger::new(isa.clone(), spec.clone())?), ..Self::default() };
+        if let Some(path) = std::env::var_os(REPORT_VARIABLE) {
+            let file = File::options().create(true).append(true).open(&path);
+            let file = file.map_err(|error| format_err!("{REPORT_VARIABLE}: {}: {error}", path.display()))?;
+            hook.report = Some((path, Mutex::new(file)));
+        }
+        Ok(hook)
+    }
+
+    /// `lower` is Wasmtime's way to compile a function.
+    pub fn finish(
+        &self,
+        progress: Progress,
+        context: &mut Context,
+        isa: &dyn TargetIsa,
+        mut lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<CompiledCode, CompileError>,
+    ) -> Result<CompiledCode, CompileError> {
+        let Some(outrigger) = &self.outrigger else { return lower(context, isa) };
+        match progress {
+            Progress::Built => self.compile(outrigger, context, &Notes::default(), None, lower),
+            Progress::Prepared(notes) => self.compile(outrigger, context, &notes, None, lower),
+            Progress::Compiled(code) => *code,
+        }
+    }
+
+    pub(crate) fn compile(
+        &self,
+        outrigger: &Outrigger,
+        context: &mut Context,
+        notes: &Notes,
+        rebuild: Option<&dyn Fn() -> Function>,
+        lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<CompiledCode, CompileError>,
+    ) -> Result<CompiledCode, CompileError> {
+        let mut report = self.report.as_ref().map(|_| Report::default());
+        let request = Request { notes: Some(notes), report: report.as_mut(), rebuild };
+        let lowered = outrigger.compile_by(context, request, lower).map_err(|error| match error {
+            outrigger::Error::Codegen(error) => CompileError::Codegen(pretty_error(&context.func, error)),
+            error => CompileError::Codegen(format!("{}: {error}", outrigger::label(&context.func, notes))),
+        })?;
+        if let (Some((path, file)), Some(report)) = (&self.report, report) {
+            let lines = report.log(&outrigger::label(&context.func, notes));
+            let written = file.lock().unwrap().write_all(lines.as_bytes());
+            written.map_err(|error| CompileError::Codegen(format!("{}: {error}", path.display())))?;
+        }
+        // A block that the passes emptied can leave a range that runs backwards, on which the DWARF writer panics.
+        let mut code = lowered?;
+        for ranges in code.value_labels_ranges.values_mut() {
+            ranges.retain(|range| range.start < range.end);
+        }
+        Ok(code)
+    }
+
+    /// Adds our fingerprint to the ISA's flags, which key the compilation cache. The flag is false because an
+    /// unmodified Wasmtime loads an artifact with any false flag, known to it or not.
+    pub fn mark(&self, mut flags: Vec<(&'static str, FlagValue<'static>)>) -> Vec<(&'static str, FlagValue<'static>)> {
+        if let Some(outrigger) = &self.outrigger {
+            let mut hasher = DefaultHasher::new();
+            // Code from the cache would leave a new report empty.
+            (outrigger.fingerprint(), crate::SOURCE_HASH, self.report.as_ref().map(|(path, _)| path)).hash(&mut hasher);
+            flags.push((intern(format!("outrigger_{:016x}", hasher.finish())), FlagValue::Bool(false)));
+        }
+        flags
+    }
+}
+
+/// Flag names must be `'static`. Each is leaked once, however many engines use it.
+fn intern(name: String) -> &'static str {
+    static NAMES: Mutex<BTreeSet<&'static str>> = Mutex::new(BTreeSet::new());
+    let mut names = NAMES.lock().unwrap();
+    let known = names.get(name.as_str()).copied().unwrap_or_else(|| name.leak());
+    names.insert(known);
+    known
+}

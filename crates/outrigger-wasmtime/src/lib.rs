@@ -1,0 +1,14 @@
+//! What Wasmtime's compiler calls under the `outrigger` setting. Not a stable interface.
+//!
+//! `Compiler::compile_function` translates a function and gives it to a `Caller`, which inlines and compiles it while it
+//! can still be translated again. `Hook::finish` hands that code over, and compiles whatever came by another way.
+
+mod caller;
+pub mod describe;
+mod hook;
+mod modules;
+
+pub use crate::caller::{Caller, Translated, take_context};
+pub use crate::hook::{Hook, Progress, Setting};
+
+include!(concat!(env!("OUT_DIR"), "/sources.rs"));
