@@ -5,7 +5,6 @@
 //! modules make its decisions from public types alone, so the CLIF passes can ask them what lowering will do.
 
 pub mod aarch64;
-pub mod analysis;
 pub mod carry;
 #[cfg(patched)]
 mod codegen;
@@ -17,7 +16,6 @@ pub mod rules;
 pub mod scalar;
 #[cfg(not(patched))]
 mod unpatched;
-pub mod warning;
 pub mod x64;
 
 use cranelift_codegen::ir::Inst;
@@ -31,11 +29,11 @@ include!(concat!(env!("OUT_DIR"), "/sources.rs"));
 
 pub const IS_PATCHED: bool = cfg!(patched);
 
-/// Covers the register allocator's sources too.
-pub const TIER_HASH: [u64; 2] = [SOURCE_HASH, outrigger_regalloc::SOURCE_HASH];
+/// Covers the crates that this one is built on too.
+pub const TIER_HASH: [u64; 3] = [SOURCE_HASH, outrigger_ir::SOURCE_HASH, outrigger_regalloc::SOURCE_HASH];
 
 /// What a pass over VCode did at an instruction, or why it did not.
-pub type Remark = (Inst, Result<rules::Rewrite, rules::Refusal>);
+pub type Remark = (Inst, Result<rules::Rewrite, outrigger_ir::refusal::Refusal>);
 
 /// Who has the context between the passes and lowering.
 #[derive(Clone, Copy, PartialEq)]

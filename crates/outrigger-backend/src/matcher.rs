@@ -4,9 +4,8 @@
 //! it gives may therefore have another type than the instruction that reads them.
 
 use cranelift_codegen::ir::{DataFlowGraph, Function, Inst, Opcode, Type, Value, types};
-
-use crate::analysis::pattern;
-use crate::analysis::uses::Uses;
+use outrigger_ir::pattern;
+use outrigger_ir::uses::Uses;
 
 #[derive(Clone, Copy)]
 pub struct Matcher<'a> {

@@ -13,9 +13,8 @@ use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{
     Endianness, Function, Inst, InstructionData, MemFlagsData, Opcode, Type, Value, ValueDef, types,
 };
-
-use crate::analysis::effects::{is_removable, narrow_width};
-use crate::analysis::{bits, pattern};
+use outrigger_ir::effects::{is_removable, narrow_width};
+use outrigger_ir::{bits, pattern};
 
 /// Caps the instructions between an operation that can overflow and the branch on that.
 const MAX_BETWEEN: usize = 8;

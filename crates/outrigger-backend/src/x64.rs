@@ -9,9 +9,9 @@
 //! whole 128-bit load can become a memory operand.
 
 use cranelift_codegen::ir::{Inst, Opcode, Value, ValueDef, types};
+use outrigger_ir::pattern;
 use smallvec::{SmallVec, smallvec};
 
-use crate::analysis::pattern;
 use crate::matcher::Matcher;
 use crate::rules::Rewrite;
 

@@ -16,10 +16,16 @@ struct Library {
 }
 
 const BUILD: &str = "outrigger-build";
+const IR: &str = "outrigger-ir";
 const REGALLOC: &str = "outrigger-regalloc";
 const GLUE: &str = "outrigger-wasmtime";
 
-const LIBRARIES: [Library; 5] = [
+const ON_CRANELIFT: &str = r#"cranelift-codegen = { version = "CRANELIFT", default-features = false, features = ["std"] }
+log = { version = "0.4", default-features = false }
+smallvec = "1.15"
+"#;
+
+const LIBRARIES: [Library; 6] = [
     Library { name: BUILD, sources: outrigger_build::SOURCES, needs: &[], manifest: "fnv = \"1\"\n" },
     Library {
         name: REGALLOC,
@@ -29,19 +35,17 @@ const LIBRARIES: [Library; 5] = [
 smallvec = "1.15"
 "#,
     },
+    Library { name: IR, sources: outrigger_ir::SOURCES, needs: &[], manifest: ON_CRANELIFT },
     Library {
         name: "outrigger-backend",
         sources: outrigger_backend::SOURCES,
-        needs: &[REGALLOC],
-        manifest: r#"cranelift-codegen = { version = "CRANELIFT", default-features = false, features = ["std"] }
-log = { version = "0.4", default-features = false }
-smallvec = "1.15"
-"#,
+        needs: &[IR, REGALLOC],
+        manifest: ON_CRANELIFT,
     },
     Library {
         name: "outrigger",
         sources: outrigger::SOURCES,
-        needs: &["outrigger-backend"],
+        needs: &["outrigger-backend", IR],
         manifest: r#"cranelift-codegen = { version = "CRANELIFT", default-features = false, features = ["std"] }
 cranelift-jit = { version = "CRANELIFT", optional = true }
 cranelift-module = { version = "CRANELIFT", default-features = false, optional = true }

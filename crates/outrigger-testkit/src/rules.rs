@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use cranelift_codegen::Context;
 use outrigger::{Outrigger, Report};
-use outrigger_backend::rules::{Refusal, Rewrite};
+use outrigger_backend::rules::Rewrite;
 
 use crate::generate::Case;
 
@@ -48,7 +48,7 @@ pub fn rewrites() -> impl Iterator<Item = &'static str> {
 }
 
 pub fn all() -> impl Iterator<Item = &'static str> {
-    rewrites().chain(Refusal::ALL.iter().map(|refusal| refusal.name()))
+    rewrites().chain(outrigger::refusal_names())
 }
 
 /// A fallback hides a fault from the oracles, so it is a finding itself.

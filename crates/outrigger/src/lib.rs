@@ -35,7 +35,7 @@ pub use crate::driver::error::Error;
 #[doc(hidden)]
 pub use crate::driver::label::{label, wasm_label};
 #[doc(hidden)]
-pub use crate::driver::pipeline::rewrite_names;
+pub use crate::driver::pipeline::{refusal_names, rewrite_names};
 #[cfg(feature = "module")]
 pub use crate::driver::plugin::OptimizingModule;
 #[doc(hidden)]

@@ -174,7 +174,7 @@ pub(crate) fn wrap_rustc() -> Option<Result<ExitCode>> {
     // A target is compiled so too, since that is what links the code that writes the profile.
     let is_measured = is("outrigger") || TARGETS.into_iter().any(is);
     rustc.args(&arguments[1..]).args(is_measured.then_some("-Cinstrument-coverage"));
-    if ["outrigger", "outrigger_backend"].into_iter().any(is) {
+    if ["outrigger", "outrigger_backend", "outrigger_ir", "outrigger_regalloc"].into_iter().any(is) {
         let options = ["level=4", "inline-8bit-counters", "pc-table"];
         rustc.args(["-Cpasses=sancov-module", "-Coverflow-checks", "-Cdebug-assertions"]);
         rustc.args(options.map(|option| format!("-Cllvm-args=-sanitizer-coverage-{option}")));

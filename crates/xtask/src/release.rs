@@ -11,9 +11,10 @@ use crate::commands::{cargo_in, root, run, target_dir};
 use crate::wasmtime;
 
 /// The crates that the command is made of, the command last.
-const CRATES: [&str; 10] = [
+const CRATES: [&str; 11] = [
     "outrigger-build",
     "outrigger-regalloc",
+    "outrigger-ir",
     "outrigger-backend",
     "outrigger",
     "outrigger-wasmtime",

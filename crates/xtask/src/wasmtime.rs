@@ -85,12 +85,13 @@ pub(crate) fn test(patched: &Path, unmodified: Option<&Path>, also: &[PathBuf]) 
 fn quick_build_dir() -> Result<PathBuf> {
     // With assertions, Cranelift's build script splits its huge generated functions, which then compile sooner.
     const PROFILE: &str = "opt-level = 0\nlto = 'off'\nbuild-override.debug-assertions = true\n";
-    const OPTIMISED: [&str; 8] = [
+    const OPTIMISED: [&str; 9] = [
         "cranelift-codegen",
         "cranelift-entity",
         "cranelift-frontend",
         "outrigger-backend-in-wasmtime",
         "outrigger-in-wasmtime",
+        "outrigger-ir-in-wasmtime",
         "outrigger-regalloc-in-wasmtime",
         "regalloc2",
         "wasmparser",

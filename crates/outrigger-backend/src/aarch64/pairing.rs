@@ -15,13 +15,14 @@
 //! Pays when: the pair's address is in a register already, and its offset fits.
 
 use cranelift_codegen::ir::{Function, Inst, Value};
+use outrigger_ir::address::peel;
+use outrigger_ir::effects::Access;
+use outrigger_ir::refusal::Refusal;
+use outrigger_ir::refusal::{OUT_OF_RANGE, PARTIAL_STORE, UNLIKE_FLAGS};
+use outrigger_ir::sequence::Sequence;
+use outrigger_ir::traps::{StoreRules, Traps};
 
 use super::encode::{Pair, Width};
-use crate::analysis::address::peel;
-use crate::analysis::effects::Access;
-use crate::analysis::sequence::Sequence;
-use crate::analysis::traps::{StoreRules, Traps};
-use crate::rules::Refusal;
 
 /// Caps how many effects an access moves past, and so how much longer it holds a register.
 const REACH: usize = 6;
@@ -102,7 +103,7 @@ fn plan_pair(
     if (one.trap_code(), one.alias_region(), one.readonly())
         != (other.trap_code(), other.alias_region(), other.readonly())
     {
-        return Err(Refusal::UnlikeFlags);
+        return Err(UNLIKE_FLAGS);
     }
     let [low, high] =
         if first.access.address.offset < second.access.address.offset { [first, second] } else { [second, first] };
@@ -110,7 +111,7 @@ fn plan_pair(
     if first.stores {
         let traps = Traps::of(rules, sequence, &positions, start..high.access.end())?;
         if !matches!(traps, Traps::Never | Traps::Relaxed) {
-            return Err(Refusal::PartialStore);
+            return Err(PARTIAL_STORE);
         }
         sequence.check_sink(&positions, |_| traps.remain(false))?;
     } else {
@@ -123,6 +124,6 @@ fn plan_pair(
         let pair = Pair::new(first.stores, first.width, offset + (start - member.access.address.offset))?;
         lowered.has_register(base).then_some((pair, base))
     });
-    let (pair, base) = addresses.next().ok_or(Refusal::OutOfRange)?;
+    let (pair, base) = addresses.next().ok_or(OUT_OF_RANGE)?;
     Ok(Plan { pair, base, members: [low.inst, high.inst], place: if first.stores { second.inst } else { first.inst } })
 }

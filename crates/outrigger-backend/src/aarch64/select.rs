@@ -12,9 +12,9 @@
 //! is lowered too if anything else uses it.
 
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Value};
+use outrigger_ir::pattern;
 
 use super::encode::{Operation, Vector};
-use crate::analysis::pattern;
 use crate::matcher::{Half, Matcher};
 use crate::rules::Rewrite;
 

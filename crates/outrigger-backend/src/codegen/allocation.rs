@@ -4,6 +4,7 @@ use cranelift_codegen::ir::{Function, Opcode};
 use cranelift_codegen::machinst::{BlockIndex, LoweredBlock, Reg, VCode, VCodeInst};
 use cranelift_codegen::settings::{Flags, RegallocAlgorithm};
 use cranelift_codegen::timing;
+use outrigger_ir::warning::warn;
 use outrigger_regalloc::api::{Declined, Machine, REMATERIALIZED_STRIDE, allocate};
 use outrigger_regalloc::second_opinion;
 
@@ -12,7 +13,6 @@ use super::regalloc2::{self, Algorithm, Allocation, Inst, Output, PRegSet, Regal
 use super::summaries::FrameUse;
 use super::target::{Home, MachineInst};
 use crate::hints::Hints;
-use crate::warning::warn;
 
 /// A function that we emit ourselves, from lowering to emission.
 pub(super) struct Code<'a, I: MachineInst> {

@@ -9,10 +9,10 @@ use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::machinst::CompiledCodeStencil;
 use cranelift_codegen::{CodegenResult, Context, FxHashSet};
+use outrigger_ir::warning::warn;
 
 use super::Tier;
 use crate::hints::Hints;
-use crate::warning::warn;
 use crate::{Holder, TIER_HASH};
 
 struct Plan {

@@ -10,11 +10,11 @@ use cranelift_codegen::machinst::{
     InputSourceInst, InstOutput, Lower, LowerBackend, MachLabel, Reg, VCode, VCodeInst, ValueRegs, Writable,
 };
 use cranelift_codegen::{CodegenResult, Context, timing};
+use outrigger_ir::uses::Uses;
 
 use super::target::{MachineInst, Target};
 use super::{block_order, series};
 use crate::Remark;
-use crate::analysis::uses::Uses;
 use crate::carry::{Limb, MAX_DISTANCE};
 use crate::hints::Hints;
 use crate::matcher::Matcher;

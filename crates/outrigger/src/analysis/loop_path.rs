@@ -4,6 +4,7 @@
 use std::collections::HashMap;
 
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value};
+use outrigger_ir::refusals;
 use smallvec::SmallVec;
 
 use super::effects::Effect;
@@ -11,6 +12,13 @@ use super::flow::Flow;
 use super::loops::InnerLoop;
 use super::pattern;
 use crate::model::rules::Refusal;
+
+refusals! {
+    pub(crate) UNCOUNTED = "uncounted", "no test of a counter against a fixed bound decides the loop's end, or its data can end it sooner";
+    pub(crate) CALL_IN_LOOP = "call-in-loop", "the loop calls, or has an atomic or a fence; inline the call or mark its block cold";
+    pub(crate) IRREGULAR_LOOP = "irregular-loop", "the loop has a jump table, a second way in, or over 32 blocks";
+    pub(crate) LARGE_LOOP = "large-loop", "the loop is too large to copy, or its function has used its budget for growth";
+}
 
 /// Cap a turn's instructions and the values that it carries. Some of the work on a loop is quadratic in them.
 const MAX_STEPS: usize = 320;
@@ -62,7 +70,7 @@ impl LoopPath {
                 continue;
             }
             if dfg.num_block_params(block) > MAX_CARRIED {
-                return Err(Refusal::LargeLoop);
+                return Err(LARGE_LOOP);
             }
             this.blocks.push(block);
             for (index, &param) in dfg.block_params(block).iter().enumerate().filter(|_| position > 0) {
@@ -79,8 +87,8 @@ impl LoopPath {
                             targets.map(|to| (inner.contains(flow, to) && !is_cold(to)).then_some(to)).collect();
                         pending.extend(usual.iter().flatten());
                         match usual[..] {
-                            [None] | [None, None] => return Err(Refusal::IrregularLoop),
-                            [Some(_), None] | [None, Some(_)] if is_conditional => return Err(Refusal::Uncounted),
+                            [None] | [None, None] => return Err(IRREGULAR_LOOP),
+                            [Some(_), None] | [None, Some(_)] if is_conditional => return Err(UNCOUNTED),
                             [first, second] if first.is_none() || second.is_none() => {
                                 Step::Test { inst, condition: dfg.inst_args(inst)[0], holds: first.is_some() }
                             }
@@ -93,19 +101,19 @@ impl LoopPath {
                     InstructionData::CondTrap { opcode, arg, .. } if !is_conditional => {
                         Step::Test { inst, condition: arg, holds: opcode == Opcode::Trapz }
                     }
-                    data if data.opcode().is_terminator() => return Err(Refusal::IrregularLoop),
-                    _ if matches!(Effect::of(func, inst), Effect::Barrier) => return Err(Refusal::CallInLoop),
+                    data if data.opcode().is_terminator() => return Err(IRREGULAR_LOOP),
+                    _ if matches!(Effect::of(func, inst), Effect::Barrier) => return Err(CALL_IN_LOOP),
                     _ => Step::Compute { inst, is_conditional },
                 };
                 this.steps.push(step);
                 if this.steps.len() > MAX_STEPS {
-                    return Err(Refusal::LargeLoop);
+                    return Err(LARGE_LOOP);
                 }
             }
         }
         this.blocks.push(inner.header);
         // Any other edge that is left closes a cycle with two ways in.
-        if pending.iter().all(|&target| target == inner.header) { Ok(this) } else { Err(Refusal::IrregularLoop) }
+        if pending.iter().all(|&target| target == inner.header) { Ok(this) } else { Err(IRREGULAR_LOOP) }
     }
 
     pub(crate) fn resolve(&self, value: Value) -> Value {

@@ -20,5 +20,5 @@ pub(crate) mod pressure;
 pub(crate) mod sums;
 pub(crate) mod trace;
 
-// The backend tier needs these too, inside Cranelift.
-pub(crate) use outrigger_backend::analysis::{address, bits, effects, pattern, sequence, traps, uses};
+// The backend tier needs these too.
+pub(crate) use outrigger_ir::{address, bits, effects, pattern, sequence, traps, uses};

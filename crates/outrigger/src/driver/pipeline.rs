@@ -18,6 +18,7 @@ use crate::edit::{Editor, Pass, Setting};
 use crate::model::notes::Notes;
 use crate::model::options::Options;
 use crate::model::report::Stopwatch;
+use crate::model::rules::Refusal;
 use crate::model::target::Target;
 use crate::passes::*;
 use crate::{Error, Report, Spec};
@@ -95,6 +96,23 @@ pub(crate) static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| {
 pub fn rewrite_names() -> impl Iterator<Item = &'static str> {
     let names = PIPELINE.iter().flat_map(|pass| pass.rewrites).chain(calls::REWRITES).map(|rewrite| rewrite.name);
     names.collect::<std::collections::BTreeSet<_>>().into_iter()
+}
+
+/// For Outrigger's own tests. Not a stable interface.
+pub fn refusal_names() -> impl Iterator<Item = &'static str> {
+    const LISTS: &[&[Refusal]] = &[
+        outrigger_ir::refusal::REFUSALS,
+        crate::model::refusals::REFUSALS,
+        crate::analysis::loop_path::REFUSALS,
+        calls::REFUSALS,
+        chains::REFUSALS,
+        order::REFUSALS,
+        pairs::REFUSALS,
+        slots::REFUSALS,
+        vectorise::refusals::REFUSALS,
+        wide::REFUSALS,
+    ];
+    LISTS.iter().copied().flatten().map(|refusal| refusal.name())
 }
 
 /// Turns a panic into a description of it.

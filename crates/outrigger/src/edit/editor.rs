@@ -29,6 +29,7 @@ use crate::analysis::uses::Uses;
 use crate::model::Cycles;
 use crate::model::notes::{Notes, RuntimeNotes};
 use crate::model::options::Options;
+use crate::model::refusals::{COLD, DEBUGGED, NO_GAIN, WITHHELD};
 use crate::model::report::{Outcome, Report};
 use crate::model::rules::{Refusal, Rewrite, Spoils};
 use crate::model::target::Target;
@@ -222,9 +223,9 @@ impl<'a> Editor<'a> {
         let block = self.func.layout.inst_block(at);
         let is_priced = self.options.chaos == 0 && !self.options.stress;
         let refusal = match self.options.chaos {
-            _ if is_priced && gain <= 0.0 => Refusal::NoGain,
-            _ if is_priced && block.is_some_and(|block| self.is_cold(block)) => Refusal::Cold,
-            seed if (seed != 0 && is_heads(seed, at)) || !self.take_step() => Refusal::Withheld,
+            _ if is_priced && gain <= 0.0 => NO_GAIN,
+            _ if is_priced && block.is_some_and(|block| self.is_cold(block)) => COLD,
+            seed if (seed != 0 && is_heads(seed, at)) || !self.take_step() => WITHHELD,
             _ => {
                 self.note(at, Outcome::Rewrote(rewrite, gain));
                 return Some(Accepted { spoils: rewrite.spoils, block });
@@ -267,13 +268,13 @@ impl<'a> Editor<'a> {
         let first = self.func.layout.entry_block().and_then(|entry| self.func.layout.last_inst(entry));
         let outcome = match self.options.chaos {
             _ if self.func.dfg.values_labels.is_some() || !self.func.debug_tags.is_empty() => {
-                Outcome::Refused(Refusal::Debugged)
+                Outcome::Refused(DEBUGGED)
             }
             seed if seed != 0 && first.is_some_and(|at| is_heads(seed ^ rewrite.name.len() as u32, at)) => {
-                Outcome::Refused(Refusal::Withheld)
+                Outcome::Refused(WITHHELD)
             }
             _ if self.take_step() => Outcome::Rewrote(rewrite, 0.0),
-            _ => Outcome::Refused(Refusal::Withheld),
+            _ => Outcome::Refused(WITHHELD),
         };
         self.with_report(|report| report.add_for_function(self.func, self.word, outcome));
         matches!(outcome, Outcome::Rewrote(..))

@@ -1,6 +1,7 @@
 //! The address and the flags of a merged access.
 
 use cranelift_codegen::ir::{Endianness, Function, Inst, MemFlags, MemFlagsData, Value};
+use outrigger_ir::refusal::{OUT_OF_RANGE, UNLIKE_FLAGS};
 
 use crate::analysis::address::peel;
 use crate::analysis::effects::Access;
@@ -31,7 +32,7 @@ impl Place {
     ) -> Result<Self, Refusal> {
         let flags = widened(own.flags);
         if members.iter().any(|member| widened(member.flags) != flags) {
-            return Err(Refusal::UnlikeFlags);
+            return Err(UNLIKE_FLAGS);
         }
         // Cranelift numbers a function's flags in 16 bits, and panics when they run out.
         let has_room = !func.dfg.mem_flags.is_valid(MemFlags::from_u32(u32::from(u16::MAX) - 16));
@@ -41,7 +42,7 @@ impl Place {
             i32::try_from(offset + (start - own.address.offset)).ok().filter(|offset| offset.checked_add(16).is_some());
         match offset {
             Some(offset) if has_room => Ok(Self { flags, pointer, offset }),
-            _ => Err(Refusal::OutOfRange),
+            _ => Err(OUT_OF_RANGE),
         }
     }
 }

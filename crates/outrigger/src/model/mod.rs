@@ -8,6 +8,7 @@ pub(crate) mod memory;
 pub(crate) mod module;
 pub(crate) mod notes;
 pub(crate) mod options;
+pub(crate) mod refusals;
 pub(crate) mod report;
 pub(crate) mod rules;
 pub(crate) mod selection;

@@ -1,6 +1,6 @@
 //! The names of rewrites, and what each does to the analyses.
 
-pub(crate) use outrigger_backend::rules::Refusal;
+pub(crate) use outrigger_ir::refusal::Refusal;
 
 /// The most that a change can make untrue. Each level includes those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -1,7 +1,7 @@
 //! What each backend emits for an instruction that moves bytes. A test checks the masks against the emitted code.
 
 use cranelift_codegen::ir::{DataFlowGraph, Inst, InstructionData, Opcode, Type, Value};
-use outrigger_backend::analysis::pattern::{self, shuffle_mask, vector_constant};
+use outrigger_ir::pattern::{self, shuffle_mask, vector_constant};
 
 use super::memory::stored_constant;
 use crate::model::target::Target;

@@ -1,7 +1,7 @@
 //! From a CLIF instruction to its column of the cost table.
 
 use cranelift_codegen::ir::{DataFlowGraph, Inst, InstructionData, Opcode, Type, Value, types};
-use outrigger_backend::analysis::pattern;
+use outrigger_ir::pattern;
 
 use super::{Accumulating, Cpu, Cycles, Timing, Unit};
 

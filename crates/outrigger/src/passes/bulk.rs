@@ -23,7 +23,8 @@ use crate::analysis::pattern;
 use crate::edit::{self, Editor, Pass, Scope};
 use crate::model::notes::Runs;
 use crate::model::notes::RuntimeNotes;
-use crate::model::rules::{Refusal, rewrites};
+use crate::model::refusals::NO_GAIN;
+use crate::model::rules::rewrites;
 
 rewrites! {
     INLINE_FILL: ControlFlow = "inline-fill", "filled a small constant range with stores, in place of a call";
@@ -93,7 +94,7 @@ fn run(cx: &mut Editor) {
             Some(length) if length <= MAX_CONSTANT && !bulk.copies => (INLINE_FILL, Some(length)),
             None if (is_hot || cx.options.stress) && sites < MAX_SITES => (SHORT_RANGES, None),
             None => {
-                cx.refuse(bulk.call, Refusal::NoGain);
+                cx.refuse(bulk.call, NO_GAIN);
                 continue;
             }
             Some(_) => continue,

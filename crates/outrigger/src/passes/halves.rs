@@ -16,12 +16,13 @@ use std::collections::HashMap;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, InstBuilder, Opcode, Value, types};
 use cranelift_codegen::packed_option::PackedOption;
+use outrigger_ir::refusal::TOO_FAR;
 
 use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
 use crate::edit::available::Missing;
 use crate::edit::{Editor, Pass, Scope};
-use crate::model::rules::{Refusal, rewrites};
+use crate::model::rules::rewrites;
 
 /// Caps the instructions moved up to make one wide result available.
 const MAX_HOISTED: usize = 8;
@@ -65,7 +66,7 @@ fn run(cx: &mut Editor) {
         for (narrow, wide) in duplicates(cx.func(), block, &mut leaders) {
             let wide = cx.func().dfg.first_result(wide);
             let Some(missing) = Missing::movable(cx.func(), wide, narrow, MAX_HOISTED) else {
-                cx.refuse(narrow, Refusal::TooFar);
+                cx.refuse(narrow, TOO_FAR);
                 continue;
             };
             cx.rewrite(narrow, REUSE_WIDE, cx.target.cpu.issue_slot(), |func| {

@@ -2,12 +2,12 @@
 
 use cranelift_codegen::ir::{Inst, Value};
 use cranelift_codegen::machinst::{Reg, Writable};
+use outrigger_ir::traps::StoreRules;
 
 use super::extra::Extra;
 use super::{Isa, MInst};
 use crate::aarch64::encode::Width;
 use crate::aarch64::pairing::{self, Lowered, Plan};
-use crate::analysis::traps::StoreRules;
 use crate::codegen::lowering::Lowering;
 use crate::hints::Hints;
 use crate::rules::Rewrite;

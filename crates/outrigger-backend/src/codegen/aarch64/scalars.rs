@@ -7,11 +7,11 @@ use cranelift_codegen::isa::aarch64::inst::{
 };
 use cranelift_codegen::isa::aarch64::lower::lower_condcode;
 use cranelift_codegen::machinst::{InstOutput, MachLabel};
+use outrigger_ir::pattern;
 
 use super::extra::Extra;
 use super::{Isa, MInst};
 use crate::aarch64::encode::{Ternary, flags_failing};
-use crate::analysis::pattern;
 use crate::codegen::lowering::{Lowering, output};
 use crate::scalar::{Comparison, Idiom, Test};
 

@@ -7,9 +7,9 @@ use cranelift_codegen::isa::x64::external::{AsmInst, PairedGpr};
 use cranelift_codegen::isa::x64::lower::isle::generated_code as terms;
 use cranelift_codegen::machinst::isle::IsleContext;
 use cranelift_codegen::machinst::{InstOutput, MachLabel, ValueRegs};
+use outrigger_ir::pattern;
 
 use super::{Isa, MInst, asm};
-use crate::analysis::pattern;
 use crate::codegen::lowering::{Lowering, output};
 use crate::codegen::target::MachineInst;
 use crate::scalar::{Comparison, Idiom, Memory, Operand, Test};

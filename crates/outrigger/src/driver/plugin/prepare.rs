@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{ExternalName, Function, UserExternalName};
-use outrigger_backend::warning::warn;
+use outrigger_ir::warning::warn;
 
 use super::Outrigger;
 use super::run::Rebuild;

@@ -8,8 +8,8 @@ use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::ir::{Function, MemFlags};
 use cranelift_codegen::isa::TargetIsa;
 use outrigger_backend::hints::Hints;
-use outrigger_backend::warning::warn;
 use outrigger_backend::{Holder, Tier};
+use outrigger_ir::warning::warn;
 
 use super::Outrigger;
 use super::route::Route;
@@ -18,6 +18,7 @@ use crate::driver::pipeline::Job;
 use crate::driver::{envelope, hand_over};
 use crate::edit::Pass;
 use crate::model::notes::Notes;
+use crate::model::refusals::{BROKEN_PASS, TOO_LARGE, WITHHELD};
 use crate::model::report::Stopwatch;
 use crate::model::rules::Refusal;
 use crate::model::target::Target;
@@ -118,7 +119,7 @@ impl Outrigger {
             ctx.func = spare.into_inner().unwrap_or(broken.func);
         }
         if let Some(report) = report {
-            report.give_up(&ctx.func, pass, Refusal::BrokenPass);
+            report.give_up(&ctx.func, pass, BROKEN_PASS);
         }
         let lowered = lower(ctx, twin);
         // If Cranelift fails by itself too, the fault was not ours, and the embedder gets its error.
@@ -131,10 +132,10 @@ impl Outrigger {
 
     /// How many rewrites `func` may have, or why it gets none.
     pub(super) fn steps_for(&self, func: &Function, notes: &Notes) -> Result<u32, Refusal> {
-        let steps = self.spec.steps_for(func, notes).ok_or(Refusal::Withheld)?;
+        let steps = self.spec.steps_for(func, notes).ok_or(WITHHELD)?;
         let max_insts = if self.spec.options.small_limits { SMALL_MAX_INSTS } else { MAX_INSTS };
         if func.dfg.num_insts() > max_insts || func.dfg.mem_flags.is_valid(MemFlags::from_u32(MAX_MEM_FLAGS)) {
-            return Err(Refusal::TooLarge);
+            return Err(TOO_LARGE);
         }
         Ok(steps)
     }

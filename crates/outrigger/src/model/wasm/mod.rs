@@ -4,7 +4,7 @@ mod hints;
 pub mod profile;
 mod tables;
 
-use outrigger_backend::warning::warn;
+use outrigger_ir::warning::warn;
 use wasmparser::{CustomSectionReader, FunctionBody, Operator, Parser, Payload, Result, TypeRef};
 
 use self::tables::Tables;

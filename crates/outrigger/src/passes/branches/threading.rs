@@ -11,6 +11,7 @@
 
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Value, ValueDef};
+use outrigger_ir::refusal::TOO_FAR;
 
 use super::{BRANCH_CYCLES, THREAD_JUMP, condition_of_edge};
 use crate::analysis::conditions::Facts;
@@ -19,7 +20,7 @@ use crate::edit::control_flow::{self, can_copy};
 use crate::edit::ssa::{self, Copies};
 use crate::edit::{Accepted, Editor};
 use crate::model::notes::Runs;
-use crate::model::rules::{Refusal, Spoils};
+use crate::model::rules::Spoils;
 
 /// Caps the instructions of a block that is copied, with its comparison and its branch.
 const MAX_LENGTH: u32 = 8;
@@ -72,7 +73,7 @@ pub(super) fn plan(cx: &Editor, facts: &Facts, decided: &[(Inst, Option<usize>)]
             continue;
         }
         let Some(left) = budget.checked_sub(read_elsewhere(cx, block) * below[block]) else {
-            cx.refuse(last, Refusal::TooFar);
+            cx.refuse(last, TOO_FAR);
             continue;
         };
         budget = left;

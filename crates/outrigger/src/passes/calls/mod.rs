@@ -10,6 +10,7 @@ mod weights;
 
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, SourceLoc};
+use outrigger_ir::refusals;
 
 pub(crate) use self::callee::Callee;
 pub(crate) use self::inline::{Callees, inline};
@@ -17,13 +18,18 @@ use crate::analysis::measured::Measured;
 use crate::edit::Editor;
 use crate::model::module::{Facts, Profile};
 use crate::model::notes::{BlockCounts, Event, EventKind};
+use crate::model::refusals::BROKEN_PASS;
 use crate::model::report::Outcome;
-use crate::model::rules::{Refusal, rewrites};
+use crate::model::rules::rewrites;
 
 rewrites! {
     INLINE_CALL: ControlFlow = "inline-call", "inlined a small or hot function";
     INLINE_PRODUCT: ControlFlow = "inline-product", "inlined a routine that computes a 128-bit product";
     DIRECT_CALL: ControlFlow = "direct-call", "tested for an indirect call's likely target, and called that directly";
+}
+
+refusals! {
+    STALE_PROFILE = "stale-profile", "the module has a profile, but this function has changed since it was recorded";
 }
 
 /// What a call and its return cost.
@@ -98,9 +104,9 @@ pub(crate) fn report(cx: &Editor, events: &[Event]) {
         places.sort_by_key(|place| place.0);
         for kind in EventKind::ALL {
             let (word, outcome) = match kind {
-                EventKind::StaleProfile => ("profile", Outcome::Refused(Refusal::StaleProfile)),
+                EventKind::StaleProfile => ("profile", Outcome::Refused(STALE_PROFILE)),
                 EventKind::MadeDirect => ("calls", Outcome::Rewrote(DIRECT_CALL, CALL_CYCLES)),
-                EventKind::Failed => ("inline", Outcome::Refused(Refusal::BrokenPass)),
+                EventKind::Failed => ("inline", Outcome::Refused(BROKEN_PASS)),
                 EventKind::Inlined => ("inline", Outcome::Rewrote(INLINE_CALL, CALL_CYCLES)),
                 EventKind::InlinedProduct => ("wide", Outcome::Rewrote(INLINE_PRODUCT, 4.0 * CALL_CYCLES)),
             };

@@ -26,7 +26,9 @@ use crate::analysis::block_graph::BlockGraph;
 use crate::analysis::chain::{self, Links};
 use crate::edit::{Editor, Pass, Scope};
 use crate::model::Cycles;
+use crate::model::refusals::{FUSED, NO_GAIN, STRICT_FLOAT, WOULD_SPILL};
 use crate::model::rules::{Refusal, rewrites};
+use outrigger_ir::refusals;
 
 /// Smaller gains are within the model's error, and any change disturbs register allocation.
 const MIN_GAIN: Cycles = 0.4;
@@ -39,6 +41,10 @@ struct Plan {
 rewrites! {
     SPLIT_CHAIN: Block = "split-chain", "split a chain into parallel accumulators";
     REORDER_CHAIN: Block = "reorder-chain", "took a chain's terms in a better order";
+}
+
+refusals! {
+    SHORT_CHAIN = "short-chain", "the chain is shallower than `min-depth`";
 }
 
 pub(crate) const PASS: Pass =
@@ -89,14 +95,14 @@ fn find_links(cx: &Editor) -> Links {
             // One remark for the chain, at its root.
             let next = uses.sole_user(dfg.first_result(user));
             if next.is_none_or(|next| chain::family(dfg, next) != chain::family(dfg, user)) {
-                cx.refuse(user, Refusal::StrictFloat);
+                cx.refuse(user, STRICT_FLOAT);
             }
             return false;
         }
         let addresses = addresses.get_or_insert_with(|| fused::addresses(func));
         let is_fused = [user, link].iter().any(|&inst| fused::is_fused(func, cx.target, &uses, addresses, inst));
         if is_fused {
-            cx.refuse(user, Refusal::Fused);
+            cx.refuse(user, FUSED);
         }
         !is_fused
     })
@@ -105,11 +111,11 @@ fn find_links(cx: &Editor) -> Links {
 fn plan(cx: &Editor, pricing: &Pricing, present: &Shape, registers: &Registers) -> Result<Plan, Refusal> {
     let Pricing { chain, terms, .. } = *pricing;
     if chain.depth < cx.options.min_depth {
-        return Err(Refusal::ShortChain);
+        return Err(SHORT_CHAIN);
     }
     let is_crowded = registers.is_crowded(chain, terms, present);
     let mut best: Option<Plan> = None;
-    let mut refusal = Refusal::NoGain;
+    let mut refusal = NO_GAIN;
     for shape in pricing.candidates(cx.options.max_width) {
         let to_beat = best.as_ref().map_or(0.0, |best| best.gain) + MIN_GAIN;
         let speed_gain = present.cost - shape.cost;
@@ -121,7 +127,7 @@ fn plan(cx: &Editor, pricing: &Pricing, present: &Shape, registers: &Registers) 
         } else if speed_gain > to_beat || is_crowded {
             match registers.relief(chain, terms, present, &shape) {
                 Some(relief) if speed_gain + relief > to_beat => best = Some(Plan { shape, gain: speed_gain + relief }),
-                None if speed_gain > to_beat => refusal = Refusal::WouldSpill,
+                None if speed_gain > to_beat => refusal = WOULD_SPILL,
                 _ => {}
             }
         }

@@ -23,7 +23,8 @@ use crate::analysis::{chain, pattern};
 use crate::edit::accumulators::Accumulator;
 use crate::edit::{self, Editor, Pass, Scope};
 use crate::model::Cycles;
-use crate::model::rules::{Refusal, rewrites};
+use crate::model::refusals::STRICT_FLOAT;
+use crate::model::rules::rewrites;
 
 /// With more, the moves cost what the latency did.
 const MAX_WAYS: u32 = 4;
@@ -76,7 +77,7 @@ fn run(cx: &mut Editor) {
         for carried in group {
             let link = cx.func().dfg.value_def(carried.next).unwrap_inst();
             if chain::is_float(&cx.func().dfg, link) && !cx.options.fast_math {
-                cx.refuse(link, Refusal::StrictFloat);
+                cx.refuse(link, STRICT_FLOAT);
             } else {
                 cx.rewrite(link, SPLIT_ACCUMULATOR, slowest - time(ways) - MIN_GAIN, |func| apply(func, carried, ways));
             }

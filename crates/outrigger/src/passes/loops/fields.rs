@@ -14,6 +14,7 @@
 //! Pays when: always, since the value no longer waits for its own store.
 
 use cranelift_codegen::ir::{ArgumentPurpose, BlockArg, Function, Inst, InstructionData, Opcode};
+use outrigger_ir::refusal::{BARRIER, MAY_ALIAS};
 
 use crate::analysis::effects::{Access, Effect};
 use crate::analysis::index::Kinds;
@@ -85,9 +86,9 @@ fn plan(cx: &Editor, inner: &InnerLoop, load: Inst) -> Result<Option<Inst>, Refu
     let is_branch = |inst| matches!(func.dfg.insts[inst].opcode(), Opcode::Jump | Opcode::Brif);
     for inst in inner.insts(func).filter(|&inst| inst != store && !is_overwritten(inst) && !is_branch(inst)) {
         match Effect::of(func, inst) {
-            Effect::Barrier => return Err(Refusal::Barrier),
-            effect @ Effect::Store(_) if effect.hazard(&Effect::Load(field)) == Some(Refusal::MayAlias) => {
-                return Err(Refusal::MayAlias);
+            Effect::Barrier => return Err(BARRIER),
+            effect @ Effect::Store(_) if effect.hazard(&Effect::Load(field)) == Some(MAY_ALIAS) => {
+                return Err(MAY_ALIAS);
             }
             _ => {}
         }

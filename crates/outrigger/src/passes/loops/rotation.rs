@@ -11,6 +11,7 @@
 use cranelift_codegen::ir::{Block, Inst, Opcode};
 
 use crate::analysis::index::Kinds;
+use crate::analysis::loop_path::{CALL_IN_LOOP, LARGE_LOOP};
 use crate::analysis::loops::InnerLoop;
 use crate::edit::ssa::{self, Copies};
 use crate::edit::{Editor, Pass, Scope, control_flow};
@@ -80,10 +81,10 @@ fn top_test(cx: &Editor, inner: &InnerLoop) -> Option<(Inst, Inst)> {
 
 fn plan(cx: &Editor, header: Block) -> Result<(), Refusal> {
     if cx.index.blocks[header].length > MAX_LENGTH {
-        return Err(Refusal::LargeLoop);
+        return Err(LARGE_LOOP);
     }
     let can_copy = cx.func().layout.block_insts(header).all(|inst| control_flow::can_copy(cx.func(), inst));
-    can_copy.then_some(()).ok_or(Refusal::CallInLoop)
+    can_copy.then_some(()).ok_or(CALL_IN_LOOP)
 }
 
 /// The guard goes each way as the test did. What a profile counted of the later turns goes to the copy.

@@ -13,6 +13,7 @@
 use std::collections::BTreeMap;
 
 use cranelift_codegen::ir::{Endianness, Function, Inst, InstBuilder, InstructionData, Opcode, Type, Value, types};
+use outrigger_ir::refusal::{OUT_OF_RANGE, TOO_FAR, TRAP_ORDER};
 use smallvec::SmallVec;
 
 use crate::analysis::effects::Effect;
@@ -20,6 +21,7 @@ use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
 use crate::edit::{self, Editor, Pass, Scope};
+use crate::model::refusals::WOULD_SPILL;
 use crate::model::rules::{Refusal, rewrites};
 
 rewrites! {
@@ -75,7 +77,7 @@ fn run(cx: &mut Editor) {
         let rewrite = if matches!(first.kind, Kind::Broadcast(_)) { BROADCAST_LOAD } else { EXTENDING_LOAD };
         match plan(cx.func(), load, &parts) {
             Ok(passed) if passed > MAX_PASSED && matches!(first.kind, Kind::Broadcast(_)) && !cx.options.stress => {
-                cx.refuse(load, Refusal::WouldSpill)
+                cx.refuse(load, WOULD_SPILL)
             }
             Ok(_) => _ = cx.rewrite(load, rewrite, cx.target.cpu.issue_slot(), |func| apply(func, load, &parts)),
             Err(refusal) => cx.refuse(load, refusal),
@@ -131,9 +133,9 @@ fn plan(func: &Function, load: Inst, parts: &[Part]) -> Result<usize, Refusal> {
     let (effect, data) = (Effect::of(func, load), func.dfg.insts[load]);
     let has_byte = |byte| parts.iter().any(|part| part.bytes.contains(&byte));
     if matches!(effect, Effect::Load(access) if access.trap.is_some()) && !(has_byte(0) && has_byte(15)) {
-        return Err(Refusal::TrapOrder);
+        return Err(TRAP_ORDER);
     }
-    data.load_store_offset().and_then(|offset| offset.checked_add(16)).ok_or(Refusal::OutOfRange)?;
+    data.load_store_offset().and_then(|offset| offset.checked_add(16)).ok_or(OUT_OF_RANGE)?;
     let (mut left, mut passed) = (parts.len(), 0);
     for inst in std::iter::successors(Some(load), |&inst| func.layout.next_inst(inst)).skip(1).take(MAX_DISTANCE) {
         effect.hazard(&Effect::of(func, inst)).map_or(Ok(()), Err)?;
@@ -143,7 +145,7 @@ fn plan(func: &Function, load: Inst, parts: &[Part]) -> Result<usize, Refusal> {
             return Ok(passed);
         }
     }
-    Err(Refusal::TooFar)
+    Err(TOO_FAR)
 }
 
 fn apply(func: &mut Function, load: Inst, parts: &[Part]) {

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, Opcode, Value, types};
+use outrigger_ir::refusal::WOULD_STALL;
 use smallvec::{SmallVec, smallvec};
 
 use super::data::{self, Data, Source};
@@ -16,6 +17,7 @@ use crate::analysis::traps::Traps;
 use crate::edit::place::Place;
 use crate::edit::{self, Editor, Known};
 use crate::model::memory::{self as cost, Encoding, Pointer, STORE};
+use crate::model::refusals::NO_GAIN;
 use crate::model::rules::{Refusal, Rewrite};
 
 /// Positions in the sequence, by address.
@@ -61,7 +63,7 @@ pub(super) fn merge(cx: &mut Editor, known: &mut Known, sequence: &mut Sequence)
                         refusal = None;
                         break;
                     }
-                    Ok(_) => refusal = refusal.or(Some(Refusal::NoGain)),
+                    Ok(_) => refusal = refusal.or(Some(NO_GAIN)),
                     Err(reason) => refusal = refusal.or(reason),
                 }
             }
@@ -141,7 +143,7 @@ fn choose(
         data::find(func, tracer, cx.target, sequence, Cone::new(tracer, bytes, values.iter().copied()), 0..size);
     // What is copied after a call is most often its result, which it has just stored field by field.
     let found = found.and_then(|found| match &found.data.source {
-        Source::Loads(group) if sequence.follows_a_call(func, group.members[0]) => Err(Some(Refusal::WouldStall)),
+        Source::Loads(group) if sequence.follows_a_call(func, group.members[0]) => Err(Some(WOULD_STALL)),
         _ => Ok(found),
     });
 

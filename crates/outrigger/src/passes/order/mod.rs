@@ -24,6 +24,7 @@ mod schedule;
 
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{Block, Function};
+use outrigger_ir::refusals;
 
 use self::dependences::Dependences;
 use self::estimate::Estimator;
@@ -41,6 +42,10 @@ rewrites! {
     REORDER_BLOCK: Order = "reorder-block", "reordered a block to keep fewer values live";
     OVERWRITE_DYING: Order = "overwrite-dying", "exchanged two operands, so that the one that is overwritten needs no copy";
     FOLD_LOAD: Order = "fold-load", "let a load fold into the instruction that uses it";
+}
+
+refusals! {
+    ORDER_IS_BEST = "order-is-best", "the block spills, but no order that was tried does better";
 }
 
 pub(crate) const PASS: Pass =
@@ -92,7 +97,7 @@ fn plan(func: &Function, cx: &Editor, graph: &BlockGraph) -> Result<Option<(Vec<
     });
     match candidates.reduce(|best, next| if next.1 > best.1 { next } else { best }) {
         Some((order, gain)) if gain > 0.0 || cx.options.stress => Ok(Some((order, gain))),
-        _ if before.spills > 0 => Err(Refusal::OrderIsBest),
+        _ if before.spills > 0 => Err(ORDER_IS_BEST),
         _ => Ok(None),
     }
 }

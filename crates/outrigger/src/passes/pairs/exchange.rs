@@ -5,6 +5,7 @@ use cranelift_codegen::ir::{DataFlowGraph, InstructionData, Opcode, Type, Value}
 
 use crate::analysis::bytes::{self, Byte, ByteFacts, uncast};
 use crate::analysis::pattern;
+use crate::model::refusals::SPECTRE_GUARD;
 use crate::model::rules::Refusal;
 
 /// How a pair may have been exchanged.
@@ -77,7 +78,7 @@ pub(super) fn exchanged(dfg: &DataFlowGraph, [x, y]: [Value; 2]) -> Option<Resul
             lanes.map(|_| Unit::of(uniform_bits(dfg, uncast(dfg, selector(first)))))?
         }
         (Shuffle, Shuffle) => blended(dfg, [x, y], [a, b])?,
-        (SelectSpectreGuard, SelectSpectreGuard) => return Some(Err(Refusal::SpectreGuard)),
+        (SelectSpectreGuard, SelectSpectreGuard) => return Some(Err(SPECTRE_GUARD)),
         _ => return None,
     };
     Some(Ok(([a, b], unit)))

@@ -17,6 +17,7 @@ mod exchange;
 mod origin;
 
 use cranelift_codegen::ir::{Function, Value};
+use outrigger_ir::refusals;
 
 use self::consumers::{Consumer, Operand};
 use self::exchange::NanLanes;
@@ -25,12 +26,18 @@ use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
 use crate::edit::{self, Editor, Pass, Scope};
 use crate::model::Cycles;
-use crate::model::rules::{Refusal, Rewrite, Spoils, rewrites};
+use crate::model::rules::{Rewrite, Spoils, rewrites};
 
 rewrites! {
     FOLD_PAIR: Values = "fold-pair", "gave a commutative operation the pair that its operands were exchanged from";
     PAIR_OF_PARAMS: Values = "pair-of-params", "two block parameters hold the same pair on every edge";
     PAIR_IN_CHAIN: Values = "pair-in-chain", "two terms of a chain are a pair in some order";
+}
+
+refusals! {
+    SPLIT_LANES = "split-lanes", "the pair may be exchanged in pieces smaller than the operation's lanes";
+    NAN_ORDER = "nan-order", "a minimum and a maximum are not the pair when one is a NaN, and this user could tell";
+    UNEVEN_EDGES = "uneven-edges", "some edge passes the parameters other values";
 }
 
 pub(crate) const PASS: Pass = Pass {
@@ -68,8 +75,8 @@ fn run(cx: &mut Editor) {
 
 fn plan(cx: &Editor, origins: &mut Origins, consumer: Consumer) -> Option<(Consumer, Origin)> {
     let refusal = match origins.find(cx.func(), cx, consumer.operands.map(|operand| operand.value(cx.func())))? {
-        Ok(origin) if origin.unit.bits < consumer.unit_bits => Refusal::SplitLanes,
-        Ok(origin) if ![NanLanes::None, consumer.nan_lanes].contains(&origin.unit.nan_lanes) => Refusal::NanOrder,
+        Ok(origin) if origin.unit.bits < consumer.unit_bits => SPLIT_LANES,
+        Ok(origin) if ![NanLanes::None, consumer.nan_lanes].contains(&origin.unit.nan_lanes) => NAN_ORDER,
         Ok(origin) => return Some((consumer, origin)),
         Err(refusal) => refusal,
     };

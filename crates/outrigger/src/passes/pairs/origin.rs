@@ -6,6 +6,7 @@ use cranelift_codegen::ir::{Block, DataFlowGraph, Endianness, Function, Inst, Op
 use smallvec::{SmallVec, smallvec};
 
 use super::exchange::{NanLanes, Unit, exchanged};
+use super::{NAN_ORDER, SPLIT_LANES, UNEVEN_EDGES};
 use crate::analysis::bytes::uncast;
 use crate::analysis::incoming::Incoming;
 use crate::analysis::pattern;
@@ -79,16 +80,16 @@ impl Origins {
         let Some((halves, mut unit, through_params)) = found else {
             let is_mirrored_somewhere = steps[0].as_ref().is_some_and(|step| step.block.is_some())
                 && is_partly_mirrored(func, &cx.incoming(), start);
-            return is_mirrored_somewhere.then_some(Err(Refusal::UnevenEdges));
+            return is_mirrored_somewhere.then_some(Err(UNEVEN_EDGES));
         };
         for &conversion in conversions.iter().rev() {
             let (from, to) =
                 (dfg.value_type(dfg.inst_args(conversion)[0]), dfg.value_type(dfg.first_result(conversion)));
             if dfg.insts[conversion].opcode() != Opcode::Bitcast {
                 if unit.bits < from.lane_bits() {
-                    return Some(Err(Refusal::SplitLanes));
+                    return Some(Err(SPLIT_LANES));
                 } else if unit.nan_lanes != NanLanes::None {
-                    return Some(Err(Refusal::NanOrder));
+                    return Some(Err(NAN_ORDER));
                 }
                 unit.bits = if unit.bits >= from.bits() { Unit::WHOLE.bits } else { to.lane_bits() };
             }

@@ -30,7 +30,8 @@ use crate::analysis::bytes;
 use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
 use crate::edit::{self, Accepted, Editor, Known, Pass, Scope};
-use crate::model::rules::{Refusal, rewrites};
+use crate::model::refusals::FUSED;
+use crate::model::rules::rewrites;
 use crate::model::shuffle::{INSTRUCTION, ShuffleCosts};
 
 /// Caps the sweeps. One more is made when a shuffle has moved below an operation, where its users may absorb it.
@@ -125,7 +126,7 @@ fn decide(search: Search, demand: &Demand) -> Option<(Accepted, Plan)> {
     let value = func.dfg.first_result(root);
     let plan = search.plan(demand.of(&func.dfg, value))?;
     if demand.is_fused(value) {
-        cx.refuse(root, Refusal::Fused);
+        cx.refuse(root, FUSED);
         return None;
     }
     // Most cores run about two shuffles a cycle.

@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Endianness, Function, Inst, InstructionData, Opcode, StackSlot, Type, Value, types};
+use outrigger_ir::refusal::MAY_ALIAS;
 
+use super::ESCAPES;
 use crate::analysis::pattern;
 use crate::model::rules::Refusal;
 
@@ -40,10 +42,10 @@ pub(super) fn survey(func: &Function, domtree: &DominatorTree) -> Vec<(Inst, Res
                     let field = fields.entry((start + offset, ty.bytes())).or_insert(new);
                     field.accesses.push(inst);
                     if field.ty.is_vector() != ty.is_vector() {
-                        *verdict = Err(Refusal::MayAlias);
+                        *verdict = Err(MAY_ALIAS);
                     }
                 }
-                None => *verdict = Err(Refusal::Escapes),
+                None => *verdict = Err(ESCAPES),
             }
         });
     }
@@ -54,9 +56,9 @@ pub(super) fn survey(func: &Function, domtree: &DominatorTree) -> Vec<(Inst, Res
         let are_apart =
             fields.keys().all(|&(offset, bytes)| offset >= std::mem::replace(&mut end, offset + i64::from(bytes)));
         if is_known[slot] || data.key.is_some() || is_exposed {
-            *verdict = Err(Refusal::Escapes);
+            *verdict = Err(ESCAPES);
         } else if !are_apart || end > data.size.into() {
-            *verdict = Err(Refusal::MayAlias);
+            *verdict = Err(MAY_ALIAS);
         }
     }
     slots.into_values().map(|(first, verdict)| (first, verdict.map(|fields| fields.into_values().collect()))).collect()

@@ -19,6 +19,7 @@ mod phis;
 use std::collections::{BTreeMap, HashMap};
 
 use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, InstructionData, Opcode, Type, Value};
+use outrigger_ir::refusals;
 
 use self::phis::{Definition, Placer, Promotion};
 use crate::analysis::index::Kinds;
@@ -27,6 +28,11 @@ use crate::model::rules::rewrites;
 
 rewrites! {
     PROMOTE_SLOT: Values = "promote-slot", "kept a stack slot's contents in registers";
+}
+
+refusals! {
+    ESCAPES = "escapes", "something else may reach the slot: a pointer, a stack map or a debugger";
+    RETURNS_TWICE = "returns-twice", "the slot changes after a call that it lives across, which might be a `setjmp`";
 }
 
 pub(crate) const PASS: Pass = Pass {

@@ -6,7 +6,9 @@ use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Block, ExternalName, Function, Inst, InstructionData, Opcode, Type};
+use outrigger_ir::refusal::TOO_FAR;
 
+use super::RETURNS_TWICE;
 use super::fields::Field;
 use crate::model::rules::Refusal;
 
@@ -100,7 +102,7 @@ impl<'a> Placer<'a> {
         let live_in = self.live_in(exposed, &last_stores, &mut lives_across_a_call)?;
         // After a second return the field must hold its latest value, and a register would hold an earlier one.
         if lives_across_a_call && is_stored_after_a_call {
-            return Err(Refusal::ReturnsTwice);
+            return Err(RETURNS_TWICE);
         }
         let mut leaving: HashMap<Block, Definition> =
             last_stores.iter().map(|(&block, &store)| (block, Definition::Store(store))).collect();
@@ -131,7 +133,7 @@ impl<'a> Placer<'a> {
             next += 1;
             for predecessor in self.cfg.pred_iter(block) {
                 let edges = self.edges[&(predecessor.block, block)];
-                self.budget = self.budget.checked_sub(edges).ok_or(Refusal::TooFar)?;
+                self.budget = self.budget.checked_sub(edges).ok_or(TOO_FAR)?;
                 let store = last_stores.get(&predecessor.block);
                 *lives_across_a_call |=
                     self.calls_in[predecessor.block] > store.map_or(0, |&store| self.calls_before[store]);
@@ -166,6 +168,6 @@ impl<'a> Placer<'a> {
                 return Ok(entering);
             }
         }
-        Err(Refusal::TooFar)
+        Err(TOO_FAR)
     }
 }

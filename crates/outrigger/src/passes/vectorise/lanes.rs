@@ -4,16 +4,22 @@ use std::collections::{BTreeMap, HashMap};
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Endianness, Function, Inst, Opcode, TrapCode};
+use outrigger_ir::refusal::UNLIKE_FLAGS;
 use smallvec::SmallVec;
 
 use super::graph::{Graph, Id, Op};
 use super::lift::Turn;
 use super::model::{Counted, Limit, Place};
 use super::recurrence::Reduction;
+use super::refusals::{
+    CHECKED, CONDITIONAL_ACCESS, NO_VECTOR_FORM, OVERLAPS, POLLS, RECURRENCE, STORE_MAY_TRAP, STRIDED,
+};
 use crate::analysis::effects::Effect;
 use crate::analysis::evolution::{Linear, Term};
+use crate::analysis::loop_path::LARGE_LOOP;
 use crate::analysis::loop_path::Step;
 use crate::edit::Editor;
+use crate::model::refusals::{SPECTRE_GUARD, STRICT_FLOAT};
 use crate::model::rules::Refusal;
 
 /// Cap the tests for overlap, the elements of one turn, and the nodes of one element.
@@ -46,16 +52,15 @@ impl Lanes {
         };
         let elements =
             accesses.first().and_then(|access| per_turn(&access.1)).filter(|count| (1..=MAX_ELEMENTS).contains(count));
-        let elements = elements
-            .filter(|_| accesses.iter().all(|access| per_turn(&access.1) == elements))
-            .ok_or(Refusal::Strided)?;
+        let elements =
+            elements.filter(|_| accesses.iter().all(|access| per_turn(&access.1) == elements)).ok_or(STRIDED)?;
         let params = func.dfg.block_params(counted.inner.header);
         let reductions = turn
             .next
             .iter()
             .map(|&(index, next)| Reduction::of(&mut turn.graph, index, next, func.dfg.value_type(params[index])));
         let mut reductions: Vec<Reduction> =
-            reductions.collect::<Option<_>>().filter(|_| turn.observed == 0).ok_or(Refusal::Recurrence)?;
+            reductions.collect::<Option<_>>().filter(|_| turn.observed == 0).ok_or(RECURRENCE)?;
         let (graph, narrowest) = (&turn.graph, accesses.iter().map(|access| 8 * access.1.bytes).fold(64, u32::min));
 
         let roots = |reductions: &[Reduction], stores: &[(Inst, Id)]| {
@@ -78,10 +83,10 @@ impl Lanes {
             || !accesses.iter().all(is_kept)
             || reductions.iter().any(|it| is_float_reduction(it) && it.ty.bits() < narrowest)
         {
-            return Err(Refusal::NoVectorForm);
+            return Err(NO_VECTOR_FORM);
         }
         if !cx.options.fast_math && reductions.iter().any(is_float_reduction) {
-            return Err(Refusal::StrictFloat);
+            return Err(STRICT_FLOAT);
         }
 
         let mut shapes = Shapes { graph, elements, known: HashMap::new() };
@@ -89,8 +94,7 @@ impl Lanes {
             reduction.terms = shapes.roll_up(&reduction.terms, |&(id, is_negated)| (id, None, is_negated))?;
         }
         let stores = shapes.roll_up(&turn.stores, |&(inst, id)| (id, Some(counted.places[&inst]), false))?;
-        let nodes =
-            Some(roots(&reductions, &stores)).filter(|nodes| nodes.len() <= MAX_NODES).ok_or(Refusal::LargeLoop)?;
+        let nodes = Some(roots(&reductions, &stores)).filter(|nodes| nodes.len() <= MAX_NODES).ok_or(LARGE_LOOP)?;
         let mut this = Self { reductions, stores, nodes, elements, narrowest, limits: Vec::new() };
         this.keep_traps(cx, counted, &accesses)?;
         this.keep_order(func, counted, graph, &accesses)?;
@@ -111,13 +115,13 @@ impl Lanes {
     fn keep_traps(&mut self, cx: &Editor, counted: &Counted, accesses: &[(Inst, Place)]) -> Result<(), Refusal> {
         let code = accesses[0].1.flags.trap_code();
         if accesses.iter().any(|access| access.1.flags.trap_code() != code) {
-            return Err(Refusal::UnlikeFlags);
+            return Err(UNLIKE_FLAGS);
         }
         if code.is_none() || self.stores.is_empty() {
             return Ok(());
         }
         let fields = cx.runtime.memory_fields.filter(|_| code == Some(TrapCode::HEAP_OUT_OF_BOUNDS));
-        let [base, length] = fields.ok_or(Refusal::StoreMayTrap)?.map(|offset| Linear::term(Term::Field(offset), 64));
+        let [base, length] = fields.ok_or(STORE_MAY_TRAP)?.map(|offset| Linear::term(Term::Field(offset), 64));
         for (index, stream) in counted.streams.iter().enumerate() {
             let ends = accesses
                 .iter()
@@ -159,7 +163,7 @@ impl Lanes {
                 let bytes = self.turns() * counted.streams[store.stream].step;
                 if store.bytes != other.bytes {
                     if known_distance == Some(0) {
-                        return Err(Refusal::Overlaps);
+                        return Err(OVERLAPS);
                     }
                     // Neither may reach where the other starts.
                     let gaps = [(ahead.times(-1), store), (ahead, other)];
@@ -173,7 +177,7 @@ impl Lanes {
                 let nearest = if may_be_behind { 1 } else { 1 - bytes };
                 let (from_nearest, unsafe_span) = (ahead.offset(-nearest), bytes - nearest);
                 match known_distance.map(|distance| distance.wrapping_sub(nearest)) {
-                    Some(distance) if (0..unsafe_span).contains(&distance) => return Err(Refusal::Overlaps),
+                    Some(distance) if (0..unsafe_span).contains(&distance) => return Err(OVERLAPS),
                     Some(_) => {}
                     None => tests.push(Limit {
                         first: Some((
@@ -187,7 +191,7 @@ impl Lanes {
             others.push((store, false));
         }
         if tests.len() > MAX_OVERLAP_TESTS {
-            return Err(Refusal::Overlaps);
+            return Err(OVERLAPS);
         }
         self.limits.extend(tests);
         Ok(())
@@ -215,26 +219,25 @@ fn accesses(func: &Function, counted: &Counted) -> Result<Vec<(Inst, Place)>, Re
     for &step in &counted.path.steps {
         match step {
             Step::Compute { inst, .. } if func.dfg.insts[inst].opcode() == Opcode::SelectSpectreGuard => {
-                return Err(Refusal::SpectreGuard);
+                return Err(SPECTRE_GUARD);
             }
             Step::Compute { inst, is_conditional: true } if all.contains(&inst) => {
-                return Err(Refusal::ConditionalAccess);
+                return Err(CONDITIONAL_ACCESS);
             }
             Step::Compute { inst, .. } if matches!(Effect::of(func, inst), Effect::Trap) => {
-                return Err(Refusal::Checked);
+                return Err(CHECKED);
             }
-            Step::Test { inst, .. } if counted.checks.contains(&inst) => return Err(Refusal::Checked),
+            Step::Test { inst, .. } if counted.checks.contains(&inst) => return Err(CHECKED),
             _ => {}
         }
     }
     let placed = all.into_iter().map(|inst| {
-        let place =
-            *counted.places.get(&inst).ok_or(if counted.polls(func) { Refusal::Polls } else { Refusal::Strided })?;
+        let place = *counted.places.get(&inst).ok_or(if counted.polls(func) { POLLS } else { STRIDED })?;
         let data = func.dfg.inst_results(inst).first().unwrap_or(&func.dfg.inst_args(inst)[0]);
         let is_plain = !func.dfg.value_type(*data).is_vector()
             && place.bytes <= 8
             && place.flags.explicit_endianness() != Some(Endianness::Big);
-        if is_plain { Ok((inst, place)) } else { Err(Refusal::NoVectorForm) }
+        if is_plain { Ok((inst, place)) } else { Err(NO_VECTOR_FORM) }
     });
     placed.collect()
 }
@@ -260,7 +263,7 @@ impl Shapes<'_> {
         let mut groups = BTreeMap::<(usize, bool), Vec<(i64, T)>>::new();
         for root in roots {
             let (id, stored, is_negated) = describe(root);
-            let (shape, element) = self.shape(id, stored).ok_or(Refusal::Strided)?;
+            let (shape, element) = self.shape(id, stored).ok_or(STRIDED)?;
             groups.entry((shape, is_negated)).or_default().push((element, *root));
         }
         let mut firsts = Vec::new();
@@ -268,7 +271,7 @@ impl Shapes<'_> {
             group.sort_by_key(|member| member.0);
             while let Some(&(first, root)) = group.first() {
                 for element in first..first + self.elements {
-                    group.remove(group.iter().position(|member| member.0 == element).ok_or(Refusal::Strided)?);
+                    group.remove(group.iter().position(|member| member.0 == element).ok_or(STRIDED)?);
                 }
                 firsts.push(root);
             }

@@ -21,6 +21,7 @@ mod model;
 mod narrow_steps;
 mod prefix;
 mod recurrence;
+pub(crate) mod refusals;
 mod unroll;
 mod vector_loop;
 mod vectors;
@@ -32,14 +33,17 @@ use self::lift::Turn;
 use self::model::Counted;
 use self::narrow_steps::{NARROW_LOADS, NarrowSteps};
 use self::prefix::Prefix;
+use self::refusals::{NO_VECTOR_FORM, SHORT_LOOP};
 use self::unroll::Unrolled;
 use self::vector_loop::VectorLoop;
 use crate::analysis::evolution::Term;
 use crate::analysis::index::Kinds;
+use crate::analysis::loop_path::{IRREGULAR_LOOP, LARGE_LOOP};
 use crate::analysis::loops::InnerLoop;
 use crate::analysis::{bits, pattern};
 use crate::edit::{Accepted, Editor, Pass, Scope, dead_params};
 use crate::model::notes::Runs;
+use crate::model::refusals::{COLD, DEBUGGED, NO_GAIN};
 use crate::model::rules::{Refusal, Spoils, rewrites};
 
 rewrites! {
@@ -145,9 +149,9 @@ fn plan<'a>(
     let length: u32 = inner.blocks.iter().map(|&block| cx.index.blocks[block].length).sum();
     let share = cx.measured.share(cx.frequencies().of(inner.header) * length as f32);
     if func.dfg.values_labels.is_some() {
-        return Err(Refusal::Debugged);
+        return Err(DEBUGGED);
     } else if cx.is_cold(inner.header) || (is_priced && share.is_some_and(|share| share < MIN_SHARE)) {
-        return Err(Refusal::Cold);
+        return Err(COLD);
     }
     // A wasm toolchain has vectorised what it could, and has made any long copy a `memory.copy`.
     let expects_leftovers = is_priced && cx.options.linear_memory && share.is_none();
@@ -155,12 +159,12 @@ fn plan<'a>(
         (cx.runs)("reductions") && inner.blocks.iter().any(|&block| cx.index.blocks[block].kinds.meets(&NARROW_LOADS));
     let is_leftover = expects_leftovers && (is_vectorised || cx.frequencies().of(inner.header) < MIN_FREQUENCY);
     if is_leftover && !may_take_steps {
-        return Err(Refusal::ShortLoop);
+        return Err(SHORT_LOOP);
     }
     let counted = Counted::of(cx, inner)?;
     let steps = may_take_steps.then(|| NarrowSteps::of(func, &counted)).flatten();
     if is_leftover && steps.is_none() {
-        return Err(Refusal::NoVectorForm);
+        return Err(NO_VECTOR_FORM);
     }
     let mut turn = Turn::of(func, cx.target, &counted);
     if turn.next.is_empty() && turn.stores.is_empty() {
@@ -168,7 +172,7 @@ fn plan<'a>(
     }
     let only_moves = turn.next.is_empty() && turn.stores.iter().all(|store| turn.graph[store.1].operands.is_empty());
     if expects_leftovers && only_moves {
-        return Err(Refusal::ShortLoop);
+        return Err(SHORT_LOOP);
     }
     let (size, turns) = (
         counted.scalar_size(func).0,
@@ -176,7 +180,7 @@ fn plan<'a>(
     );
     let vectors = Some(())
         .filter(|()| cx.target.has_wide_lanes())
-        .ok_or(Refusal::NoVectorForm)
+        .ok_or(NO_VECTOR_FORM)
         .and_then(|()| Lanes::plan(cx, &counted, &mut turn));
     let vectors = vectors.and_then(|lanes| {
         let it = VectorLoop { target: cx.target, counted: &counted, graph: &turn.graph, lanes: &lanes };
@@ -189,7 +193,7 @@ fn plan<'a>(
         if saved > 0.0 || !is_priced {
             Ok((lanes, unrolling, least, saved * cx.target.cpu.issue_slot(), growth))
         } else {
-            Err(Refusal::NoGain)
+            Err(NO_GAIN)
         }
     });
     let (rewrite, body, least, gain, growth) = match vectors {
@@ -208,9 +212,9 @@ fn plan<'a>(
         }
     };
     if is_priced && turns < 1.25 * least as f64 {
-        return Err(Refusal::ShortLoop);
+        return Err(SHORT_LOOP);
     } else if growth + GUARD_SIZE > *budget {
-        return Err(Refusal::LargeLoop);
+        return Err(LARGE_LOOP);
     }
     *budget -= growth + GUARD_SIZE;
     Ok(cx.accept(latch, rewrite, gain).map(|accepted| (accepted, Plan { counted, body, least })))
@@ -284,6 +288,6 @@ fn report_irregular(cx: &Editor, candidates: &[InnerLoop]) {
             .loops()
             .filter(|each| !others.contains(each))
             .filter_map(|each| cx.func().layout.last_inst(loops.loop_header(each)));
-        branches.for_each(|branch| cx.refuse(branch, Refusal::IrregularLoop));
+        branches.for_each(|branch| cx.refuse(branch, IRREGULAR_LOOP));
     }
 }

@@ -5,8 +5,10 @@ use std::collections::{HashMap, HashSet};
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Function, Inst, MemFlagsData, Opcode, Value};
 
+use super::refusals::POLLS;
 use crate::analysis::effects::Effect;
 use crate::analysis::evolution::{Evolution, Linear};
+use crate::analysis::loop_path::{IRREGULAR_LOOP, UNCOUNTED};
 use crate::analysis::loop_path::{LoopPath, Step};
 use crate::analysis::loops::InnerLoop;
 use crate::analysis::pattern;
@@ -99,7 +101,7 @@ impl<'a> Counted<'a> {
             .count()
             > 1
         {
-            return Err(Refusal::IrregularLoop);
+            return Err(IRREGULAR_LOOP);
         }
         let path = LoopPath::of(func, &cx.flow, inner, |block| cx.is_cold(block))?;
         let evolution = Evolution::of(func, inner, &path, cx.runtime.memory_fields);
@@ -120,12 +122,12 @@ impl<'a> Counted<'a> {
                 }
                 Some(limit) => this.limits.push(limit),
                 None if edges.is_empty() => this.checks.push(inst),
-                None if this.polls(func) => return Err(Refusal::Polls),
-                None => return Err(Refusal::Uncounted),
+                None if this.polls(func) => return Err(POLLS),
+                None => return Err(UNCOUNTED),
             }
         }
         if !is_counted {
-            return Err(Refusal::Uncounted);
+            return Err(UNCOUNTED);
         }
         this.find_streams(func);
         Ok(this)

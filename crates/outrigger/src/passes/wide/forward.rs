@@ -19,11 +19,11 @@ use std::collections::{BTreeMap, HashMap};
 use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, TrapCode, Value, types};
 
 use super::FORWARD_STORE;
+use super::MAY_WRAP;
 use crate::analysis::address::{Base, Part};
 use crate::analysis::effects::{Access, Effect};
 use crate::analysis::pattern;
 use crate::edit::{self, Editor};
-use crate::model::rules::Refusal;
 
 /// Caps the constants that are taken off an index.
 const MAX_PEELED: usize = 4;
@@ -148,7 +148,7 @@ impl State {
             return;
         };
         if written.step != place.step && !(is_bounded && written.offset.min(place.offset) >= 0) {
-            return cx.refuse(inst, Refusal::MayWrap);
+            return cx.refuse(inst, MAY_WRAP);
         }
         cx.rewrite(inst, FORWARD_STORE, cx.target.cpu.issue_slot(), |func| {
             self.forward(func, inst, value, [written, place])

@@ -15,6 +15,7 @@ mod products;
 mod shifts;
 
 use cranelift_codegen::ir::{DataFlowGraph, Opcode, Value};
+use outrigger_ir::refusals;
 
 use crate::analysis::index::{Kinds, WIDE_PRODUCTS};
 use crate::analysis::pattern;
@@ -30,6 +31,10 @@ rewrites! {
     WIDE_SUM: Values = "wide-sum", "an addition or subtraction, and the comparison that finds its carry, are one on 128 bits";
     CARRY_LIMB: Values = "carry-limb", "two additions or subtractions and their carries are one that takes a carry";
     WIDE_SHIFT: Values = "wide-shift", "shifted 128 bits by a constant with a double-word shift";
+}
+
+refusals! {
+    MAY_WRAP = "may-wrap", "the two addresses are the same only if a 32-bit sum does not wrap; see `memory32`";
 }
 
 pub(crate) const SHIFTS: Pass = Pass {

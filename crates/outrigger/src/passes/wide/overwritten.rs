@@ -8,7 +8,7 @@ use crate::analysis::effects::Effect;
 use crate::analysis::sequence::Sequence;
 use crate::analysis::traps::can_trap;
 use crate::edit::Editor;
-use crate::model::rules::Refusal;
+use outrigger_ir::refusal::PARTIAL_STORE;
 
 /// Caps how many effects later the second store may be.
 const REACH: usize = 8;
@@ -38,7 +38,7 @@ pub(super) fn run(cx: &mut Editor, sequence: &mut Sequence) {
         let inst = sequence.entries[position].inst;
         match (position + 1..later).find_map(|passed| moved.hazard(&proven(passed))) {
             Some(refusal) => cx.refuse(inst, refusal),
-            None if may_tear => cx.refuse(inst, Refusal::PartialStore),
+            None if may_tear => cx.refuse(inst, PARTIAL_STORE),
             None => {
                 cx.rewrite(inst, DROP_STORE, cx.target.cpu.issue_slot(), |func| {
                     func.layout.remove_inst(inst);

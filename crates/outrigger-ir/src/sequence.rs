@@ -5,8 +5,9 @@ use std::ops::Range;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Endianness, Function, Inst};
 
-use crate::analysis::effects::{Access, Effect};
-use crate::rules::Refusal;
+use crate::effects::{Access, Effect};
+use crate::refusal::Refusal;
+use crate::refusal::{TOO_FAR, WOULD_STALL};
 
 /// Caps how many effects apart the members of a group may be, keeping the pass linear in the block.
 pub const WINDOW: usize = 64;
@@ -97,7 +98,7 @@ impl Sequence {
     pub fn check_hoist(&self, members: &[usize]) -> Result<(), Refusal> {
         let (first, last) = (members[0], members[members.len() - 1]);
         if last - first > WINDOW {
-            return Err(Refusal::TooFar);
+            return Err(TOO_FAR);
         }
         for passed in (first..last).filter(|position| !members.contains(position)) {
             let mut movers = members.iter().filter(|&&member| member > passed);
@@ -138,7 +139,7 @@ impl Sequence {
             Some(store.address.base) == base && store.address.offset < bytes.end && bytes.start < store.end()
         });
         match overlapping.next() {
-            Some(store) if store.address.offset > bytes.start || store.end() < bytes.end => Err(Refusal::WouldStall),
+            Some(store) if store.address.offset > bytes.start || store.end() < bytes.end => Err(WOULD_STALL),
             _ => Ok(()),
         }
     }

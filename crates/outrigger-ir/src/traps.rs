@@ -9,8 +9,9 @@ use std::ops::Range;
 use cranelift_codegen::ir::TrapCode;
 
 use super::sequence::{Sequence, WINDOW};
-use crate::analysis::effects::{Access, Effect};
-use crate::rules::Refusal;
+use crate::effects::{Access, Effect};
+use crate::refusal::PARTIAL_STORE;
+use crate::refusal::Refusal;
 
 /// No target protects memory in smaller pieces, so what lies between two writable bytes this close is writable.
 const PAGE: i64 = 4096;
@@ -45,7 +46,7 @@ impl Traps {
         } else if rules.relaxed_traps {
             Ok(Self::Relaxed)
         } else if !is_writable(rules, sequence, members[0] + 1, first, &bytes) {
-            Err(Refusal::PartialStore)
+            Err(PARTIAL_STORE)
         } else if !rules.may_tear {
             Ok(Self::AsTheFirst)
         } else {

@@ -5,7 +5,8 @@ use cranelift_codegen::ir::{
 };
 
 use super::address::Address;
-use crate::rules::Refusal;
+use crate::refusal::Refusal;
+use crate::refusal::{BARRIER, MAY_ALIAS, TRAP_ORDER};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Effect {
@@ -64,13 +65,13 @@ impl Effect {
     pub fn hazard(&self, later: &Self) -> Option<Refusal> {
         let (first, second) = match (self, later) {
             (Self::Pure, _) | (_, Self::Pure) => return None,
-            (Self::Barrier, _) | (_, Self::Barrier) => return Some(Refusal::Barrier),
-            (Self::Trap, _) | (_, Self::Trap) => return Some(Refusal::TrapOrder),
+            (Self::Barrier, _) | (_, Self::Barrier) => return Some(BARRIER),
+            (Self::Trap, _) | (_, Self::Trap) => return Some(TRAP_ORDER),
             (Self::Load(first) | Self::Store(first), Self::Load(second) | Self::Store(second)) => (first, second),
         };
         let (first_stores, second_stores) = (matches!(self, Self::Store(_)), matches!(later, Self::Store(_)));
         if (first_stores || second_stores) && first.may_overlap(second) {
-            return Some(Refusal::MayAlias);
+            return Some(MAY_ALIAS);
         }
         let safe = match (first.trap, second.trap) {
             (None, None) => true,
@@ -79,7 +80,7 @@ impl Effect {
             (Some(_), None) => !second_stores && second.flags.can_move(),
             (Some(one), Some(other)) => one == other && !first_stores && !second_stores,
         };
-        (!safe).then_some(Refusal::TrapOrder)
+        (!safe).then_some(TRAP_ORDER)
     }
 }
 
