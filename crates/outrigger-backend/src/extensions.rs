@@ -32,7 +32,9 @@ pub fn solve(
     extensions: impl Iterator<Item = (u32, f32)>,
 ) -> Vec<u32> {
     let mut savings = vec![0.0f32; uppers.len()];
-    extensions.for_each(|(source, frequency)| savings[source as usize] += frequency);
+    for (source, frequency) in extensions {
+        savings[source as usize] += frequency;
+    }
     // Only speed depends on this, so two sweeps will do.
     for &(operand, phi) in copies.iter().rev().chain(copies.iter().rev()) {
         savings[operand as usize] = savings[operand as usize].max(savings[phi as usize]);
@@ -55,7 +57,9 @@ pub fn solve(
             pending.extend(later.iter().take_while(|copy| copy.0 == phi).map(|copy| copy.1));
         }
     }
-    uppers.iter_mut().filter(|upper| **upper != Upper::Unknown).for_each(|upper| *upper = Upper::Zero);
+    for upper in uppers.iter_mut().filter(|upper| **upper != Upper::Unknown) {
+        *upper = Upper::Zero;
+    }
     extended
 }
 

@@ -137,7 +137,11 @@ fn logic(m: Matcher, features: Features, inst: Inst, root: Value) -> Option<Sele
     while inner.len() < MAX_LOGIC {
         let opened = |&leaf: &Value| {
             let mut wider: SmallVec<[Value; 6]> = frontier.iter().copied().filter(|&other| other != leaf).collect();
-            operands(leaf).for_each(|operand| wider.extend((!wider.contains(&operand)).then_some(operand)));
+            for operand in operands(leaf) {
+                if !wider.contains(&operand) {
+                    wider.push(operand);
+                }
+            }
             (!wider.iter().any(|value| inner.contains(value))).then_some((leaf, wider))
         };
         let candidates = frontier.iter().filter(|&&leaf| is_logic(leaf) && (leaf == root || m.is_private(leaf, inst)));

@@ -142,10 +142,9 @@ impl Host {
         );
         let mut buffer = vec![0; (1 + values) * SLOT];
         buffer[..8].copy_from_slice(&(self.code + function as u64).to_le_bytes());
-        arguments
-            .iter()
-            .zip(buffer.chunks_mut(SLOT).skip(1))
-            .for_each(|(argument, slot)| argument.write_to_slice_le(slot));
+        for (argument, slot) in arguments.iter().zip(buffer.chunks_mut(SLOT).skip(1)) {
+            argument.write_to_slice_le(slot);
+        }
 
         let exchanged = self.exchange(trampoline, &mut buffer, memory);
         let (signal, pc) =

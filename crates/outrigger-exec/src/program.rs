@@ -164,6 +164,8 @@ fn patch(place: &mut [u8], kind: Reloc, here: u64, target: u64) -> Result<()> {
         Reloc::Aarch64Ld64GotLo12Nc => (target as u32 & 0xff8) << 7,
         other => bail!("cannot run code that has a relocation of kind {other}"),
     };
-    place.iter_mut().zip(bits.to_le_bytes()).for_each(|(byte, bits)| *byte |= bits);
+    for (byte, bits) in place.iter_mut().zip(bits.to_le_bytes()) {
+        *byte |= bits;
+    }
     Ok(())
 }

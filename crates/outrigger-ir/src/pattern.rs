@@ -147,7 +147,9 @@ pub fn uncast(dfg: &DataFlowGraph, value: Value) -> Value {
 /// `flags` without `aligned`.
 pub fn unaligned(flags: MemFlagsData) -> MemFlagsData {
     let mut kept = MemFlagsData::new().with_trap_code(flags.trap_code()).with_alias_region(flags.alias_region());
-    flags.explicit_endianness().into_iter().for_each(|endianness| kept.set_endianness(endianness));
+    if let Some(endianness) = flags.explicit_endianness() {
+        kept.set_endianness(endianness);
+    }
     if flags.readonly() {
         kept.set_readonly();
     }

@@ -87,7 +87,9 @@ impl Sequence {
         for (position, entry) in self.entries.iter().enumerate() {
             let is_barrier = matches!(entry.effect, Effect::Barrier);
             if is_barrier || position - start == WINDOW {
-                windows.extend((position > start + 1).then_some(start..position));
+                if position > start + 1 {
+                    windows.push(start..position);
+                }
                 start = position + usize::from(is_barrier);
             }
         }

@@ -189,7 +189,9 @@ mod tests {
                 [clean.replace('\n', "\r\n"), clean.replacen('\n', "\r\n", 1), format!("\u{feff}{clean}"), clean]
             {
                 let mut manifest = parse(&text);
-                ["a", "b"].into_iter().for_each(|name| manifest.add_patch(name).unwrap());
+                for name in ["a", "b"] {
+                    manifest.add_patch(name).unwrap();
+                }
                 let once = manifest.text().to_owned();
                 assert!(manifest.has_patch("a") && manifest.tables().count() == 1, "{once}");
                 assert!(text.matches('\r').count() > 1 || once.matches('\r').count() <= 1, "{once:?}");

@@ -239,7 +239,9 @@ impl<'a> Executor<'a> {
         let (at_first, flags) = (read(&first), dfg.mem_flags[flags]);
         let loaded =
             if flags.readonly() && flags.can_move() && space.is_none() { at_first } else { read(&self.memory) };
-        self.loads.extend(space.is_none().then_some([addresses[0], at_first]));
+        if space.is_none() {
+            self.loads.push([addresses[0], at_first]);
+        }
         let (ty, signed) = (dfg.value_type(result), opcode.to_string().starts_with("sload"));
         Ok(match ty.is_vector() && opcode != Load {
             true => self.terms.widen(signed, loaded, self.terms.width(ty.lane_type()) / 2),

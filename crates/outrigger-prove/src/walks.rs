@@ -120,7 +120,9 @@ fn each_block(executor: &mut Executor) -> Result<Trace, Unsupported> {
 fn unrolled(executor: &mut Executor) -> Result<Trace, Unsupported> {
     let (func, mut trace) = (executor.func, Trace::default());
     let (order, mut places) = (reverse_postorder(func), SecondaryMap::new());
-    order.iter().enumerate().for_each(|(place, &block)| places[block] = place);
+    for (place, &block) in order.iter().enumerate() {
+        places[block] = place;
+    }
     let values = parameters(executor.terms, func, order[0]);
     let start = Event { kind: Kind::Jump(order[0]), guard: executor.terms.constant(1, 1), values };
     // By turn and then by place, which is an order that every run follows.
@@ -131,7 +133,9 @@ fn unrolled(executor: &mut Executor) -> Result<Trace, Unsupported> {
     trace.seen = [32].into_iter().chain(returns).map(|bits| executor.terms.constant(bits, 0)).collect();
     while let Some(((turn, place), edges)) = arrivals.pop_first() {
         let mut params = edges[0].values.clone();
-        edges[1..].iter().for_each(|edge| overlay(executor.terms, edge.guard, &edge.values, &mut params));
+        for edge in edges[1..].iter() {
+            overlay(executor.terms, edge.guard, &edge.values, &mut params);
+        }
         let guard = any(executor.terms, edges.iter().map(|edge| edge.guard).collect());
         for event in executor.block(order[place], guard, &params)? {
             match &event.kind {
@@ -156,5 +160,7 @@ fn unrolled(executor: &mut Executor) -> Result<Trace, Unsupported> {
 }
 
 fn overlay(terms: &mut Terms, guard: Term, values: &[Term], onto: &mut [Term]) {
-    onto.iter_mut().zip(values).for_each(|(old, &new)| *old = terms.select(guard, new, *old));
+    for (old, &new) in onto.iter_mut().zip(values) {
+        *old = terms.select(guard, new, *old);
+    }
 }

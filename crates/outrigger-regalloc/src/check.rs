@@ -156,11 +156,9 @@ impl<F: Function> Checker<'_, F> {
         let words = place
             .as_stack()
             .and_then(|slot| self.frame.get_mut(slot.index()..)?.get_mut(..self.code.spillslot_size(class)));
-        words
-            .ok_or("a slot is outside the frame")?
-            .iter_mut()
-            .zip(Self::parts(class))
-            .for_each(|(word, part)| *word = cell(part));
+        for (word, part) in words.ok_or("a slot is outside the frame")?.iter_mut().zip(Self::parts(class)) {
+            *word = cell(part);
+        }
         Ok(())
     }
 
@@ -233,7 +231,9 @@ impl<F: Function> Checker<'_, F> {
             let is_met = match operand.constraint() {
                 OperandConstraint::FixedReg(register) => place.as_reg() == Some(register),
                 OperandConstraint::Reuse(input) => {
-                    place.as_reg().into_iter().for_each(|register| reused.add(register));
+                    if let Some(register) = place.as_reg() {
+                        reused.add(register);
+                    }
                     place.is_reg() && places.get(input) == Some(&place)
                 }
                 OperandConstraint::Reg if place.is_reg() => true,
@@ -254,7 +254,9 @@ impl<F: Function> Checker<'_, F> {
         for position in [OperandPos::Early, OperandPos::Late] {
             // An early result is written before any operand is read, and a late operand read after all are written.
             if position == OperandPos::Late && clobbers != PRegSet::empty() {
-                clobbers.into_iter().for_each(|register| self.registers[register.index()] = Cell::default());
+                for register in clobbers {
+                    self.registers[register.index()] = Cell::default();
+                }
             }
             for (result, &place) in of(OperandKind::Def).filter(|(result, _)| result.pos() == position) {
                 let name = result.vreg().vreg() as u32;

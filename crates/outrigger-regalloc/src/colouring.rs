@@ -77,7 +77,11 @@ impl Colours {
                 let choices = narrow(free, [!unpaid, partner, !registers.callee_saved, fixed, !disturbed]);
                 // Arguments and the scan's own temporaries take the lowest.
                 let register = if crosses_calls { lowest(choices) } else { choices.ilog2() as Reg };
-                boundaries().for_each(|range| this.claimed[range].iter_mut().for_each(|mask| *mask |= bit(register)));
+                for range in boundaries() {
+                    for mask in this.claimed[range].iter_mut() {
+                        *mask |= bit(register);
+                    }
+                }
                 this.preferred[candidate.web as usize] = register;
                 this.paid |= bit(register) & registers.callee_saved;
             }

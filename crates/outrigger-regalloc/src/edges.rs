@@ -21,16 +21,20 @@ pub(crate) fn reconcile(code: &impl Function, analyses: Analyses, decisions: &mu
         phis.clear();
         for live in liveness.live_in(join) {
             starts[live.value as usize] = (stamp, NO_REG, true);
-            phis.extend(program.is_phi_of(live.value, join).then_some(live.value));
+            if program.is_phi_of(live.value, join) {
+                phis.push(live.value);
+            }
         }
         let entry = decisions.at_entry(join);
-        entry.iter().for_each(|held| starts[held.value as usize] = (stamp, held.register, held.is_stored));
+        for held in entry.iter() {
+            starts[held.value as usize] = (stamp, held.register, held.is_stored);
+        }
         for &predecessor in code.block_preds(join) {
             let (facts, exit) =
                 (&program.blocks[predecessor.index()], decisions.at_exit(predecessor).unwrap_or_default());
-            exit.iter().for_each(|held| {
+            for held in exit.iter() {
                 ends[held.value as usize] = (ends[held.value as usize].0 | bit(held.register), held.is_stored)
-            });
+            }
             // A value that is in no register on either side, and is no phi, stays where it is.
             let entering = entry.iter().map(|held| held.value);
             let leaving = exit.iter().filter(|held| {
@@ -67,7 +71,9 @@ pub(crate) fn reconcile(code: &impl Function, analyses: Analyses, decisions: &mu
                     add(Place::Slot(web), if needs_slot { When::Always } else { When::StoredAtDefinition });
                 }
             }
-            exit.iter().for_each(|held| ends[held.value as usize] = (0, true));
+            for held in exit.iter() {
+                ends[held.value as usize] = (0, true);
+            }
         }
     }
     decisions.spilling = spilling;

@@ -94,13 +94,15 @@ pub(crate) fn sequence(moves: &mut [(Place, Place)], kept: Mask, usable: Mask, m
         if register(from) | register(to) != 0 {
             emit(from, to);
         } else if spare != 0 {
-            [(from, Place::Register(lowest(spare))), (Place::Register(lowest(spare)), to)]
-                .into_iter()
-                .for_each(|(a, b)| emit(a, b));
+            for (a, b) in [(from, Place::Register(lowest(spare))), (Place::Register(lowest(spare)), to)] {
+                emit(a, b);
+            }
         } else {
             let borrowed = Place::Register(lowest(usable));
             let steps = [(borrowed, Place::Borrowed), (from, borrowed), (borrowed, to), (Place::Borrowed, borrowed)];
-            steps.into_iter().for_each(|(from, to)| emit(from, to));
+            for (from, to) in steps {
+                emit(from, to);
+            }
         }
     }
 }

@@ -173,7 +173,9 @@ impl Program {
                     }
                 }
                 has_call |= is_call;
-                this.events.extend((event.written | event.wanted != 0).then_some(event));
+                if event.written | event.wanted != 0 {
+                    this.events.push(event);
+                }
             }
             this.blocks.push(BlockFacts {
                 insts: range.first().index() as u32..range.last().index() as u32 + 1,

@@ -67,8 +67,9 @@ impl Ranges {
                     (program.operand_starts[inst as usize] as usize, code.inst_operands(Inst::new(inst as usize)));
                 let values = &program.operands[start..start + operands.len()];
                 let allocated = || operands.iter().zip(values).enumerate().filter(|(_, (_, value))| **value != NONE);
-                allocated()
-                    .for_each(|(index, (_, &value))| this.next_uses[start + index] = open[value as usize].next_use);
+                for (index, (_, &value)) in allocated() {
+                    this.next_uses[start + index] = open[value as usize].next_use;
+                }
                 for (_, (operand, &value)) in allocated().filter(|(_, (operand, _))| operand.kind() == OperandKind::Def)
                 {
                     let dead = Open { to: 2 * inst + 2, later_calls: passed, ..CLOSED };

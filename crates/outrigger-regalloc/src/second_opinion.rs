@@ -16,7 +16,9 @@ pub fn check(code: &impl Function, env: &MachineEnv, allocated: &Allocated) -> R
     for (index, &inst) in allocated.rematerialized.iter().enumerate() {
         let to = Allocation::stack(SpillSlot::new(allocated.output.num_spillslots + REMATERIALIZED_STRIDE * index));
         let from = output.inst_allocs(inst)[0];
-        output.edits.extend(from.is_reg().then_some((ProgPoint::after(inst), Edit::Move { from, to })));
+        if from.is_reg() {
+            output.edits.push((ProgPoint::after(inst), Edit::Move { from, to }));
+        }
     }
     output.edits.sort_by_key(|(point, _)| *point);
     let operands = (0..code.num_insts()).flat_map(|inst| code.inst_operands(Inst::new(inst)));

@@ -53,7 +53,9 @@ impl Webs {
                 }
             }
         }
-        (0..count as u32).for_each(|value| this.webs[value as usize] = this.find(value));
+        for value in 0..count as u32 {
+            this.webs[value as usize] = this.find(value);
+        }
         this
     }
 

@@ -35,7 +35,9 @@ pub(crate) fn check(oracle: &mut Oracle, case: &Case) -> Result<bool> {
 fn interpret(func: &Function, callees: &[Function], input: &Input) -> Option<Behaviour> {
     // `Interpreter` keeps its state to itself, so the memory is read back by a function.
     let (reader, mut functions) = (reader(), FunctionStore::default());
-    [func, &reader].into_iter().chain(callees).for_each(|func| functions.add(func.name.to_string(), func));
+    for func in [func, &reader].into_iter().chain(callees) {
+        functions.add(func.name.to_string(), func);
+    }
     let state =
         InterpreterState { functions, stack: input.memory.clone(), frame_offset: MEMORY_SIZE, ..Default::default() };
     let mut arguments = input.arguments.clone();

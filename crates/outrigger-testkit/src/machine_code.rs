@@ -27,7 +27,9 @@ pub fn isa_with(machine: &Machine, shared: &[&str], features: &[&str]) -> OwnedT
         assert!(flags.set(name, value).is_ok() || name == "enable_licm", "there is no setting {setting}");
     }
     let mut builder = isa::lookup(machine.triple().clone()).expect("the target is built in");
-    features.iter().for_each(|feature| builder.enable(feature).expect("the feature exists"));
+    for feature in features.iter() {
+        builder.enable(feature).expect("the feature exists");
+    }
     builder.finish(Flags::new(flags)).expect("the settings go together")
 }
 

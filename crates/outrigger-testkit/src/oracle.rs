@@ -88,7 +88,9 @@ impl Oracle {
             let exact_memory = !(trapped && case.spec.to_string().contains("relaxed-traps"));
             compare(off, on, exact_memory).with_context(|| format!("arguments {:x?}\n{report}", input.arguments))?;
             *(if trapped { &mut self.traps } else { &mut self.returns }) += 1;
-            returning.extend((!trapped).then(|| input.clone()));
+            if !trapped {
+                returning.push(input.clone());
+            }
         }
         returning.truncate(1);
         let did = |rules: &[&str]| report.remarks().iter().any(|remark| rules.contains(&remark.rule()));

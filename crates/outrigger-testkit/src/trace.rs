@@ -49,7 +49,9 @@ pub(crate) fn check(
 
     let memory = oracle.memory();
     let mut inputs = inputs.to_vec();
-    inputs.iter_mut().for_each(|input| input.memory[LOG].fill(0));
+    for input in inputs.iter_mut() {
+        input.memory[LOG].fill(0);
+    }
     let mut trace = |func: Function| -> Result<Vec<Vec<Event>>> {
         let mut functions = case.functions.clone();
         functions[0] = instrument(func, memory + LOG.start as u64, drops_checks);
@@ -157,8 +159,9 @@ fn histories(events: &[Event]) -> Vec<BTreeMap<u64, Vec<Kind>>> {
         let mut history: BTreeMap<u64, Vec<Kind>> = BTreeMap::new();
         // The stack lies outside the memory, and its frames differ between the two compilations.
         for event in stretch.iter().filter(|event| event.offset < MEMORY_SIZE as u64) {
-            (event.offset..event.offset + event.bytes)
-                .for_each(|byte| history.entry(byte).or_default().push(event.kind));
+            for byte in event.offset..event.offset + event.bytes {
+                history.entry(byte).or_default().push(event.kind);
+            }
         }
         history.values_mut().for_each(Vec::dedup);
         history

@@ -49,10 +49,9 @@ fn count(wasmtime: &Path, module: &Path, target: &str, spec: &str) -> Result<[i6
             let opcode =
                 line.split_once(" = ").filter(|(results, _)| !results.contains(';')).map_or(line, |(_, rest)| rest);
             let opcode = opcode.split_whitespace().find(|word| !word.starts_with('@')).unwrap_or("");
-            counts
-                .iter_mut()
-                .zip(["load", "store"])
-                .for_each(|(count, kind)| *count += i64::from(opcode.contains(kind)));
+            for (count, kind) in counts.iter_mut().zip(["load", "store"]) {
+                *count += i64::from(opcode.contains(kind));
+            }
         }
     }
     Ok(counts)

@@ -131,7 +131,9 @@ impl Fuzz {
             let after = |key| log.rsplit_once(key).and_then(|(_, rest)| rest.lines().next()).map(str::trim);
             let executions = after("stat::number_of_executed_units:").unwrap_or("?");
             println!("{target:14} {executions:>10} executions, {}", if is_clean { "nothing found" } else { "FAILED" });
-            failed.extend((!is_clean).then(|| (*target, after("Test unit written to").map(String::from))));
+            if !is_clean {
+                failed.push((*target, after("Test unit written to").map(String::from)));
+            }
         }
         let tallied = run(helper("tally").arg(work.join("counts")));
         for (target, artifact) in &failed {

@@ -68,7 +68,9 @@ pub fn wrap(graph: &Graph) -> Option<Vec<Frame>> {
         }
     }
     let mut predecessors = vec![0u32; exits.len()];
-    graph.blocks().flat_map(|block| graph.successors(block)).for_each(|&target| predecessors[target as usize] += 1);
+    for &target in graph.blocks().flat_map(|block| graph.successors(block)) {
+        predecessors[target as usize] += 1;
+    }
     let (mut openings, mut frameless) = (0, 0.0);
     for block in graph.blocks() {
         match frames[block as usize] {

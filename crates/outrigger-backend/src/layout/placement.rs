@@ -81,9 +81,9 @@ pub fn place(graph: &Graph, frames: &[Frame], copies: &[bool]) -> Placement {
     let (mut looping, mut is_placed) = (vec![0.0; blocks.len()], vec![false; blocks.len()]);
     for &from in &order {
         is_placed[from as usize] = true;
-        edges_of(from)
-            .filter(|&(_, to)| is_placed[to as usize])
-            .for_each(|(weight, to)| looping[to as usize] += weight);
+        for (weight, to) in edges_of(from).filter(|&(_, to)| is_placed[to as usize]) {
+            looping[to as usize] += weight;
+        }
     }
     let is_aligned = blocks.clone().zip(looping).map(|(block, back): (u32, f32)| {
         !is_cold(block) && back >= MIN_ALIGNED_FREQUENCY.max(MIN_ALIGNED_TURNS * (node(block).frequency - back))

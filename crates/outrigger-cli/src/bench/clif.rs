@@ -73,9 +73,13 @@ pub(super) fn measure(
                 let mut given = vec![Slot([0; SLOT]); 1 + signature.params.len().max(signature.returns.len())];
                 let values =
                     [DataValue::I64(callee.addr() as i64)].into_iter().chain(line.invocation().args.iter().cloned());
-                values.zip(&mut given).for_each(|(value, slot)| value.write_to_slice_ne(&mut slot.0));
+                for (value, slot) in values.zip(&mut given) {
+                    value.write_to_slice_ne(&mut slot.0);
+                }
                 let (mut buffer, start) = (given.clone(), Instant::now());
-                (0..repeats).for_each(|_| call(entry, &given, &mut buffer));
+                for _ in 0..repeats {
+                    call(entry, &given, &mut buffer);
+                }
                 seconds += start.elapsed().as_secs_f64();
             }
             Ok(Run { seconds, output: () })

@@ -56,7 +56,9 @@ fn nodes(func: &Function, root: Value) -> Option<Vec<Node>> {
     let last = placed(root)?;
     let mut uses: SecondaryMap<Value, u32> = SecondaryMap::new();
     let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
-    insts.flat_map(|inst| dfg.inst_values(inst)).for_each(|value| uses[value] += 1);
+    for value in insts.flat_map(|inst| dfg.inst_values(inst)) {
+        uses[value] += 1;
+    }
     let is_private = |value| {
         placed(value).filter(|&inst| uses[value] <= 1 && func.layout.inst_block(inst) == func.layout.inst_block(last))
     };
@@ -70,7 +72,9 @@ fn nodes(func: &Function, root: Value) -> Option<Vec<Node>> {
     let head = placed(pending[0].0)?;
     while let Some((value, user)) = pending.pop() {
         let index = nodes.len();
-        user.into_iter().for_each(|user| nodes[user].operands.push(index));
+        if let Some(user) = user {
+            nodes[user].operands.push(index);
+        }
         nodes.push(Node { value, operands: Vec::new() });
         let link = if index == 0 {
             Some(head)

@@ -47,7 +47,9 @@ pub(super) fn lines(findings: &Findings, is_wasm: bool) -> Vec<String> {
         let hottest = functions.iter().take(MAX_NAMED).filter(|function| function.share() > 0.0);
         let hottest =
             Vec::from_iter(hottest.map(|function| format!("{} ({:.0}%)", short(function), 100.0 * function.share())));
-        lines.extend((!hottest.is_empty()).then(|| format!("The work is in {}.", hottest.join(", "))));
+        if !hottest.is_empty() {
+            lines.push(format!("The work is in {}.", hottest.join(", ")));
+        }
     } else if is_wasm {
         lines.push("There is no profile, so frequencies are estimates. `outrigger profile` finds the hot code, and gains more.".into());
     }

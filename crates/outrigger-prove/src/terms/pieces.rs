@@ -13,8 +13,12 @@ impl Terms {
                 Node::Piece(whole, start) => pending.push((whole, start + low, bits)),
                 Node::Joined([below, above]) => {
                     let (split, end) = (self.bits(below), low + bits);
-                    pending.extend((end > split).then(|| (above, low.saturating_sub(split), end - low.max(split))));
-                    pending.extend((low < split).then(|| (below, low, end.min(split) - low)));
+                    if end > split {
+                        pending.push((above, low.saturating_sub(split), end - low.max(split)));
+                    }
+                    if low < split {
+                        pending.push((below, low, end.min(split) - low));
+                    }
                 }
                 _ => pieces.push(self.make(bits, Node::Piece(term, low))),
             }

@@ -36,10 +36,14 @@ impl Terms {
     /// Asks whether `condition` can hold, and then for the value of each of `shown`, a line each.
     pub(crate) fn script(&self, condition: Term, shown: &[Term]) -> String {
         let mut is_needed = vec![false; self.nodes.len()];
-        shown.iter().chain([&condition]).for_each(|term| is_needed[term.0] = true);
+        for term in shown.iter().chain([&condition]) {
+            is_needed[term.0] = true;
+        }
         for (index, (node, _)) in self.nodes.iter().enumerate().rev() {
             if is_needed[index] {
-                node.operands().iter().for_each(|operand| is_needed[operand.0] = true);
+                for operand in node.operands().iter() {
+                    is_needed[operand.0] = true;
+                }
             }
         }
         let needed: Vec<Term> = (0..self.nodes.len()).filter(|&index| is_needed[index]).map(Term).collect();

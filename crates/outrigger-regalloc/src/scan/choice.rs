@@ -7,7 +7,8 @@ use crate::registers::{Mask, NO_REG, Reg, bit, lowest, members, narrow};
 /// Caps the instructions with fixed registers that are looked ahead to.
 const LOOKAHEAD: usize = 4;
 
-/// In code that runs less often than this, a store and a reload cost less than saving one more register.
+/// In code that runs less often than this, a store and a reload cost less than saving one more register. It is just
+/// under a half, so that each side of an even branch does save one.
 const WORTH_A_SAVE: f32 = 0.475;
 
 /// The same for a value that lives across a call.

@@ -106,7 +106,9 @@ impl Scan<'_> {
         for (&live, position) in self.liveness.live_in(join).iter().zip(0..) {
             ballots.push(Ballot { live, present: 0.0, unstored: 0.0, register: NO_REG, lead: 0.0 });
             positions[live.value as usize] = position;
-            phis.extend(program.is_phi_of(live.value, join).then_some(position));
+            if program.is_phi_of(live.value, join) {
+                phis.push(position);
+            }
         }
         for &predecessor in code.block_preds(join) {
             let weight = program.blocks[predecessor.index()].frequency;

@@ -105,7 +105,7 @@ pub(crate) struct Scan<'a> {
     loops: Vec<Block>,
     /// The registers that values of other blocks are expected in.
     reserved: Mask,
-    /// The registers that would cost this block a frame. It has none to lose if this is empty.
+    /// The registers whose use would force this block to have a frame. It is empty if the block has one already.
     shunned: Mask,
     votes: Votes,
     inst: u32,

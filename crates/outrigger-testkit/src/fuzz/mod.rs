@@ -145,10 +145,9 @@ impl Fuzzer {
 
     pub fn rules(&self) -> Counts {
         let mut rules = self.wasm.rules.clone();
-        self.oracles
-            .iter()
-            .flat_map(|oracle| &oracle.rules)
-            .for_each(|(rule, count)| *rules.entry(rule).or_default() += count);
+        for (rule, count) in self.oracles.iter().flat_map(|oracle| &oracle.rules) {
+            *rules.entry(rule).or_default() += count;
+        }
         rules
     }
 

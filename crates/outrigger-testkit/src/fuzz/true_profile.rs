@@ -23,7 +23,9 @@ pub(super) fn attach(oracle: &mut Oracle, case: &mut Case) -> Result<()> {
         behaviours.iter().map(|run| REPEATS * u64::from_le_bytes(run.memory[LOG].as_chunks().0[word])).sum()
     };
     let mut counts = BranchCounts::new(REPEATS * behaviours.len() as u64);
-    counters.into_iter().for_each(|(branch, words)| counts.set(branch, words.map(total)));
+    for (branch, words) in counters {
+        counts.set(branch, words.map(total));
+    }
     counts.attach(&mut case.functions[0]);
     Ok(())
 }

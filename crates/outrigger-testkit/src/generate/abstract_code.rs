@@ -175,7 +175,9 @@ impl AbstractCode {
             Operand::reg_fixed_use(pick(choices, visible, class), PReg::new(number, class))
         });
         let mut operands: Vec<Operand> = arguments.collect();
-        operands.extend(choices.one_in(3).then(|| Operand::reg_use(pick(choices, visible, RegClass::Int))));
+        if choices.one_in(3) {
+            operands.push(Operand::reg_use(pick(choices, visible, RegClass::Int)));
+        }
         let mut clobbers = self.env.preferred_regs_by_class[0] | self.env.preferred_regs_by_class[1];
         if choices.one_in(4) {
             clobbers = PRegSet::from(&self.env);
@@ -227,11 +229,9 @@ fn graph(choices: &mut Choices) -> Vec<BasicBlock> {
         );
     }
     for from in 0..blocks.len() {
-        blocks[from]
-            .successors
-            .clone()
-            .into_iter()
-            .for_each(|to| blocks[to.index()].predecessors.push(Block::new(from)));
+        for to in blocks[from].successors.clone() {
+            blocks[to.index()].predecessors.push(Block::new(from));
+        }
     }
     blocks
 }

@@ -112,7 +112,9 @@ impl Writer<'_, '_, '_> {
             false => test(self, &values, header, &values),
         }
         self.builder.switch_to_block(exit);
-        lasts.iter().for_each(|&last| self.publish(last));
+        for &last in lasts.iter() {
+            self.publish(last);
+        }
         lasts[1]
     }
 

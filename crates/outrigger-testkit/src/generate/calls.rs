@@ -74,7 +74,9 @@ impl Writer<'_, '_, '_> {
         self.builder.ins().try_call(callee, &passed, table);
         for (block, edge) in [(returned, normal), (handler, caught)] {
             self.builder.switch_to_block(block);
-            self.builder.block_params(block).to_vec().into_iter().for_each(|value| self.publish(value));
+            for value in self.builder.block_params(block).to_vec() {
+                self.publish(value);
+            }
             let lists = &self.builder.func.dfg.value_lists;
             let (target, passed) = (edge.block(lists), Vec::from_iter(edge.args(lists)));
             self.builder.ins().jump(target, &passed);

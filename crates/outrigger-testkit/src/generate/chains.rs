@@ -43,7 +43,9 @@ impl Writer<'_, '_, '_> {
             _ => opcode,
         };
         let link = self.either_order(opcode, left, right);
-        self.values.extend(self.choices.one_in(20).then_some(link));
+        if self.choices.one_in(20) {
+            self.values.push(link);
+        }
         open.push(link);
     }
 

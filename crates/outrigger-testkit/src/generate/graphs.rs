@@ -48,7 +48,9 @@ impl Writer<'_, '_, '_> {
         self.values.truncate(dominating);
         self.builder.switch_to_block(graph.exit);
         let results = self.builder.block_params(graph.exit).to_vec();
-        results[1..].iter().for_each(|&result| self.publish(result));
+        for &result in results[1..].iter() {
+            self.publish(result);
+        }
         self.values.extend(&results[1..]);
         results[0]
     }

@@ -183,7 +183,9 @@ impl Writer<'_, '_, '_> {
                 }
             }
         }
-        loaded.into_iter().for_each(|value| self.publish(value));
+        for value in loaded {
+            self.publish(value);
+        }
     }
 
     /// Stores the low `bytes` bytes of `value`.
@@ -284,7 +286,9 @@ impl Writer<'_, '_, '_> {
         for piece in pieces {
             let (distance, signed) = (self.roughly(piece * size), self.choices.one_in(24));
             let loaded = self.load_extended(ty, size, signed, place, distance);
-            self.values.extend(self.choices.one_in(24).then_some(loaded));
+            if self.choices.one_in(24) {
+                self.values.push(loaded);
+            }
             let amount = self.roughly(8 * size * if big_endian { count - 1 - piece } else { piece });
             let placed = if amount == 0 { loaded } else { self.shift(Opcode::Ishl, loaded, amount) };
             whole = Some(whole.map_or(placed, |whole| self.either_order(join, whole, placed)));

@@ -143,7 +143,9 @@ impl Case {
 
     fn seeded(isa: OwnedTargetIsa, spec: Spec, mut functions: Vec<Function>, seed: u64, memory: u64) -> Self {
         if seed % 3 == 1 {
-            functions.iter_mut().for_each(|func| attach_false_counts(func, seed));
+            for func in functions.iter_mut() {
+                attach_false_counts(func, seed);
+            }
         }
         let lowest = if spec.to_string().contains("linear-memory") { 0 } else { -24 };
         let inputs = (0..4).map(|index| input(memory, seed.wrapping_add(index), index >= 1, lowest)).collect();
@@ -206,8 +208,12 @@ fn spec(choices: &mut Choices, options: Options, machine: &Machine) -> String {
     };
     let mut words =
         vec![if choices.one_in(4) { "on" } else { "on+verify" }.into(), format!("cpu={}", choices.pick(cpus))];
-    words.extend((options != Options::Backend).then(|| "no-backend".into()));
-    words.extend(choices.one_in(2).then(|| "linear-memory+memory32".into()));
+    if options != Options::Backend {
+        words.push("no-backend".into());
+    }
+    if choices.one_in(2) {
+        words.push("linear-memory+memory32".into());
+    }
     if options != Options::Plain {
         let relaxations = [(2, "fast-math"), (2, "contract"), (6, "relaxed-traps")];
         words.extend(relaxations.into_iter().filter(|(odds, _)| choices.one_in(*odds)).map(|(_, word)| word.into()));

@@ -23,7 +23,9 @@ impl Writer<'_, '_, '_> {
             });
         }
         let pair = self.exchanged(ty, a, b);
-        self.values.extend(self.choices.one_in(6).then_some(pair[0]));
+        if self.choices.one_in(6) {
+            self.values.push(pair[0]);
+        }
         let pair = self.converted(pair);
         self.consume(pair)
     }

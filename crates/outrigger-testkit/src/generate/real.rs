@@ -56,7 +56,9 @@ fn is_self_contained(func: &Function) -> bool {
 impl Writer<'_, '_, '_> {
     pub(super) fn real_function(&mut self) {
         let Some(mut donor) = DONORS.get(self.choices.below(DONORS.len())).cloned() else { return };
-        (0..self.choices.below(4)).for_each(|_| self.mutate(&mut donor));
+        for _ in 0..self.choices.below(4) {
+            self.mutate(&mut donor);
+        }
         // Cranelift lowers some operations only for some types and CPUs.
         let compiles = || Context::for_function(donor.clone()).compile(self.isa, &mut Default::default()).is_ok();
         let has_floats = types(&donor).any(|ty| ty.lane_type().is_float());

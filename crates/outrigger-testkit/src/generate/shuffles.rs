@@ -52,7 +52,9 @@ impl Writer<'_, '_, '_> {
                 (if self.choices.one_in(4) { self.choices.pick(&nodes) } else { recent }, self.choices.pick(&nodes));
             let node = self.byte_movement(a, b);
             nodes.push(self.cast(I8X16, node));
-            self.values.extend(self.choices.one_in(10).then_some(node));
+            if self.choices.one_in(10) {
+                self.values.push(node);
+            }
         }
         let ty = self.choices.pick(&VECTORS);
         let root = self.cast(ty, nodes[nodes.len() - 1]);

@@ -31,7 +31,9 @@ impl Writer<'_, '_, '_> {
     fn through_a_local(&mut self, value: Value) -> Value {
         let (ty, kept_as) = (self.type_of(value), self.choices.pick(&VECTORS));
         let kept = if self.choices.one_in(4) { self.cast(kept_as, value) } else { value };
-        self.values.extend(self.choices.one_in(16).then_some(kept));
+        if self.choices.one_in(16) {
+            self.values.push(kept);
+        }
         self.cast(ty, kept)
     }
 

@@ -26,7 +26,9 @@ impl Writer<'_, '_, '_> {
         };
         self.choices.permute(&mut results);
         let last = results.pop().expect("there is a result");
-        results.into_iter().for_each(|result| self.publish(result));
+        for result in results {
+            self.publish(result);
+        }
         last
     }
 

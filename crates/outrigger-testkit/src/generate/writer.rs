@@ -71,7 +71,9 @@ impl<'a> Writer<'a, '_, '_> {
         while writer.budget > 0 {
             writer.statement();
         }
-        held.into_iter().for_each(|value| writer.publish(value));
+        for value in held {
+            writer.publish(value);
+        }
         writer.publish_slot();
         writer.touch_locals();
         let result = writer.value(I64);
@@ -152,7 +154,9 @@ impl<'a> Writer<'a, '_, '_> {
             }
             choice => {
                 let loaded = self.plain_load(ty);
-                self.values.extend((choice < 5).then_some(loaded));
+                if choice < 5 {
+                    self.values.push(loaded);
+                }
                 loaded
             }
         }

@@ -55,7 +55,9 @@ impl Program {
                     ensure!(globals.into_iter().flatten().all(is_word), "one global cannot stand for these");
                 }
                 Payload::CodeSectionEntry(body) => {
-                    this.bodies.extend(BODY_BYTES.contains(&body.range().len()).then_some((next, body)));
+                    if BODY_BYTES.contains(&body.range().len()) {
+                        this.bodies.push((next, body));
+                    }
                     next += 1;
                 }
                 _ => {}

@@ -38,7 +38,9 @@ pub(super) fn append(wasm: &mut Vec<u8>, seed: u64) -> Result<()> {
         data.clear();
         hints.len().encode(&mut data);
         for (function, offsets) in hints.iter().enumerate() {
-            [function, offsets.len()].iter().for_each(|number| number.encode(&mut data));
+            for number in [function, offsets.len()].iter() {
+                number.encode(&mut data);
+            }
             for offset in offsets {
                 offset.encode(&mut data);
                 match name.rsplit('.').next() {

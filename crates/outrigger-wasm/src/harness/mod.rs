@@ -101,7 +101,9 @@ impl Harness {
                 name => (import.module, name),
             };
             imports.import(module, name, RoundtripReencoder.entity_type(import.ty)?);
-            unknown.extend((!is_wasi).then_some(import));
+            if !is_wasi {
+                unknown.push(import);
+            }
         }
         program.set(&imports)?;
         let mut section = ExportSection::new();

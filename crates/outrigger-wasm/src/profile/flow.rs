@@ -111,7 +111,9 @@ impl<'a> Counters<'a> {
                         | self::Catch::OneRef { label, .. }
                         | self::Catch::All { label }
                         | self::Catch::AllRef { label }) = catch;
-                        labels.iter_mut().nth_back(label as usize).into_iter().for_each(|label| label.is_caught = true);
+                        if let Some(label) = labels.iter_mut().nth_back(label as usize) {
+                            label.is_caught = true;
+                        }
                     }
                     labels.push(label(false, 0));
                 }

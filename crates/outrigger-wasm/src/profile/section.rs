@@ -27,7 +27,9 @@ pub(super) fn existing(module: &Sections, warnings: &mut Vec<String>) -> Functio
 pub(super) fn add(profile: &mut Functions, recorded: Vec<(u32, Counts)>) {
     let add_pairs = |own: &mut Vec<(u32, u64)>, more: Vec<(u32, u64)>| {
         let mut sums = BTreeMap::<u32, u64>::new();
-        own.drain(..).chain(more).for_each(|(key, count)| add_to(sums.entry(key).or_default(), count));
+        for (key, count) in own.drain(..).chain(more) {
+            add_to(sums.entry(key).or_default(), count);
+        }
         own.extend(sums);
     };
     for (hash, more) in recorded {
@@ -38,7 +40,9 @@ pub(super) fn add(profile: &mut Functions, recorded: Vec<(u32, Counts)>) {
         for (offset, site) in more.sites {
             match (sites.get_mut(&offset), site) {
                 (Some(Site::Branch(own)), Site::Branch(more)) => {
-                    own.iter_mut().zip(more).for_each(|(own, more)| add_to(own, more))
+                    for (own, more) in own.iter_mut().zip(more) {
+                        add_to(own, more);
+                    }
                 }
                 (Some(Site::Table(own)), Site::Table(more)) => add_pairs(own, more),
                 (Some(Site::Targets(runs, own)), Site::Targets(more_runs, more)) => {
@@ -95,7 +99,9 @@ fn branch_hints<'a>(module: &Sections, bodies: impl Iterator<Item = &'a Counts>)
         for &(offset, ref site) in &counts.sites {
             let (&Site::Branch([taken, other]), own) = (site, hints.entry(function).or_default()) else { continue };
             own.remove(&offset);
-            own.extend((taken.max(other) / HINTED_ODDS > taken.min(other)).then_some((offset, taken > other)));
+            if taken.max(other) / HINTED_ODDS > taken.min(other) {
+                own.insert(offset, taken > other);
+            }
         }
     }
     let mut section = BranchHints::new();

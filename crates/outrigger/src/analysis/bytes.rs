@@ -67,7 +67,9 @@ impl ByteFacts {
     pub(crate) fn compute(func: &Function, domtree: &DominatorTree) -> Self {
         let mut facts = Self(SecondaryMap::with_capacity(func.dfg.num_values()));
         for inst in domtree.cfg_rpo().flat_map(|&block| func.layout.block_insts(block)) {
-            func.dfg.inst_results(inst).iter().for_each(|&result| facts.learn(&func.dfg, result));
+            for &result in func.dfg.inst_results(inst).iter() {
+                facts.learn(&func.dfg, result);
+            }
         }
         facts
     }

@@ -45,7 +45,9 @@ impl Linear {
     }
 
     fn normalised(mut self) -> Self {
-        self.terms.iter_mut().for_each(|term| term.1 = wrapped(term.1, self.bits));
+        for term in self.terms.iter_mut() {
+            term.1 = wrapped(term.1, self.bits);
+        }
         self.terms.retain(|&mut (term, factor)| factor != 0 || matches!(term, Term::Extended(_)));
         self.terms.sort_unstable();
         Self { constant: wrapped(self.constant, self.bits), ..self }
@@ -116,7 +118,9 @@ impl Evolution {
                 Step::Merge { param, position } => {
                     let index = dfg.value_def(param).num();
                     let form = this.common_form(func, &path.arguments(func, position, index));
-                    this.forms.extend(form.map(|form| (param, form)));
+                    if let Some(form) = form {
+                        this.forms.insert(param, form);
+                    }
                     this.varying.insert(param);
                 }
                 Step::Compute { inst, .. } => {

@@ -75,14 +75,22 @@ fn by_condition(dfg: &DataFlowGraph, condition: Value, holds: bool) -> f32 {
 
 fn normalise(edges: &mut [(Block, f32)]) {
     let total: f32 = edges.iter().map(|edge| edge.1).sum();
-    edges.iter_mut().for_each(|edge| edge.1 /= total);
+    for edge in edges.iter_mut() {
+        edge.1 /= total;
+    }
 }
 
 /// A table's gaps all go to one place, which is no likelier for that. `counts` is all zeros before and after.
 fn share_among_duplicates(edges: &mut [(Block, f32)], counts: &mut SecondaryMap<Block, f32>) {
-    edges.iter().for_each(|edge| counts[edge.0] += 1.0);
-    edges.iter_mut().for_each(|edge| edge.1 /= counts[edge.0]);
-    edges.iter().for_each(|edge| counts[edge.0] = 0.0);
+    for edge in edges.iter() {
+        counts[edge.0] += 1.0;
+    }
+    for edge in edges.iter_mut() {
+        edge.1 /= counts[edge.0];
+    }
+    for edge in edges.iter() {
+        counts[edge.0] = 0.0;
+    }
 }
 
 impl Frequencies {
@@ -134,10 +142,14 @@ impl Frequencies {
             if let Some(counts) = measured.edges(func, branch) {
                 // For a table it counts as much as all the runs: another input takes an interpreter to other handlers.
                 let prior = PRIOR_RUNS + if own.len() > 2 { counts.iter().sum() } else { 0.0 };
-                own.iter_mut().zip(counts).for_each(|(edge, count)| edge.1 = count + prior * edge.1);
+                for (edge, count) in own.iter_mut().zip(counts) {
+                    edge.1 = count + prior * edge.1;
+                }
                 normalise(own);
             }
-            anchors.extend(measured.frequency(branch).map(|frequency| (block, frequency)));
+            if let Some(frequency) = measured.frequency(branch) {
+                anchors.push((block, frequency));
+            }
             this.blocks[block].1 = start as u32..this.edges.len() as u32;
         }
         this.propagate(flow, anchors);
@@ -160,13 +172,17 @@ impl Frequencies {
         let order = || flow.domtree.cfg_rpo().copied();
         let levels = flow.loops.loops().map(|each| flow.loops.loop_level(flow.loops.loop_header(each)).level());
         let mut state = SecondaryMap::<Block, State>::with_capacity(self.blocks.capacity());
-        order()
-            .zip(0..)
-            .for_each(|(block, position)| state[block] = State { position, turns: 1.0, ..State::default() });
-        anchors.iter().for_each(|&(block, frequency)| state[block].anchor = Some(frequency));
+        for (block, position) in order().zip(0..) {
+            state[block] = State { position, turns: 1.0, ..State::default() };
+        }
+        for &(block, frequency) in anchors.iter() {
+            state[block].anchor = Some(frequency);
+        }
         let is_measured = anchors.len() > 1;
         for _ in 0..=(levels.max().unwrap_or(0) as u32).clamp(is_measured.into(), MAX_LEVELS) {
-            order().take(1).for_each(|entry| state[entry].entered[0] = 1.0);
+            for entry in order().take(1) {
+                state[entry].entered[0] = 1.0;
+            }
             for block in order() {
                 let State { position, anchor, turns, entered: [entered, _], came_back } = state[block];
                 let estimate = if is_measured { entered + came_back } else { entered * turns };

@@ -38,7 +38,9 @@ pub(crate) fn hot_blocks(
     let blocks = flow.domtree.cfg_postorder();
     let warm = || blocks.iter().copied().filter(|&block| !cold.contains(block));
     let mut sizes = SecondaryMap::<Loop, u32>::new();
-    warm().filter_map(|block| flow.loops.innermost_loop(block)).for_each(|each| sizes[each] += 1);
+    for each in warm().filter_map(|block| flow.loops.innermost_loop(block)) {
+        sizes[each] += 1;
+    }
     let is_glue = || is_optimised && warm().any(|block| index.blocks[block].kinds.meets(&CALLS));
     let is_small = warm().nth(FEW_BLOCKS).is_none() && !is_glue();
     let (mut hot, mut lengths, mut hot_share) = (EntitySet::new(), [0, 0], 0.0);
@@ -49,7 +51,9 @@ pub(crate) fn hot_blocks(
         let share = measured.share(frequencies.of(block) * length as f32);
         let is_hot = is_hot && share.is_none_or(|share| share >= MIN_SHARE);
         hot_share += share.filter(|_| is_hot).unwrap_or(0.0);
-        hot.extend(is_hot.then_some(block));
+        if is_hot {
+            hot.insert(block);
+        }
         lengths[usize::from(is_hot)] += length;
     }
     if lengths[1] * MAX_DILUTION >= lengths[0] + lengths[1] || hot_share >= AMPLE_SHARE {

@@ -31,7 +31,9 @@ impl Incoming {
             edges.filter(|(_, edge)| edge.len(&dfg.value_lists) > 0)
         };
         let mut blocks = SecondaryMap::<Block, Edges>::with_capacity(dfg.num_blocks());
-        edges().for_each(|(_, edge)| blocks[edge.block(&dfg.value_lists)].count += 1);
+        for (_, edge) in edges() {
+            blocks[edge.block(&dfg.value_lists)].count += 1;
+        }
         let (mut first_branch, mut first_argument) = (0, 0);
         for (block, edges) in blocks.iter_mut().filter(|(_, edges)| edges.count > 0) {
             let (count, params) = (edges.count, dfg.num_block_params(block) as u32);
@@ -43,7 +45,9 @@ impl Incoming {
             let edges = &mut blocks[edge.block(&dfg.value_lists)];
             branches[(edges.first_branch + edges.count) as usize] = Some(branch);
             let row = &mut arguments[(edges.first_argument + edges.count * edges.params) as usize..];
-            row.iter_mut().zip(edge.args(&dfg.value_lists)).for_each(|(cell, argument)| *cell = argument.as_value());
+            for (cell, argument) in row.iter_mut().zip(edge.args(&dfg.value_lists)) {
+                *cell = argument.as_value();
+            }
             edges.count += 1;
         }
         Self { blocks, branches, arguments }

@@ -28,9 +28,13 @@ impl InnerLoop {
             return Vec::new();
         }
         let (mut blocks, mut is_outer) = (SecondaryMap::<Loop, Vec<Block>>::new(), SecondaryMap::<Loop, bool>::new());
-        flow.loops.loops().filter_map(|inner| flow.loops.loop_parent(inner)).for_each(|outer| is_outer[outer] = true);
+        for outer in flow.loops.loops().filter_map(|inner| flow.loops.loop_parent(inner)) {
+            is_outer[outer] = true;
+        }
         for &block in flow.domtree.cfg_rpo() {
-            flow.loops.innermost_loop(block).into_iter().for_each(|id| blocks[id].push(block));
+            if let Some(id) = flow.loops.innermost_loop(block) {
+                blocks[id].push(block);
+            }
         }
         let found = flow.loops.loops().filter(|&id| !is_outer[id]).filter_map(|id| {
             let (header, blocks) = (flow.loops.loop_header(id), std::mem::take(&mut blocks[id]));

@@ -66,7 +66,9 @@ impl Lowering {
 
     /// Forecasts a block again, after changes that left the values that enter and leave it the same.
     pub(crate) fn refresh(&mut self, func: &Function, target: &Target, block: Block) {
-        func.layout.block_insts(block).rev().for_each(|inst| self.forecast(func, target, inst, self.rank[block]));
+        for inst in func.layout.block_insts(block).rev() {
+            self.forecast(func, target, inst, self.rank[block]);
+        }
     }
 
     /// The users of `inst` must have been forecast already.
@@ -199,13 +201,17 @@ impl Reader<'_> {
                 let left_parts = absorbed(left).filter(|_| both || (opcode != Isub && right_parts.is_none()));
                 let (left, right) = ([left], [right]);
                 let parts = left_parts.unwrap_or(&left).iter().chain(right_parts.unwrap_or(&right));
-                parts.for_each(|&part| self.operand(part));
+                for &part in parts {
+                    self.operand(part);
+                }
             }
             InstructionData::IntCompare { args, .. } => args.into_iter().for_each(|arg| self.operand(arg)),
             data if matches!(data.opcode(), Brif | Select | SelectSpectreGuard | Trapz | Trapnz) => {
                 let mut values = dfg.inst_values(inst);
                 self.condition(values.next().expect("these take a condition first"));
-                values.for_each(|value| self.register(value));
+                for value in values {
+                    self.register(value);
+                }
             }
             _ => pattern::for_each_operand(dfg, inst, |value| self.register(value)),
         }
@@ -265,6 +271,8 @@ impl Reader<'_> {
             (_, Some(index)) => [base, index],
             (base_part, None) => [base_part.unwrap_or(base), index],
         };
-        registers.into_iter().for_each(|value| self.register(value));
+        for value in registers {
+            self.register(value);
+        }
     }
 }

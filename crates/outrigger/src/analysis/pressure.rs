@@ -16,7 +16,9 @@ pub(crate) fn live_counts(graph: &BlockGraph, class: RegClass) -> Vec<i32> {
         counts[end] -= reg.count as i32;
     }
     counts.truncate(length);
-    (1..length).for_each(|index| counts[index] += counts[index - 1]);
+    for index in 1..length {
+        counts[index] += counts[index - 1];
+    }
     counts
 }
 
@@ -33,7 +35,9 @@ impl Pressure {
         let leaves = counts.len().next_power_of_two();
         let mut peaks = vec![0; 2 * leaves];
         peaks[leaves..][..counts.len()].copy_from_slice(counts);
-        (1..leaves).rev().for_each(|tree| peaks[tree] = peaks[2 * tree].max(peaks[2 * tree + 1]));
+        for tree in (1..leaves).rev() {
+            peaks[tree] = peaks[2 * tree].max(peaks[2 * tree + 1]);
+        }
         Self { leaves, peaks, added: vec![0; 2 * leaves] }
     }
 
@@ -83,7 +87,9 @@ mod tests {
             let ranges = || (0..length).flat_map(|start| (start + 1..=length).map(move |end| start..end));
             for (step, changed) in ranges().enumerate() {
                 let amount = step as i32 % 3 - 1;
-                changed.clone().for_each(|index| counts[index as usize] += amount);
+                for index in changed.clone() {
+                    counts[index as usize] += amount;
+                }
                 pressure.add(changed, amount);
                 for asked in ranges() {
                     let expected = asked.clone().map(|index| counts[index as usize]).max();

@@ -30,7 +30,9 @@ impl Cone {
     /// `bytes`, wanted in place of one use of each of `used`.
     pub(crate) fn new(tracer: Tracer, bytes: Bytes, used: impl IntoIterator<Item = Value>) -> Self {
         let mut cone = Self { bytes, dying: SmallVec::new(), released: SmallVec::new() };
-        used.into_iter().for_each(|value| cone.release(value));
+        for value in used {
+            cone.release(value);
+        }
         cone.skip_casts(tracer);
         cone
     }
@@ -95,7 +97,9 @@ impl Cone {
             let inst = tracer.dfg.value_def(source).unwrap_inst();
             self.released.retain(|(value, _)| *value != source);
             self.dying.push(inst);
-            tracer.dfg.inst_args(inst).iter().for_each(|&operand| self.release(tracer.dfg.resolve_aliases(operand)));
+            for &operand in tracer.dfg.inst_args(inst).iter() {
+                self.release(tracer.dfg.resolve_aliases(operand));
+            }
         }
         true
     }

@@ -87,7 +87,9 @@ impl Skeleton {
     fn check_trap_order(&self, func: &Function, after: &Self) -> Result<(), String> {
         // Larger for what came earlier.
         let mut rank = SecondaryMap::<Inst, Option<usize>>::new();
-        self.accesses.iter().enumerate().for_each(|(index, &inst)| rank[inst] = Some(index));
+        for (index, &inst) in self.accesses.iter().enumerate() {
+            rank[inst] = Some(index);
+        }
         for stretch in after.accesses.chunk_by(|&a, &b| after.ends[a] == after.ends[b]) {
             // Of the accesses that now come later, the trapping one and the store that used to be first.
             let (mut trapping, mut store) = (None, None);

@@ -49,7 +49,9 @@ impl<'a> Accumulator<'a> {
             func.layout.blocks().take_while(|_| !found.is_empty()).flat_map(|block| func.layout.block_insts(block))
         {
             pattern::for_each_operand(&func.dfg, inst, |value| {
-                users.get_mut(&value).into_iter().for_each(|users| users.push(inst))
+                if let Some(users) = users.get_mut(&value) {
+                    users.push(inst);
+                }
             });
         }
         // Rewriting a loop may copy its start, so the loop that gives that start goes first.
@@ -80,7 +82,9 @@ impl<'a> Accumulator<'a> {
     /// Adds a parameter that begins as `start`. `pass_back` must follow.
     pub(crate) fn add_param(&self, func: &mut Function, start: Value) -> Value {
         edit::change_edges(func, self.inner.entry, |_, target, arguments| {
-            arguments.extend((target == self.inner.header).then_some(BlockArg::from(start)))
+            if target == self.inner.header {
+                arguments.push(BlockArg::from(start));
+            }
         });
         let ty = func.dfg.value_type(start);
         func.dfg.append_block_param(self.inner.header, ty)

@@ -32,7 +32,9 @@ impl Missing {
                 return None;
             }
             for def in func.dfg.inst_args(inst).iter().filter_map(late) {
-                missing.extend((!missing.contains(&def)).then_some(def));
+                if !missing.contains(&def) {
+                    missing.push(def);
+                }
             }
             opened += 1;
         }

@@ -75,9 +75,9 @@ pub(crate) fn duplicate(func: &mut Function, block: Block, taken: Option<usize>)
     let renamed = append_copies(func, &insts, copy, params);
     if let Some((last, taken)) = last.zip(taken) {
         let (target, mut arguments) = edge(func, last, taken);
-        arguments
-            .iter_mut()
-            .for_each(|argument| *argument = argument.map_value(|value| renamed.get(&value).copied().unwrap_or(value)));
+        for argument in arguments.iter_mut() {
+            *argument = argument.map_value(|value| renamed.get(&value).copied().unwrap_or(value));
+        }
         super::cursor(func, last, last).at_bottom(copy).ins().jump(target, &arguments);
     }
     (copy, renamed)
@@ -133,7 +133,9 @@ pub(crate) fn remove_unreachable(func: &mut Function) -> Flow {
     let domtree = DominatorTree::with_function(func, &cfg);
     let unreachable: Vec<Block> = func.layout.blocks().filter(|&block| !domtree.is_reachable(block)).collect();
     if !unreachable.is_empty() {
-        unreachable.into_iter().for_each(|block| remove_block(func, block));
+        for block in unreachable {
+            remove_block(func, block);
+        }
         // They had no place in the dominator tree, so only the graph changes.
         cfg.compute(func);
     }

@@ -18,10 +18,9 @@ pub(crate) fn remove(func: &mut Function) {
         if params.iter().any(|&param| !live.contains(param)) {
             kept[block] = params.iter().map(|&param| live.contains(param)).collect();
             dfg.detach_block_params(block);
-            params
-                .into_iter()
-                .filter(|&param| live.contains(param))
-                .for_each(|param| dfg.attach_block_param(block, param));
+            for param in params.into_iter().filter(|&param| live.contains(param)) {
+                dfg.attach_block_param(block, param);
+            }
         }
     }
     for inst in insts {

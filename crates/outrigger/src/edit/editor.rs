@@ -70,7 +70,7 @@ pub(crate) struct Setting<'a> {
     pub before_edit: &'a dyn Fn(&Function),
 }
 
-/// Leave to make one rewrite.
+/// The token that permits one rewrite.
 #[must_use]
 pub(crate) struct Accepted {
     spoils: Spoils,
@@ -95,7 +95,7 @@ pub(crate) struct Editor<'a> {
     pub hints: Hints,
     /// A pass that makes a branch says here how it went.
     pub measured: Measured,
-    /// Blocks that go out of line with all that they dominate, since a jump is nothing to them and much to the other way.
+    /// Blocks to move out of line with all that they dominate, so that the short path round them falls through.
     pub detours: EntitySet<Block>,
     cold: EntitySet<Block>,
     hot: EntitySet<Block>,
@@ -240,7 +240,12 @@ impl<'a> Editor<'a> {
         Accepted { spoils, block }: Accepted,
         edit: impl FnOnce(&mut Function) -> T,
     ) -> T {
-        self.changed.extend(block.filter(|&block| spoils == Spoils::Block && self.changed.last() != Some(&block)));
+        if let Some(block) = block
+            && spoils == Spoils::Block
+            && self.changed.last() != Some(&block)
+        {
+            self.changed.push(block);
+        }
         self.spoilt = self.spoilt.max(Some(spoils));
         self.revision += 1;
         (self.before_edit)(self.func);
@@ -307,12 +312,18 @@ impl<'a> Editor<'a> {
     }
 
     pub(crate) fn with_report(&self, write: impl FnOnce(&mut Report)) {
-        self.report.borrow_mut().as_deref_mut().map(write);
+        if let Some(report) = self.report.borrow_mut().as_deref_mut() {
+            write(report);
+        }
     }
 
     /// A report of timings takes no remarks, since finding them would be timed too.
     pub(crate) fn with_remarks(&self, write: impl FnOnce(&mut Report)) {
-        self.report.borrow_mut().as_deref_mut().filter(|report| report.timings.is_none()).map(write);
+        if let Some(report) = self.report.borrow_mut().as_deref_mut()
+            && report.timings.is_none()
+        {
+            write(report);
+        }
     }
 
     pub(crate) fn note(&self, at: Inst, outcome: Outcome) {
@@ -348,10 +359,9 @@ impl<'a> Editor<'a> {
             (self.incoming, self.lowering) = Default::default();
         }
         for block in self.changed.drain(..) {
-            self.lowering
-                .get_mut()
-                .into_iter()
-                .for_each(|lowering| Rc::make_mut(lowering).refresh(self.func, self.target, block));
+            if let Some(lowering) = self.lowering.get_mut() {
+                Rc::make_mut(lowering).refresh(self.func, self.target, block);
+            }
             self.settled.remove(block);
         }
     }

@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, Type, Value, types};
 use smallvec::SmallVec;
 
-use super::place::Place;
+use super::place::MergedAddress;
 use crate::analysis::sequence::Sequence;
 use crate::analysis::uses::Uses;
 use crate::edit;
@@ -12,7 +12,7 @@ use crate::model::rules::Refusal;
 pub(crate) struct LoadGroup {
     /// Positions in the sequence, in order.
     pub members: SmallVec<[usize; 8]>,
-    pub place: Place,
+    pub place: MergedAddress,
 }
 
 impl LoadGroup {
@@ -28,7 +28,7 @@ impl LoadGroup {
         members.dedup();
         let loads: SmallVec<[_; 8]> = members.iter().map(|&member| sequence.load(member)).collect::<Option<_>>()?;
         let check = || {
-            let place = Place::new(func, sequence.entries[members[0]].inst, loads[0], &loads, bytes.start)?;
+            let place = MergedAddress::new(func, sequence.entries[members[0]].inst, loads[0], &loads, bytes.start)?;
             sequence.check_hoist(&members)?;
             sequence.check_forwarding(members[0], bytes.clone())?;
             Ok(place)
@@ -39,7 +39,7 @@ impl LoadGroup {
 
     /// Writes the wide load before the first member. `extend_to` is the type that its user would like.
     pub(crate) fn emit(&self, func: &mut Function, sequence: &Sequence, ty: Type, extend_to: Type) -> Value {
-        let (first, Place { flags, pointer, offset }) = (sequence.entries[self.members[0]].inst, self.place);
+        let (first, MergedAddress { flags, pointer, offset }) = (sequence.entries[self.members[0]].inst, self.place);
         let mut at = edit::cursor(func, first, first);
         match ty {
             types::I16 if extend_to.bits() > 16 => at.ins().uload16(extend_to, flags, pointer, offset),

@@ -89,7 +89,9 @@ pub(crate) fn alias(func: &mut Function, inst: Inst, value: Value) {
 
 /// As `alias`, keeping `uses` up to date. The instructions numbered from `first_new` are those made for `value`.
 pub(crate) fn replace(func: &mut Function, uses: &mut Uses, inst: Inst, value: Value, first_new: usize) {
-    insts_since(func, first_new).for_each(|new| uses.add(&func.dfg, new));
+    for new in insts_since(func, first_new) {
+        uses.add(&func.dfg, new);
+    }
     uses.transfer(func.dfg.first_result(inst), value);
     uses.remove(&func.dfg, inst);
     alias(func, inst, value);
@@ -108,13 +110,17 @@ impl Known {
 
     /// Takes in the instructions numbered from `first_new`.
     pub(crate) fn add_since(&mut self, func: &Function, first_new: usize) {
-        insts_since(func, first_new).for_each(|inst| self.uses.add(&func.dfg, inst));
+        for inst in insts_since(func, first_new) {
+            self.uses.add(&func.dfg, inst);
+        }
         self.learn_since(func, first_new);
     }
 
     fn learn_since(&mut self, func: &Function, first_new: usize) {
         let results = insts_since(func, first_new).flat_map(|inst| func.dfg.inst_results(inst));
-        results.for_each(|&result| self.facts.learn(&func.dfg, result));
+        for &result in results {
+            self.facts.learn(&func.dfg, result);
+        }
     }
 
     /// As the function of the same name.

@@ -15,13 +15,13 @@ fn widened(flags: MemFlagsData) -> MemFlagsData {
 
 /// Where a merged access goes, spelt with the pointer of the member whose place it takes.
 #[derive(Clone, Copy)]
-pub(crate) struct Place {
+pub(crate) struct MergedAddress {
     pub flags: MemFlagsData,
     pub pointer: Value,
     pub offset: i32,
 }
 
-impl Place {
+impl MergedAddress {
     /// `start` is an offset from the members' common base.
     pub(crate) fn new(
         func: &Function,

@@ -44,7 +44,9 @@ pub(crate) fn repair(func: &mut Function, groups: &[Copies]) -> Flow {
     // By value, its group and its position there.
     let mut owners = SecondaryMap::<Value, Option<(u32, u32)>>::new();
     for (copies, group) in groups.iter().zip(0..) {
-        copies.0[0].1.iter().zip(0..).for_each(|(&value, position)| owners[value] = Some((group, position)));
+        for (&value, position) in copies.0[0].1.iter().zip(0..) {
+            owners[value] = Some((group, position));
+        }
     }
     let mut readers: Vec<Vec<(Block, Inst)>> = vec![Vec::new(); groups.len()];
     let mut rank = SecondaryMap::<Block, u32>::new();
@@ -57,7 +59,9 @@ pub(crate) fn repair(func: &mut Function, groups: &[Copies]) -> Flow {
                     return;
                 };
                 let own = &mut readers[group as usize];
-                own.extend((own.last() != Some(&(block, inst))).then_some((block, inst)));
+                if own.last() != Some(&(block, inst)) {
+                    own.push((block, inst));
+                }
             });
         }
     }
@@ -91,7 +95,9 @@ impl Repair<'_> {
         readers: &[(Block, Inst)],
         position_of: impl Fn(Value) -> Option<u32>,
     ) {
-        copies.iter().zip(0..).for_each(|((block, _), index)| self.leaving[*block] = Source::Copy(index));
+        for ((block, _), index) in copies.iter().zip(0..) {
+            self.leaving[*block] = Source::Copy(index);
+        }
         let live = self.find_sources(readers.iter().map(|reader| reader.0));
         let (mut phis, mut unfilled) = (HashMap::<(Block, u32), Value>::new(), Vec::new());
         let leaving = &self.leaving;
@@ -123,7 +129,9 @@ impl Repair<'_> {
                 self.arguments.entry(from.inst).or_default().entry(join).or_default().push(value.into());
             }
         }
-        live.into_iter().chain(copies.iter().map(|copy| copy.0)).for_each(|block| self.leaving[block] = Source::Dead);
+        for block in live.into_iter().chain(copies.iter().map(|copy| copy.0)) {
+            self.leaving[block] = Source::Dead;
+        }
     }
 
     /// Gives the blocks that the values are live into. Edges that are not known yet are taken to agree.

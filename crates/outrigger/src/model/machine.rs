@@ -18,7 +18,7 @@ pub(crate) struct Machine {
     /// A store that faults may have written some of its bytes.
     pub stores_tear: bool,
     /// Absolute values, float minima and conversions from unsigned are quick in only one spelling.
-    pub is_particular_about_idioms: bool,
+    pub needs_x64_patterns: bool,
     /// One instruction adds neighbouring lanes. Without it, one multiplies 16-bit lanes and adds neighbours.
     pub adds_pairwise: bool,
     /// A shuffle takes its mask as an immediate or from memory, and not from a register.
@@ -35,7 +35,7 @@ pub(crate) static X64: Machine = Machine {
     immediates: i32::MIN as i64..=i32::MAX as i64,
     has_access_pairs: false,
     stores_tear: false,
-    is_particular_about_idioms: true,
+    needs_x64_patterns: true,
     adds_pairwise: false,
     encodes_masks: true,
     callee_saved: 5,
@@ -49,7 +49,7 @@ pub(crate) static AARCH64: Machine = Machine {
     immediates: -4095..=4095,
     has_access_pairs: true,
     stores_tear: true,
-    is_particular_about_idioms: false,
+    needs_x64_patterns: false,
     adds_pairwise: true,
     encodes_masks: false,
     callee_saved: 10,

@@ -100,10 +100,10 @@ fn run(cx: &mut Editor) {
             Some(_) => continue,
         };
         sites += usize::from(length.is_none());
-        accepted.extend(cx.accept(bulk.call, rewrite, CALL_CYCLES).map(|leave| (leave, bulk, length)));
+        accepted.extend(cx.accept(bulk.call, rewrite, CALL_CYCLES).map(|permit| (permit, bulk, length)));
     }
-    for (leave, bulk, length) in accepted {
-        let odds = cx.apply(leave, |func| match length {
+    for (permit, bulk, length) in accepted {
+        let odds = cx.apply(permit, |func| match length {
             Some(length) => fill(func, &bulk, length as u32),
             None => test_length(func, &bulk),
         });

@@ -55,7 +55,9 @@ fn run(cx: &mut Editor) {
     if found.is_empty() {
         return;
     }
-    found.into_iter().for_each(|(param, counter)| counters[param] = Some(counter));
+    for (param, counter) in found {
+        counters[param] = Some(counter);
+    }
     let mut late_uses = Vec::new();
     for block in func.layout.blocks() {
         for inst in func.layout.block_insts(block) {

@@ -101,19 +101,19 @@ fn carried_floats(func: &Function, cx: &Editor) -> EntitySet<Value> {
 
 fn plan(func: &Function, cx: &Editor, uses: Option<&Uses>, inst: Inst) -> Option<Plan> {
     use Opcode::*;
-    let (dfg, is_particular) = (&func.dfg, cx.target.machine.is_particular_about_idioms);
+    let (dfg, needs_x64_patterns) = (&func.dfg, cx.target.machine.needs_x64_patterns);
     match (dfg.insts[inst].opcode(), dfg.inst_args(inst)) {
-        (Isub, &[left, right]) if is_particular => absolute(dfg, left, right, Bxor),
-        (Bxor, &[left, right]) if is_particular => {
+        (Isub, &[left, right]) if needs_x64_patterns => absolute(dfg, left, right, Bxor),
+        (Bxor, &[left, right]) if needs_x64_patterns => {
             absolute(dfg, left, right, Iadd).or(absolute(dfg, right, left, Iadd))
         }
-        (FcvtFromUint, &[value]) if is_particular => {
+        (FcvtFromUint, &[value]) if needs_x64_patterns => {
             let is_lowered = matches!(dfg.value_type(value), types::I32 | types::I64 | types::I32X4);
             (is_lowered && bits::width(dfg, value) < dfg.value_type(value).lane_bits())
                 .then_some(Plan::FromSigned(value))
         }
         // Cranelift makes `minss` and `maxss` only of `lt`.
-        (Select, &[condition, a, b]) if is_particular => match dfg.insts[pattern::def(dfg, condition)?] {
+        (Select, &[condition, a, b]) if needs_x64_patterns => match dfg.insts[pattern::def(dfg, condition)?] {
             InstructionData::FloatCompare { cond: cond @ FloatCC::GreaterThan, args: [x, y], .. }
                 if [x, y] == [a, b] || [x, y] == [b, a] =>
             {

@@ -36,7 +36,9 @@ fn run(cx: &mut Editor) {
     // The backend tier places them by their frequencies.
     let mut detours = if cx.target.backend.is_none() { cx.detours.clone() } else { EntitySet::new() };
     for &block in cx.flow.domtree.cfg_rpo() {
-        detours.extend(cx.flow.domtree.idom(block).is_some_and(|above| detours.contains(above)).then_some(block));
+        if cx.flow.domtree.idom(block).is_some_and(|above| detours.contains(above)) {
+            detours.insert(block);
+        }
     }
     // Cranelift finds those that trap at once by itself.
     let goes_last = |&block: &Block| (cx.is_cold(block) || detours.contains(block)) && !func.is_effectively_cold(block);

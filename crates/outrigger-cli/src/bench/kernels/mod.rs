@@ -121,7 +121,9 @@ impl Kernel {
         body.builder.ins().brif(remaining, repeat, &arguments(remaining, &state), exit, &[]);
 
         body.builder.switch_to_block(exit);
-        state.iter().enumerate().for_each(|(index, &value)| body.store(value, index));
+        for (index, &value) in state.iter().enumerate() {
+            body.store(value, index);
+        }
         body.builder.ins().return_(&[]);
         body.builder.seal_all_blocks();
         body.builder.finalize(isa.frontend_config());
@@ -134,7 +136,9 @@ fn chain(body: &mut Body, state: &mut [Value], opcode: Opcode, loads: usize, ter
     let ty = body.type_of(state[0]);
     let mut loaded = Vec::new();
     for term in 0..terms {
-        loaded.extend((term < loads).then(|| body.load(ty, term)));
+        if term < loads {
+            loaded.push(body.load(ty, term));
+        }
         state[0] = body.binary(opcode, state[0], loaded[term % loads]);
     }
 }

@@ -28,7 +28,9 @@ fn targets(hint: &mut BinaryReader, slots: &Slots) -> Result<Site> {
     let mut found = Vec::new();
     while !hint.eof() {
         let (function, percent) = (hint.read_var_u32()?, hint.read_var_u32()?);
-        found.extend(slots.holding(function).map(|slot| (slot, u64::from(percent) * HINTED_CALLS / 100)));
+        if let Some(slot) = slots.holding(function) {
+            found.push((slot, u64::from(percent) * HINTED_CALLS / 100));
+        }
     }
     Ok(Site::Targets(HINTED_CALLS, found))
 }

@@ -90,7 +90,9 @@ impl Slots {
     pub(super) fn find_likely_callees(&self, code: &[FunctionBody], bodies: &mut [Body]) {
         let found = code.iter().zip(&*bodies).take_while(|_| !self.callees.is_empty());
         let found: Option<Vec<Vec<IndirectCall>>> = found.map(|(code, body)| self.calls_in(code, body)).collect();
-        bodies.iter_mut().zip(found.unwrap_or_default()).for_each(|(body, calls)| body.indirect_calls = calls);
+        for (body, calls) in bodies.iter_mut().zip(found.unwrap_or_default()) {
+            body.indirect_calls = calls;
+        }
     }
 
     /// `None` if the body may change the table.

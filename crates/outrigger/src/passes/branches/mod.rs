@@ -79,7 +79,9 @@ fn survey(cx: &Editor) -> (Facts, Vec<(Inst, Option<usize>)>) {
     for &block in flow.domtree.cfg_rpo() {
         if let Some(dominator) = flow.domtree.idom(block) {
             facts.inherit(block, dominator);
-            facts_of_only_edge(cx, block).into_iter().for_each(|fact| facts.learn(block, fact));
+            if let Some(fact) = facts_of_only_edge(cx, block) {
+                facts.learn(block, fact);
+            }
         }
         let has_checks = cx.index.blocks[block].kinds.meets(&CHECKS);
         for inst in func.layout.block_insts(block).take_while(|_| has_checks) {
@@ -94,7 +96,9 @@ fn survey(cx: &Editor) -> (Facts, Vec<(Inst, Option<usize>)>) {
         let branch = func.layout.last_inst(block).expect("a block ends in a terminator");
         let holds = condition_of_edge(func, branch, 0)
             .and_then(|first| first.evaluate(&func.dfg).or_else(|| facts.decide(block, first)));
-        decided.extend(holds.map(|holds| (branch, Some(usize::from(!holds)))));
+        if let Some(holds) = holds {
+            decided.push((branch, Some(usize::from(!holds))));
+        }
     }
     decided.sort_unstable();
     (facts, decided)

@@ -61,8 +61,8 @@ pub(super) fn run(cx: &mut Editor) {
         if cases.is_empty() && all > 0 {
             continue;
         }
-        let Some(leave) = cx.accept(table, rewrite, TABLE_CYCLES) else { continue };
-        let tests = cx.apply(leave, |func| Vec::from_iter(cases.iter().map(|case| test_first(func, table, case))));
+        let Some(accepted) = cx.accept(table, rewrite, TABLE_CYCLES) else { continue };
+        let tests = cx.apply(accepted, |func| Vec::from_iter(cases.iter().map(|case| test_first(func, table, case))));
         let mut left = scale;
         let record = |cx: &mut Editor, branch: Inst, weights: &[f32]| {
             let runs =

@@ -30,7 +30,7 @@ const REPAIR_PER_INST: usize = 8;
 const FREE_REPAIR: usize = 1024;
 
 pub(super) struct Thread {
-    leave: Accepted,
+    accepted: Accepted,
     block: Block,
     branch: Inst,
     position: usize,
@@ -78,8 +78,8 @@ pub(super) fn plan(cx: &Editor, facts: &Facts, decided: &[(Inst, Option<usize>)]
         };
         budget = left;
         for (branch, position, taken) in found {
-            threads.extend(cx.accept(branch, THREAD_JUMP, BRANCH_CYCLES).map(|leave| Thread {
-                leave,
+            threads.extend(cx.accept(branch, THREAD_JUMP, BRANCH_CYCLES).map(|accepted| Thread {
+                accepted,
                 block,
                 branch,
                 position,
@@ -130,7 +130,9 @@ fn edges_below(cx: &Editor) -> SecondaryMap<Block, usize> {
     let mut below = SecondaryMap::new();
     for &block in cx.flow.domtree.cfg_postorder() {
         below[block] += cx.frequencies().edges(block).len();
-        cx.flow.domtree.idom(block).into_iter().for_each(|dominator| below[dominator] += below[block]);
+        if let Some(dominator) = cx.flow.domtree.idom(block) {
+            below[dominator] += below[block];
+        }
     }
     below
 }
@@ -138,7 +140,7 @@ fn edges_below(cx: &Editor) -> SecondaryMap<Block, usize> {
 /// Gives each block with its copies.
 pub(super) fn copy(cx: &mut Editor, threads: Vec<Thread>) -> Vec<(Copies, Vec<Block>)> {
     let (frequencies, mut groups, mut latest) = (cx.frequencies(), Vec::<(Copies, Vec<Block>)>::new(), None);
-    for Thread { leave, block, branch, position, taken } in threads {
+    for Thread { accepted, block, branch, position, taken } in threads {
         if latest.replace(block) != Some(block) {
             groups.push((Copies::of(cx.func(), block), Vec::new()));
         }
@@ -149,10 +151,12 @@ pub(super) fn copy(cx: &mut Editor, threads: Vec<Thread>) -> Vec<(Copies, Vec<Bl
         let share = frequencies.of(from) * frequencies.edges(from)[position].1 * cx.measured.calls.unwrap_or(0.0);
         if let Some(Runs { total: Some(total), edges }) = last.and_then(|last| cx.measured.insts.get_mut(&last)) {
             let sum: f32 = edges.iter().map(|edge| edge.1).sum();
-            edges.get_mut(taken).into_iter().for_each(|edge| edge.1 = (edge.1 - share * sum / total.max(1.0)).max(0.0));
+            if let Some(edge) = edges.get_mut(taken) {
+                edge.1 = (edge.1 - share * sum / total.max(1.0)).max(0.0);
+            }
             *total = (*total - share).max(0.0);
         }
-        cx.apply(leave, |func| {
+        cx.apply(accepted, |func| {
             let (copy, renamed) = control_flow::duplicate(func, block, Some(taken));
             control_flow::redirect(func, branch, position, copy);
             copies.add(copy, &renamed);
@@ -169,6 +173,8 @@ pub(super) fn finish(cx: &mut Editor, groups: Vec<(Copies, Vec<Block>)>) {
     }
     cx.maintain(Spoils::ControlFlow, |func| {
         let flow = ssa::repair(func, &copies);
-        blocks.into_iter().flatten().for_each(|copy| control_flow::drop_parameters(func, &flow, copy));
+        for copy in blocks.into_iter().flatten() {
+            control_flow::drop_parameters(func, &flow, copy);
+        }
     });
 }

@@ -24,7 +24,7 @@ pub(crate) struct Callee {
     pub(super) body: Function,
     /// Without the checks at its entry, if it has any.
     pub(super) unchecked: Option<Function>,
-    /// Of both forms, unless it is a routine.
+    /// The profile, which fits either body. A routine has none.
     pub(super) measured: Measured,
     /// About the machine instructions that it becomes.
     pub(super) size: usize,

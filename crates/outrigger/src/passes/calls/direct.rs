@@ -80,7 +80,9 @@ fn plan(func: &Function, uses: &Uses, runtime: &Runtime, call: Inst) -> Option<L
 
     // Nothing that is skipped may be needed after the call, or by it.
     let mut inside = HashMap::<Value, u32>::new();
-    skipped.iter().flat_map(|&inst| dfg.inst_values(inst)).for_each(|value| *inside.entry(value).or_default() += 1);
+    for value in skipped.iter().flat_map(|&inst| dfg.inst_values(inst)) {
+        *inside.entry(value).or_default() += 1;
+    }
     let results = skipped.iter().filter(|&&inst| inst != call).flat_map(|&inst| dfg.inst_results(inst));
     let mut made = results.chain(dfg.block_params(last));
     let passed = dfg.inst_args(call).get(2..).filter(|passed| !passed.is_empty())?;
@@ -136,7 +138,9 @@ fn apply(
         left = (left - target.share).max(0.0);
         let odds = Runs::of(func, branch, [target.share, left].map(|share| share * runs.unwrap_or(100.0)));
         caller.measured.insts.insert(branch, Runs { total: runs.and(odds.total), ..odds });
-        caller.measured.insts.extend(runs.map(|runs| (made, Runs::times(runs * target.share))));
+        if let Some(runs) = runs {
+            caller.measured.insts.insert(made, Runs::times(runs * target.share));
+        }
         caller.note(func, made, EventKind::MadeDirect);
     }
 }

@@ -112,10 +112,9 @@ fn apply(func: &mut Function, uses: &mut Uses, run: &Run) -> Vec<(Inst, Inst)> {
         successors(Some(first), |&inst| func.layout.next_inst(inst)).take_while(|&inst| inst != run.end),
     );
     let mut inside = HashMap::<Value, u32>::new();
-    originals
-        .iter()
-        .flat_map(|&inst| func.dfg.inst_args(inst))
-        .for_each(|&value| *inside.entry(value).or_default() += 1);
+    for &value in originals.iter().flat_map(|&inst| func.dfg.inst_args(inst)) {
+        *inside.entry(value).or_default() += 1;
+    }
     let results = originals.iter().flat_map(|&inst| func.dfg.inst_results(inst)).copied();
     let live_out = Vec::from_iter(results.filter(|value| uses.count(*value) > inside.get(value).copied().unwrap_or(0)));
 
@@ -141,6 +140,8 @@ fn apply(func: &mut Function, uses: &mut Uses, run: &Run) -> Vec<(Inst, Inst)> {
         func.layout.remove_inst(inst);
         func.dfg.clear_results(inst);
     }
-    live_out.into_iter().for_each(|value| func.dfg.attach_block_param(rest, value));
+    for value in live_out {
+        func.dfg.attach_block_param(rest, value);
+    }
     copies
 }

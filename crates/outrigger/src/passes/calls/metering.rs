@@ -58,7 +58,9 @@ pub(super) fn remove_entry_checks(func: &mut Function, runtime: &Runtime) {
         let (data, dfg) = (func.dfg.insts[inst], &func.dfg);
         let is_plain = data.opcode() == Opcode::Icmp || data.memflags_data(dfg).is_some_and(|flags| flags.notrap());
         if is_plain && matches!(dfg.inst_results(inst), &[result] if uses.count(result) == removed[result]) {
-            dfg.inst_args(inst).iter().for_each(|&value| removed[dfg.resolve_aliases(value)] += 1);
+            for &value in dfg.inst_args(inst).iter() {
+                removed[dfg.resolve_aliases(value)] += 1;
+            }
             func.layout.remove_inst(inst);
         }
     }
@@ -70,7 +72,9 @@ pub(super) fn visit_calls(func: &Function, runtime: &Runtime, mut visit: impl Fn
     let polls = runtime.new_epoch.is_some();
     let (mut unseen, mut is_stale) = (SecondaryMap::<Block, u32>::new(), SecondaryMap::<Block, bool>::new());
     let blocks = func.layout.blocks().take_while(|_| polls);
-    blocks.flat_map(|block| func.block_successors(block)).for_each(|target| unseen[target] += 1);
+    for target in blocks.flat_map(|block| func.block_successors(block)) {
+        unseen[target] += 1;
+    }
     for block in func.layout.blocks() {
         let mut is_fresh = polls && unseen[block] == 0 && !is_stale[block] && func.layout.prev_block(block).is_some();
         for inst in func.layout.block_insts(block).filter(|&inst| func.dfg.insts[inst].opcode().is_call()) {

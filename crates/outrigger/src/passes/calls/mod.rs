@@ -125,7 +125,9 @@ fn blocks_in_loops(func: &Function) -> EntitySet<Block> {
     let (mut next, mut count) = (func.layout.last_block(), 0);
     while let Some(block) = next {
         count += func.block_successors(block).filter(|&target| !passed.contains(target) && open.insert(target)).count();
-        inside.extend((count > 0).then_some(block));
+        if count > 0 {
+            inside.insert(block);
+        }
         count -= usize::from(open.contains(block));
         passed.insert(block);
         next = func.layout.prev_block(block);

@@ -31,7 +31,9 @@ pub(super) fn read(func: &Function, wasm: &Wasm, body: &Body) -> Measured {
             (Site::Table(used), Opcode::BrTable) => {
                 let mut ways = vec![0.0; pattern::edges(&func.dfg, inst).len()];
                 for &(index, count) in used {
-                    ways.get_mut(index as usize).into_iter().for_each(|way| *way = count as f32);
+                    if let Some(way) = ways.get_mut(index as usize) {
+                        *way = count as f32;
+                    }
                 }
                 // CLIF has the default first.
                 ways.rotate_right(1);

@@ -61,7 +61,9 @@ fn run(cx: &mut Editor) {
         let func = cx.func();
         timeline.enter(func, cx, block);
         if !links.has_chains_in(block) {
-            func.layout.block_insts(block).for_each(|inst| timeline.advance(func, cx, &lowering, inst));
+            for inst in func.layout.block_insts(block) {
+                timeline.advance(func, cx, &lowering, inst);
+            }
             continue;
         }
         graph.build(func, &flow, cx.target, &lowering, block);

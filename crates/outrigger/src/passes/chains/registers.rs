@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::shape::{Shape, Term};
+use super::shape::{PricedTerm, Shape};
 use crate::analysis::block_graph::{BlockGraph, NodeId};
 use crate::analysis::chain::{Chain, Item};
 use crate::analysis::pressure::{Pressure, live_counts};
@@ -25,13 +25,13 @@ impl<'a> Registers<'a> {
     }
 
     /// Whether the block has more live values than registers somewhere along the chain.
-    pub(super) fn is_crowded(&self, chain: &Chain, terms: &[Term], present: &Shape) -> bool {
+    pub(super) fn is_crowded(&self, chain: &Chain, terms: &[PricedTerm], present: &Shape) -> bool {
         let start = terms.iter().filter(|term| !term.is_constant).map(|term| term.slot).min().unwrap_or(0);
         self.excess(chain, start..present.merges.last().map_or(start, |root| root.slot)) > 0
     }
 
     /// The cycles of spilling that `new` saves. `None` if it adds a live value where no register is free.
-    pub(super) fn relief(&self, chain: &Chain, terms: &[Term], old: &Shape, new: &Shape) -> Option<Cycles> {
+    pub(super) fn relief(&self, chain: &Chain, terms: &[PricedTerm], old: &Shape, new: &Shape) -> Option<Cycles> {
         let (mut worst_before, mut worst_after) = (0, 0);
         for (range, change) in self.changes(chain, terms, old, new) {
             let excess = self.excess(chain, range);
@@ -44,7 +44,7 @@ impl<'a> Registers<'a> {
         Some(f64::from(worst_before - worst_after) * SPILLED_VALUE_COST)
     }
 
-    pub(super) fn update(&mut self, chain: &Chain, terms: &[Term], old: &Shape, new: &Shape) {
+    pub(super) fn update(&mut self, chain: &Chain, terms: &[PricedTerm], old: &Shape, new: &Shape) {
         for (range, change) in self.changes(chain, terms, old, new) {
             self.pressure[RegClass::of(chain.ty) as usize].add(range, change);
         }
@@ -57,7 +57,7 @@ impl<'a> Registers<'a> {
     }
 
     /// The stretches of the block in which the number of live values changes, and by how much.
-    fn changes(&self, chain: &Chain, terms: &[Term], old: &Shape, new: &Shape) -> Vec<(Range<NodeId>, i32)> {
+    fn changes(&self, chain: &Chain, terms: &[PricedTerm], old: &Shape, new: &Shape) -> Vec<(Range<NodeId>, i32)> {
         let width = register_count(chain.ty) as i32;
         let mut steps: Vec<(NodeId, i32)> = Vec::with_capacity(8 * terms.len());
         for (shape, step) in [(old, -width), (new, width)] {
@@ -81,7 +81,7 @@ impl<'a> Registers<'a> {
     }
 
     /// The slot from which only this chain keeps a term's register filled.
-    fn waits_from(&self, term: &Term) -> Option<NodeId> {
+    fn waits_from(&self, term: &PricedTerm) -> Option<NodeId> {
         match term.reg.map(|reg| self.graph.reg(reg)) {
             _ if term.is_constant => None,
             Some(reg) if reg.live_out => None,

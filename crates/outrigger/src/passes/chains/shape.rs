@@ -20,7 +20,7 @@ const OVERLAPPED_WEIGHT: f64 = 0.25;
 const MIN_STEP_TERMS: usize = 8;
 
 /// What pricing needs to know of a term. A slot is the gap before the instruction at that position.
-pub(super) struct Term {
+pub(super) struct PricedTerm {
     pub ready: Ready,
     /// The first slot at which a link may take it.
     pub slot: NodeId,
@@ -39,7 +39,7 @@ pub(super) fn terms(
     graph: &BlockGraph,
     lowering: &Lowering,
     timeline: &Timeline,
-) -> Vec<Term> {
+) -> Vec<PricedTerm> {
     let (dfg, cpu) = (&func.dfg, cx.target.cpu);
     // A value with other users is taken no earlier than now, so that the accumulators open no earlier either.
     let slot_after = |value| {
@@ -58,7 +58,7 @@ pub(super) fn terms(
             Operand::Product(a, b) => {
                 let ready = timeline.ready(a).and(timeline.ready(b)).after(cpu.timing(Opcode::Fmul, chain.ty).latency);
                 let (slot, forwarding) = (slot_after_all(&[a, b]).unwrap_or(link), Some(cpu.fma_forwarding));
-                return Term { ready, slot, reg: None, absorbable: true, forwarding, is_constant: false };
+                return PricedTerm { ready, slot, reg: None, absorbable: true, forwarding, is_constant: false };
             }
         };
         let backend = cx.target.backend.zip(lowering.matcher(func)).filter(|_| chain.opcode == Opcode::Iadd);
@@ -76,7 +76,7 @@ pub(super) fn terms(
             None => slot_after(value),
         };
         let is_product = absorbed.is_some() && pattern::opcode(dfg, value) == Some(Opcode::Imul);
-        Term {
+        PricedTerm {
             ready: if is_constant { Ready::default() } else { timeline.ready(value) },
             slot: slot.unwrap_or(link),
             reg,
@@ -88,7 +88,7 @@ pub(super) fn terms(
             is_constant,
         }
     });
-    let mut terms: Vec<Term> = terms.collect();
+    let mut terms: Vec<PricedTerm> = terms.collect();
     // A function that adds vectors to its argument and returns the sum is a step of its caller's loop.
     let is_sum = |&value: &Value| pattern::def(dfg, pattern::uncast(dfg, value)) == Some(chain.root);
     let last = graph.nodes.last().map(|node| node.inst).filter(|&last| dfg.insts[last].opcode() == Opcode::Return);
@@ -98,11 +98,9 @@ pub(super) fn terms(
         && terms.iter().any(|term| term.forwarding.is_some());
     if accumulates && last.is_some_and(|last| dfg.inst_args(last).iter().any(is_sum)) {
         let is_argument = |leaf: &Leaf| matches!(leaf.operand, Operand::Value(value) if pattern::def(dfg, pattern::uncast(dfg, value)).is_none());
-        terms
-            .iter_mut()
-            .zip(&chain.terms)
-            .filter(|(_, leaf)| is_argument(leaf))
-            .for_each(|(term, _)| term.ready.carried = 0.0);
+        for (term, _) in terms.iter_mut().zip(&chain.terms).filter(|(_, leaf)| is_argument(leaf)) {
+            term.ready.carried = 0.0;
+        }
     }
     terms
 }
@@ -133,7 +131,7 @@ enum Constant {
 #[derive(Clone, Copy)]
 pub(super) struct Pricing<'a> {
     pub chain: &'a Chain,
-    pub terms: &'a [Term],
+    pub terms: &'a [PricedTerm],
     graph: &'a BlockGraph,
     timeline: &'a Timeline,
     cpu: &'static Cpu,
@@ -143,7 +141,7 @@ impl<'a> Pricing<'a> {
     pub(super) fn new(
         cx: &Editor,
         chain: &'a Chain,
-        terms: &'a [Term],
+        terms: &'a [PricedTerm],
         graph: &'a BlockGraph,
         timeline: &'a Timeline,
     ) -> Self {
@@ -169,7 +167,9 @@ impl<'a> Pricing<'a> {
         by_readiness.sort_by(|&a, &b| terms[a as usize].ready.total_cmp(&terms[b as usize].ready));
         let differ = by_slot != by_readiness || terms.iter().any(|term| term.is_constant);
         let mut orders = vec![(by_slot, Constant::Last)];
-        orders.extend(differ.then_some((by_readiness, Constant::First)));
+        if differ {
+            orders.push((by_readiness, Constant::First));
+        }
 
         // More accumulators than the units can keep busy gain nothing.
         let timing = self.cpu.timing(self.chain.opcode, self.chain.ty);
@@ -233,7 +233,7 @@ struct Builder<'a> {
 }
 
 impl Builder<'_> {
-    fn term(&self, item: Item) -> Option<&Term> {
+    fn term(&self, item: Item) -> Option<&PricedTerm> {
         if let Item::Term(term) = item { Some(&self.pricing.terms[term as usize]) } else { None }
     }
 

@@ -71,7 +71,9 @@ impl Timeline {
         self.current_loop = cx.flow.loops.innermost_loop(block).into();
         self.issued.clear();
         let params = func.dfg.block_params(block);
-        params.iter().for_each(|&param| self.set_ready(param, Ready::at(self.clock)));
+        for &param in params.iter() {
+            self.set_ready(param, Ready::at(self.clock));
+        }
         let is_header = cx.flow.loops.is_loop_header(block).is_some();
         for &param in params {
             for (branch, argument) in cx.incoming().of(&func.dfg, param).take(MAX_HEADER_EDGES) {
@@ -92,7 +94,9 @@ impl Timeline {
         let issued = if lowering.is_emitted(inst) { self.clock } else { 0.0 };
         let start = func.dfg.inst_args(inst).iter().fold(Ready::at(issued), |start, &arg| start.and(self.ready(arg)));
         let finish = start.after(cx.target.cpu.latency(&func.dfg, inst));
-        func.dfg.inst_results(inst).iter().for_each(|&result| self.set_ready(result, finish));
+        for &result in func.dfg.inst_results(inst).iter() {
+            self.set_ready(result, finish);
+        }
         if lowering.is_emitted(inst) {
             self.clock += cx.target.cpu.issue_slot();
         }

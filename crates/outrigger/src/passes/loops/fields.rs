@@ -106,7 +106,9 @@ fn apply(func: &mut Function, inner: &InnerLoop, load: Inst, store: Inst) {
     let first = func.dfg.first_result(early);
     for (&branch, value) in inner.latches.iter().map(|latch| (latch, stored)).chain([(&inner.entry, first)]) {
         edit::change_edges(func, branch, |_, target, arguments| {
-            arguments.extend((target == inner.header).then_some(BlockArg::from(value)))
+            if target == inner.header {
+                arguments.push(BlockArg::from(value));
+            }
         });
     }
 }

@@ -57,7 +57,9 @@ fn run(cx: &mut Editor) {
     for (inner, index, extensions) in plans {
         cx.rewrite(extensions[0], CARRY_EXTENDED, cx.target.cpu.issue_slot(), |func| {
             let wide = widen(func, inner, index);
-            extensions.iter().for_each(|&extension| edit::alias(func, extension, wide));
+            for &extension in extensions.iter() {
+                edit::alias(func, extension, wide);
+            }
         });
     }
 }

@@ -63,9 +63,13 @@ fn run(cx: &mut Editor) {
         cx.maintain(Spoils::ControlFlow, |func| {
             let flow = ssa::repair(func, &groups);
             for &[header, _, copy] in &rotated {
-                [header, copy].into_iter().for_each(|block| control_flow::drop_parameters(func, &flow, block));
+                for block in [header, copy] {
+                    control_flow::drop_parameters(func, &flow, block);
+                }
             }
-            rotated.into_iter().for_each(|[_, latch, copy]| control_flow::join(func, latch, copy));
+            for [_, latch, copy] in rotated {
+                control_flow::join(func, latch, copy);
+            }
         });
     }
 }

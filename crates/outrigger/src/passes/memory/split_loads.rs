@@ -69,7 +69,9 @@ fn run(cx: &mut Editor) {
             // Otherwise it is part of a product or a sum that one instruction does.
             Kind::Widening(_) => cx.lowering().is_emitted(part.user),
         };
-        by_load.entry(load).or_default().extend(is_possible.then_some(part));
+        if is_possible {
+            by_load.entry(load).or_default().push(part);
+        }
     }
     for (load, parts) in by_load {
         let first = parts.iter().find(|part| SHUFFLES.has(&cx.func().dfg, part.user));

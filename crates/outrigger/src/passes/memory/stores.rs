@@ -14,7 +14,7 @@ use crate::analysis::pattern;
 use crate::analysis::sequence::Sequence;
 use crate::analysis::trace::Cone;
 use crate::analysis::traps::Traps;
-use crate::edit::place::Place;
+use crate::edit::place::MergedAddress;
 use crate::edit::{self, Editor, Known};
 use crate::model::memory::{self as cost, Encoding, Pointer, STORE};
 use crate::model::refusals::NO_GAIN;
@@ -26,7 +26,7 @@ type Run = SmallVec<[usize; 8]>;
 struct Plan {
     /// In program order.
     members: Run,
-    place: Place,
+    place: MergedAddress,
     traps: Traps,
     stored: Stored,
     gain: f64,
@@ -67,7 +67,9 @@ pub(super) fn merge(cx: &mut Editor, known: &mut Known, sequence: &mut Sequence)
                     Err(reason) => refusal = refusal.or(reason),
                 }
             }
-            refusal.into_iter().for_each(|refusal| cx.refuse(sequence.entries[stores[start]].inst, refusal));
+            if let Some(refusal) = refusal {
+                cx.refuse(sequence.entries[stores[start]].inst, refusal);
+            }
         }
     }
 }
@@ -106,7 +108,8 @@ fn plan(func: &Function, cx: &Editor, known: &Known, sequence: &Sequence, run: &
     let mut members = run.clone();
     members.sort_unstable();
     let last = members[members.len() - 1];
-    let place = Place::new(func, sequence.entries[last].inst, sequence.store(last).ok_or(None)?, &stores, bytes.start)?;
+    let place =
+        MergedAddress::new(func, sequence.entries[last].inst, sequence.store(last).ok_or(None)?, &stores, bytes.start)?;
     let traps = Traps::of(cx.store_rules(), sequence, &members, bytes)?;
     sequence.check_sink(&members, |member| traps.remain(member == members[0]))?;
 

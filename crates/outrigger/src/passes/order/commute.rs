@@ -24,7 +24,9 @@ pub(super) fn commute(cx: &mut Editor, graph: &BlockGraph, block: Block) {
     let mut last_effect = None;
     for id in order {
         let (func, node) = (cx.func(), graph.node(id));
-        graph.reads(id).iter().for_each(|&reg| unread[reg as usize] -= 1);
+        for &reg in graph.reads(id).iter() {
+            unread[reg as usize] -= 1;
+        }
         if let InstructionData::Binary { opcode, args: [left, right] } = func.dfg.insts[node.inst]
             && is_commutative(opcode)
             && node.emitted

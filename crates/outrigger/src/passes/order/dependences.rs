@@ -22,8 +22,12 @@ impl Lists {
     /// Groups `(key, node)` pairs by key, keeping their order.
     pub(super) fn group(keys: usize, pairs: impl Iterator<Item = (u32, NodeId)> + Clone) -> Self {
         let mut starts = vec![0; keys + 2];
-        pairs.clone().for_each(|(key, _)| starts[key as usize + 2] += 1);
-        (2..starts.len()).for_each(|key| starts[key] += starts[key - 1]);
+        for (key, _) in pairs.clone() {
+            starts[key as usize + 2] += 1;
+        }
+        for key in 2..starts.len() {
+            starts[key] += starts[key - 1];
+        }
         let mut nodes = vec![0; starts[keys + 1] as usize];
         for (key, node) in pairs {
             nodes[starts[key as usize + 1] as usize] = node;
@@ -50,7 +54,9 @@ impl Dependences {
             let inst = graph.node(id).inst;
             pattern::for_each_operand(&func.dfg, inst, |value| {
                 let operand = pattern::def(&func.dfg, value).and_then(|def| graph.node_id(def));
-                effects.edges.extend(operand.map(|operand| (operand, id)));
+                if let Some(operand) = operand {
+                    effects.edges.push((operand, id));
+                }
             });
             effects.add(id, Effect::of(func, inst));
         }
@@ -84,10 +90,10 @@ struct EffectOrder {
     /// Effects that each follow the one before, so that following one is following all before it.
     fixed: Vec<(NodeId, Effect)>,
     /// Loads that no fixed effect follows yet, with the length that `fixed` had at each.
-    loose: Vec<(NodeId, Effect, usize)>,
-    /// The last loose load that can trap.
+    reorderable: Vec<(NodeId, Effect, usize)>,
+    /// The last reorderable load that can trap.
     trapping: Option<(NodeId, Effect)>,
-    /// The last load that can trap, loose or not. It may be the null check of any `notrap` load after it.
+    /// The last load that can trap, reorderable or not. It may be the null check of any `notrap` load after it.
     guard: Option<(NodeId, Effect)>,
 }
 
@@ -95,7 +101,7 @@ impl EffectOrder {
     fn add(&mut self, id: NodeId, effect: Effect) {
         match effect {
             Effect::Pure => {}
-            // A load that may not pass the loose ones ends their run, and nothing passes it in turn.
+            // A load that may not pass the reorderable loads ends their run, and nothing passes it in turn.
             Effect::Load(_) if self.trapping.is_some_and(|(_, load)| load.hazard(&effect).is_some()) => {
                 self.add_fixed(id, Effect::Trap);
             }
@@ -103,12 +109,18 @@ impl EffectOrder {
                 let mut nearest_first = self.fixed.iter().rev().enumerate();
                 let obstacle =
                     nearest_first.find(|(passed, (_, fixed))| *passed == MAX_PASSED || fixed.hazard(&effect).is_some());
-                self.edges.extend(obstacle.map(|(_, &(fixed, _))| (fixed, id)));
-                self.loose.push((id, effect, self.fixed.len()));
+                if let Some((_, &(fixed, _))) = obstacle {
+                    self.edges.push((fixed, id));
+                }
+                self.reorderable.push((id, effect, self.fixed.len()));
                 let guard = self.guard.filter(|(_, guard)| guard.hazard(&effect).is_some());
-                self.edges.extend(guard.map(|(guard, _)| (guard, id)));
+                if let Some((guard, _)) = guard {
+                    self.edges.push((guard, id));
+                }
                 if access.trap.is_some() {
-                    self.edges.extend(self.trapping.map(|(load, _)| (load, id)));
+                    if let Some((load, _)) = self.trapping {
+                        self.edges.push((load, id));
+                    }
                     self.trapping = Some((id, effect));
                 }
             }
@@ -120,10 +132,14 @@ impl EffectOrder {
     }
 
     fn add_fixed(&mut self, id: NodeId, effect: Effect) {
-        self.edges.extend(self.fixed.last().map(|&(previous, _)| (previous, id)));
-        self.loose.retain(|(load, load_effect, since)| {
+        if let Some(&(previous, _)) = self.fixed.last() {
+            self.edges.push((previous, id));
+        }
+        self.reorderable.retain(|(load, load_effect, since)| {
             let passes = self.fixed.len() - since < MAX_PASSED && load_effect.hazard(&effect).is_none();
-            self.edges.extend((!passes).then_some((*load, id)));
+            if !passes {
+                self.edges.push((*load, id));
+            }
             passes
         });
         // No load that can trap passes a fixed effect.

@@ -60,7 +60,9 @@ impl<'a> Estimator<'a> {
             issued = issued.max(retired.len().checked_sub(cpu.window).map_or(0.0, |oldest| retired[oldest]));
             let start = graph.reads(id).iter().fold(issued, |start, &reg| start.max(ready[reg as usize]));
             let finish = start + graph.node(id).latency;
-            graph.node(id).defs.clone().for_each(|reg| ready[reg as usize] = finish);
+            for reg in graph.node(id).defs.clone() {
+                ready[reg as usize] = finish;
+            }
             retired.push(retired.last().map_or(finish, |last| last.max(finish)));
         }
         let (spills, missed_folds) = (self.spills, missed_folds(graph, order));
@@ -104,7 +106,9 @@ impl<'a> Estimator<'a> {
             }
         }
         if graph.node(id).is_call {
-            RegClass::ALL.into_iter().for_each(|class| self.evict_down_to(class, self.target.callee_saved(class)));
+            for class in RegClass::ALL {
+                self.evict_down_to(class, self.target.callee_saved(class));
+            }
         }
         for reg in graph.node(id).defs.clone() {
             if self.next_read[reg as usize] != NEVER {

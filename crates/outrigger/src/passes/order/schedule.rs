@@ -11,7 +11,9 @@ const MAX_TWIN_READERS: usize = 8;
 
 pub(super) fn schedule(graph: &BlockGraph, dependences: &Dependences, guide: &[NodeId]) -> Vec<NodeId> {
     let mut rank = vec![0; guide.len()];
-    guide.iter().zip(0..).for_each(|(&id, position)| rank[id as usize] = position);
+    for (&id, position) in guide.iter().zip(0..) {
+        rank[id as usize] = position;
+    }
     let mut scheduler = Scheduler {
         graph,
         dependences,
@@ -31,7 +33,9 @@ pub(super) fn schedule(graph: &BlockGraph, dependences: &Dependences, guide: &[N
             scheduler.pull(id);
         }
     }
-    guide.iter().for_each(|&id| scheduler.pull(id));
+    for &id in guide.iter() {
+        scheduler.pull(id);
+    }
     with_folded_instructions(graph, dependences, &scheduler.order)
 }
 

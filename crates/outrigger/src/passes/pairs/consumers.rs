@@ -95,9 +95,9 @@ pub(super) fn in_chains(cx: &Editor) -> Vec<Consumer> {
         Links::find(func, &cx.uses(), &users, |user, _| cx.options.fast_math || !chain::is_float(&func.dfg, user));
     let mut consumers = Vec::new();
     let insts = cx.flow.domtree.cfg_rpo().flat_map(|&block| func.layout.block_insts(block));
-    insts
-        .filter_map(|root| links.chain_at(func, root))
-        .for_each(|chain| add_from_chain(&func.dfg, &chain, &mut consumers));
+    for chain in insts.filter_map(|root| links.chain_at(func, root)) {
+        add_from_chain(&func.dfg, &chain, &mut consumers);
+    }
     consumers
 }
 

@@ -89,7 +89,9 @@ fn fold(cx: &mut Editor, rewrite: Rewrite, consumer: &Consumer, origin: &Origin)
     let gain = gain(cx.func(), cx, &cx.uses(), consumer.operands.map(|operand| operand.value(cx.func())), origin);
     let halves = consumer.operands.into_iter().zip(origin.halves);
     cx.rewrite(consumer.operands[1].inst, rewrite, gain, |func| {
-        halves.for_each(|(operand, half)| apply(func, operand, half, origin))
+        for (operand, half) in halves {
+            apply(func, operand, half, origin);
+        }
     })
     .is_some()
 }

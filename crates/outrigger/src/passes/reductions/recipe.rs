@@ -59,7 +59,9 @@ impl Recipe {
         // `psadbw` keeps the halves apart, so the high one need not be cleared.
         if by_psadbw && groups.iter().all(|group| group.half == Some(false)) {
             this.lane_count = 1;
-            groups.iter_mut().for_each(|group| group.half = None);
+            for group in groups.iter_mut() {
+                group.half = None;
+            }
         }
         while let Some(group) = groups.pop() {
             let part = this.part(matcher, target, group, &mut groups, has_psadbw && is_bytes(&group))?;

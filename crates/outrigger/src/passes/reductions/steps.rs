@@ -241,11 +241,15 @@ fn apply(
         }
         let sum = emit(&mut edit::cursor(func, root, root), target, steps[0].kind, &operands, steps.len());
         terms.retain(|&term| steps[1..].iter().all(|step| step.term != term));
-        terms.iter_mut().filter(|term| **term == steps[0].term).for_each(|term| *term = sum);
+        for term in terms.iter_mut().filter(|term| **term == steps[0].term) {
+            *term = sum;
+        }
     }
     let total = edit::sum(&mut edit::cursor(func, root, root), terms.iter().map(|&term| (term, false)));
     known.replace(func, root, total, first_new);
-    merged.into_iter().for_each(|(group, wide)| group.retire(func, &mut known.uses, sequence, wide));
+    for (group, wide) in merged {
+        group.retire(func, &mut known.uses, sequence, wide);
+    }
 }
 
 /// An `i32x4` with the sum of `steps` steps. The operands' other bytes are zero.

@@ -36,7 +36,9 @@ pub(super) fn additions(func: &Function, cx: &Editor, known: &Known) -> EntitySe
     }
     let mut next = 0;
     while let Some(&value) = reached.get(next) {
-        sources(func, cx, value).into_iter().for_each(|source| reach(source, &mut summing, &mut reached));
+        for source in sources(func, cx, value) {
+            reach(source, &mut summing, &mut reached);
+        }
         next += 1;
     }
 
@@ -55,7 +57,9 @@ pub(super) fn additions(func: &Function, cx: &Editor, known: &Known) -> EntitySe
 }
 
 fn reach(value: Value, summing: &mut SecondaryMap<Value, u32>, reached: &mut Vec<Value>) {
-    reached.extend((summing[value] == 0).then_some(value));
+    if summing[value] == 0 {
+        reached.push(value);
+    }
     summing[value] += 1;
 }
 

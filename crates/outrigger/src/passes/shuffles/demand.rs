@@ -91,6 +91,8 @@ impl Demand {
             Opcode::SwidenHigh => 0xff00,
             _ => ByteSet::MAX,
         };
-        vectors().for_each(|value| self.read[value] |= read);
+        for value in vectors() {
+            self.read[value] |= read;
+        }
     }
 }

@@ -41,7 +41,9 @@ impl Sharing {
                 return Self::All;
             }
             let masks = func.layout.block_insts(block).filter_map(|inst| shuffle_mask(&func.dfg, inst));
-            masks.for_each(|mask| *counts.entry(mask).or_default() += 1);
+            for mask in masks {
+                *counts.entry(mask).or_default() += 1;
+            }
         }
         Self::Repeated(counts)
     }
@@ -50,7 +52,7 @@ impl Sharing {
         match self {
             Self::All => true,
             Self::Repeated(counts) => {
-                // Folded with an inner shuffle, it would need other masks than its fellows do.
+                // Folding it with an inner shuffle would change its mask, which it could then no longer share.
                 let is_plain = |&arg: &Value| pattern::opcode(dfg, bytes::uncast(dfg, arg)) != Some(Opcode::Shuffle);
                 let repeats = shuffle_mask(dfg, root).and_then(|mask| counts.get(&mask));
                 repeats >= Some(&MIN_REPEATS) && dfg.inst_args(root).iter().all(is_plain)
@@ -99,7 +101,9 @@ fn run(cx: &mut Editor) {
             let first_at_home = makers.iter().copied().find(|&maker| func.layout.inst_block(maker) == Some(home));
             let place = first_at_home.or(func.layout.last_inst(home)).expect("a block ends in a terminator");
             let shared = edit::vector_constant(&mut edit::cursor(func, place, makers[0]), mask);
-            makers.iter().for_each(|&maker| use_shared(func, maker, shared));
+            for &maker in makers.iter() {
+                use_shared(func, maker, shared);
+            }
         });
     }
 }
@@ -127,7 +131,9 @@ fn find_groups(func: &Function, cx: &Editor) -> Vec<Group> {
             let Some(mask) = mask else { continue };
             let home = home(cx, block);
             let number = *numbers.entry((mask, home)).or_insert(groups.len());
-            groups.extend((number == groups.len()).then(|| Group { mask, home, makers: Vec::new() }));
+            if number == groups.len() {
+                groups.push(Group { mask, home, makers: Vec::new() });
+            }
             groups[number].makers.push(inst);
         }
     }

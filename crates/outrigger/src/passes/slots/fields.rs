@@ -29,7 +29,9 @@ pub(super) fn survey(func: &Function, domtree: &DominatorTree) -> Vec<(Inst, Res
     };
     let (mut is_known, mut is_exposed) = (SecondaryMap::<StackSlot, bool>::new(), false);
     for inst in domtree.cfg_rpo().flat_map(|&block| func.layout.block_insts(block)) {
-        dfg.user_stack_map_entries(inst).into_iter().flatten().for_each(|entry| is_known[entry.slot] = true);
+        for entry in dfg.user_stack_map_entries(inst).into_iter().flatten() {
+            is_known[entry.slot] = true;
+        }
         // A debugger's tags may name any slot, and a switch of stacks may come back to any place.
         is_exposed |= func.debug_tags.has(inst) || dfg.insts[inst].opcode() == Opcode::StackSwitch;
         pattern::for_each_operand(dfg, inst, |value| {

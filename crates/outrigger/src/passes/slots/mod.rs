@@ -45,7 +45,7 @@ pub(crate) const PASS: Pass = Pass {
 };
 
 fn run(cx: &mut Editor) {
-    let (flow, mut promotions, mut leave) = (cx.flow.clone(), Vec::new(), None);
+    let (flow, mut promotions, mut permit) = (cx.flow.clone(), Vec::new(), None);
     let mut emptied = Vec::new();
     let mut placer = Placer::new(cx.func(), &flow.cfg, &flow.domtree);
     for (first, fields) in fields::survey(cx.func(), &flow.domtree) {
@@ -58,7 +58,7 @@ fn run(cx: &mut Editor) {
                 let accesses = planned.iter().flat_map(|promotion| &promotion.accesses).map(|access| access.0);
                 let at = [first].into_iter().chain(accesses).find(is_warm).unwrap_or(first);
                 let Some(accepted) = cx.accept(at, PROMOTE_SLOT, 1.0) else { continue };
-                leave = Some(accepted);
+                permit = Some(accepted);
                 promotions.extend(planned);
                 if let InstructionData::StackAddr { stack_slot, .. } = cx.func().dfg.insts[first] {
                     emptied.push(stack_slot);
@@ -67,7 +67,7 @@ fn run(cx: &mut Editor) {
             Err(refusal) => cx.refuse(first, refusal),
         }
     }
-    if let Some(accepted) = leave {
+    if let Some(accepted) = permit {
         cx.apply(accepted, |func| {
             apply(func, &Vec::from_iter(flow.domtree.cfg_rpo().copied()), &promotions);
             // Cranelift makes room even for a slot that nothing uses. One with a key may be looked up by its embedder.

@@ -74,8 +74,12 @@ impl<'a> Placer<'a> {
                 this.calls_before[inst] = this.calls_in[block];
                 this.calls_in[block] += u32::from(may_return_twice(func, inst));
             }
-            func.block_successors(block).for_each(|successor| *this.edges.entry((block, successor)).or_default() += 1);
-            pending.extend((this.calls_in[block] > 0).then_some(block));
+            for successor in func.block_successors(block) {
+                *this.edges.entry((block, successor)).or_default() += 1;
+            }
+            if this.calls_in[block] > 0 {
+                pending.push(block);
+            }
         }
         while let Some(block) = pending.pop() {
             pending.extend(cfg.succ_iter(block).filter(|&successor| this.after_a_call.insert(successor)));
@@ -96,7 +100,9 @@ impl<'a> Placer<'a> {
             }
             let store = last_stores.get(&block).copied();
             lives_across_a_call |= self.calls_before[inst] > store.map_or(0, |store| self.calls_before[store]);
-            exposed.extend(store.is_none().then_some(block));
+            if store.is_none() {
+                exposed.push(block);
+            }
             local.push((inst, block, store));
         }
         let live_in = self.live_in(exposed, &last_stores, &mut lives_across_a_call)?;
@@ -137,7 +143,9 @@ impl<'a> Placer<'a> {
                 let store = last_stores.get(&predecessor.block);
                 *lives_across_a_call |=
                     self.calls_in[predecessor.block] > store.map_or(0, |&store| self.calls_before[store]);
-                blocks.extend((store.is_none() && seen.insert(predecessor.block)).then_some(predecessor.block));
+                if store.is_none() && seen.insert(predecessor.block) {
+                    blocks.push(predecessor.block);
+                }
             }
         }
         blocks.sort_unstable_by_key(|&block| self.rank[block]);

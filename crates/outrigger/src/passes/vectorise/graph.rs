@@ -10,7 +10,7 @@ use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{Opcode, Type, Value};
 use smallvec::SmallVec;
 
-use super::model::Place;
+use super::model::StreamAccess;
 use crate::analysis::evolution::Linear;
 
 /// A position in the graph. Operands come before their users.
@@ -24,7 +24,7 @@ pub(super) enum Op {
     /// A value that each turn changes by this step.
     Counter(Linear, i64),
     /// Its bytes, as an unsigned number.
-    Load(Place),
+    Load(StreamAccess),
     /// A parameter of the header, by position.
     Carried(usize),
     /// What has no vector form.

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::graph::{Graph, Id, Op};
 use super::lift::Turn;
-use super::model::{Counted, Limit, Place};
+use super::model::{Counted, Limit, StreamAccess};
 use super::recurrence::Reduction;
 use super::refusals::{
     CHECKED, CONDITIONAL_ACCESS, NO_VECTOR_FORM, OVERLAPS, POLLS, RECURRENCE, STORE_MAY_TRAP, STRIDED,
@@ -45,7 +45,7 @@ impl Lanes {
     pub(super) fn plan(cx: &Editor, counted: &Counted, turn: &mut Turn) -> Result<Self, Refusal> {
         let func = cx.func();
         let accesses = accesses(func, counted)?;
-        let per_turn = |place: &Place| {
+        let per_turn = |place: &StreamAccess| {
             Some(counted.streams[place.stream].step)
                 .filter(|step| step % i64::from(place.bytes) == 0)
                 .map(|step| step / i64::from(place.bytes))
@@ -75,7 +75,7 @@ impl Lanes {
             _ => true,
         };
         // A load that nothing uses may still trap.
-        let is_kept = |&(inst, place): &(Inst, Place)| {
+        let is_kept = |&(inst, place): &(Inst, StreamAccess)| {
             func.dfg.insts[inst].opcode().can_store() || all.iter().any(|&id| graph[id].op == Op::Load(place))
         };
         let is_float_reduction = |it: &Reduction| matches!(it.op, Op::Float(..));
@@ -112,7 +112,7 @@ impl Lanes {
     }
 
     /// A loop that only loads traps with the same code whichever load faults. One that stores must not trap at all.
-    fn keep_traps(&mut self, cx: &Editor, counted: &Counted, accesses: &[(Inst, Place)]) -> Result<(), Refusal> {
+    fn keep_traps(&mut self, cx: &Editor, counted: &Counted, accesses: &[(Inst, StreamAccess)]) -> Result<(), Refusal> {
         let code = accesses[0].1.flags.trap_code();
         if accesses.iter().any(|access| access.1.flags.trap_code() != code) {
             return Err(UNLIKE_FLAGS);
@@ -133,7 +133,9 @@ impl Lanes {
             let distance = Some((length.clone().plus(-1, &past), stream.step.unsigned_abs()));
             let starts_inside =
                 Limit { first: Some((IntCC::UnsignedLessThanOrEqual, [first, length.clone()])), distance: None };
-            self.limits.extend((beyond_step > 0).then_some(starts_inside));
+            if beyond_step > 0 {
+                self.limits.push(starts_inside);
+            }
             self.limits.push(Limit { first: Some((IntCC::UnsignedLessThanOrEqual, [past, length.clone()])), distance });
         }
         Ok(())
@@ -145,7 +147,7 @@ impl Lanes {
         func: &Function,
         counted: &Counted,
         graph: &Graph,
-        accesses: &[(Inst, Place)],
+        accesses: &[(Inst, StreamAccess)],
     ) -> Result<(), Refusal> {
         let loads = self
             .nodes
@@ -198,10 +200,16 @@ impl Lanes {
     }
 
     /// Whether the original stores no element before it has loaded that one and all before it.
-    fn loads_first(&self, func: &Function, accesses: &[(Inst, Place)], load: Place, store: Place) -> bool {
-        let element = |first: Place, (inst, place): (Inst, Place), stores: bool| {
-            let is_alike =
-                Place { offset: first.offset, ..place } == first && func.dfg.insts[inst].opcode().can_store() == stores;
+    fn loads_first(
+        &self,
+        func: &Function,
+        accesses: &[(Inst, StreamAccess)],
+        load: StreamAccess,
+        store: StreamAccess,
+    ) -> bool {
+        let element = |first: StreamAccess, (inst, place): (Inst, StreamAccess), stores: bool| {
+            let is_alike = StreamAccess { offset: first.offset, ..place } == first
+                && func.dfg.insts[inst].opcode().can_store() == stores;
             Some((place.offset - first.offset).div_euclid(first.bytes.into()))
                 .filter(|element| is_alike && (0..self.elements).contains(element))
         };
@@ -214,7 +222,7 @@ impl Lanes {
 }
 
 /// In order, if a vector loop can make them all and nothing else in the loop has an effect.
-fn accesses(func: &Function, counted: &Counted) -> Result<Vec<(Inst, Place)>, Refusal> {
+fn accesses(func: &Function, counted: &Counted) -> Result<Vec<(Inst, StreamAccess)>, Refusal> {
     let all = Vec::from_iter(counted.accesses(func));
     for &step in &counted.path.steps {
         match step {
@@ -255,7 +263,7 @@ impl Shapes<'_> {
     fn roll_up<T: Copy>(
         &mut self,
         roots: &[T],
-        describe: impl Fn(&T) -> (Id, Option<Place>, bool),
+        describe: impl Fn(&T) -> (Id, Option<StreamAccess>, bool),
     ) -> Result<Vec<T>, Refusal> {
         if self.elements == 1 {
             return Ok(roots.to_vec());
@@ -280,12 +288,14 @@ impl Shapes<'_> {
     }
 
     /// The number of the expression as it would be for element 0, and the element that it is for.
-    fn shape(&mut self, root: Id, stored: Option<Place>) -> Option<(usize, i64)> {
+    fn shape(&mut self, root: Id, stored: Option<StreamAccess>) -> Option<(usize, i64)> {
         let (graph, elements, nodes) = (self.graph, self.elements, self.graph.reach([root]));
         let loads = nodes.iter().filter_map(|&id| if let Op::Load(place) = graph[id].op { Some(place) } else { None });
         let anchor = stored.or(loads.min_by_key(|place| (place.stream, place.offset)))?;
         let element = anchor.offset.div_euclid(anchor.bytes.into());
-        let moved = |place: Place| Op::Load(Place { offset: place.offset - element * i64::from(place.bytes), ..place });
+        let moved = |place: StreamAccess| {
+            Op::Load(StreamAccess { offset: place.offset - element * i64::from(place.bytes), ..place })
+        };
         let mut number = |op: Op, mut operands: SmallVec<[usize; 3]>| {
             if op.is_commutative() {
                 operands.sort_unstable();

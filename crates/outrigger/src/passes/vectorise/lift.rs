@@ -64,7 +64,9 @@ impl Turn {
                     if opcode.can_load() || opcode.can_store() || opcode.can_trap() {
                         observed = operands.iter().fold(observed, |all, &id| all | lifter.graph[id].carried);
                     }
-                    stores.extend(operands.first().filter(|_| opcode.can_store()).map(|&data| (inst, data)));
+                    if let Some(&data) = operands.first().filter(|_| opcode.can_store()) {
+                        stores.push((inst, data));
+                    }
                     for &result in results {
                         let lifted = if results.len() == 1 { lifter.operation(inst, &operands) } else { None };
                         let id = lifted.unwrap_or_else(|| lifter.graph.node(Op::Opaque(result), &operands));

@@ -131,7 +131,7 @@ fn run(cx: &mut Editor) {
             (checks, prefix.guards, prefix.latches)
         });
         cx.detours.insert(checks);
-        weigh(cx, counted.inner, turns, &guards, &latches);
+        transfer_counts(cx, counted.inner, turns, &guards, &latches);
     }
     if cx.revision() != revision {
         cx.maintain(Spoils::ControlFlow, dead_params::remove);
@@ -253,8 +253,14 @@ fn measured_turns(cx: &Editor, inner: &InnerLoop) -> Option<(f32, f32)> {
     Some((frequencies.of(inner.header) / entries, entries * cx.measured.calls?))
 }
 
-/// Moves the loop's heat to the new one.
-fn weigh(cx: &mut Editor, inner: &InnerLoop, turns: Option<(f32, f32)>, guards: &[Inst], latches: &[(Inst, i64)]) {
+/// Transfers the original loop's profile counts to the new loop.
+fn transfer_counts(
+    cx: &mut Editor,
+    inner: &InnerLoop,
+    turns: Option<(f32, f32)>,
+    guards: &[Inst],
+    latches: &[(Inst, i64)],
+) {
     const PASSES: [f32; 2] = [64.0, 1.0];
     for &guard in guards {
         let odds = Runs { total: None, ..Runs::of(cx.func(), guard, PASSES) };
@@ -269,7 +275,9 @@ fn weigh(cx: &mut Editor, inner: &InnerLoop, turns: Option<(f32, f32)>, guards: 
     }
     for branch in Vec::from_iter(inner.blocks.iter().filter_map(|&block| cx.func().layout.last_inst(block))) {
         let total = cx.measured.insts.get_mut(&branch).and_then(|runs| runs.total.as_mut());
-        total.into_iter().for_each(|total| *total *= left / all);
+        if let Some(total) = total {
+            *total *= left / all;
+        }
     }
 }
 
@@ -288,6 +296,8 @@ fn report_irregular(cx: &Editor, candidates: &[InnerLoop]) {
             .loops()
             .filter(|each| !others.contains(each))
             .filter_map(|each| cx.func().layout.last_inst(loops.loop_header(each)));
-        branches.for_each(|branch| cx.refuse(branch, IRREGULAR_LOOP));
+        for branch in branches {
+            cx.refuse(branch, IRREGULAR_LOOP);
+        }
     }
 }

@@ -71,7 +71,7 @@ pub(super) struct Stream {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) struct Place {
+pub(super) struct StreamAccess {
     pub stream: usize,
     pub offset: i64,
     pub bytes: u32,
@@ -89,7 +89,7 @@ pub(super) struct Counted<'a> {
     pub checks: Vec<Inst>,
     pub streams: Vec<Stream>,
     /// Of the accesses whose addresses move by a constant.
-    pub places: HashMap<Inst, Place>,
+    pub places: HashMap<Inst, StreamAccess>,
 }
 
 impl<'a> Counted<'a> {
@@ -179,20 +179,26 @@ impl<'a> Counted<'a> {
             };
             let found = self.streams.iter().enumerate().find_map(|(index, stream)| Some((index, distance(stream)?)));
             let (stream, offset) = found.unwrap_or((self.streams.len(), 0));
-            self.streams.extend(found.is_none().then_some(Stream { start, step }));
-            self.places
-                .insert(inst, Place { stream, offset, bytes: access.bytes, flags: pattern::unaligned(access.flags) });
+            if found.is_none() {
+                self.streams.push(Stream { start, step });
+            }
+            self.places.insert(
+                inst,
+                StreamAccess { stream, offset, bytes: access.bytes, flags: pattern::unaligned(access.flags) },
+            );
         }
         for (index, stream) in self.streams.iter_mut().enumerate() {
             let mut own = Vec::from_iter(self.places.values_mut().filter(|place| place.stream == index));
             let lowest = own.iter().map(|place| place.offset).min().unwrap_or(0);
-            own.iter_mut().for_each(|place| place.offset -= lowest);
+            for place in own.iter_mut() {
+                place.offset -= lowest;
+            }
             stream.start = stream.start.clone().offset(lowest);
         }
     }
 
     /// The address of `place` in the first turn.
-    pub(super) fn start_of(&self, place: Place) -> Linear {
+    pub(super) fn start_of(&self, place: StreamAccess) -> Linear {
         self.streams[place.stream].start.clone().offset(place.offset)
     }
 
@@ -201,7 +207,9 @@ impl<'a> Counted<'a> {
     pub(super) fn counters_in_addresses(&self, func: &Function) -> usize {
         let mut needed = HashSet::new();
         for access in self.accesses(func).filter(|access| !self.places.contains_key(access)) {
-            needed.extend(func.dfg.inst_args(access).last().map(|&pointer| self.path.resolve(pointer)));
+            if let Some(&pointer) = func.dfg.inst_args(access).last() {
+                needed.insert(self.path.resolve(pointer));
+            }
         }
         let is_counter = |value: Value| self.evolution.affine(func, value).is_some_and(|(_, step)| step != 0);
         for inst in Vec::from_iter(self.path.computations()).into_iter().rev() {

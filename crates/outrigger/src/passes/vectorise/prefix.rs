@@ -140,7 +140,9 @@ impl<'a> Prefix<'a> {
                 insts.push(inst);
             }
         }
-        insts.into_iter().rev().for_each(|inst| _ = copy(self.func, counted, inst, self.block, &mut self.firsts));
+        for inst in insts.into_iter().rev() {
+            copy(self.func, counted, inst, self.block, &mut self.firsts);
+        }
         self.firsts.get(&value).copied().unwrap_or(value)
     }
 
@@ -219,17 +221,23 @@ impl<'a> Prefix<'a> {
             let (Range(least, most), at) = (Range::of(View { bits: base.bits, is_signed: *is_signed }), &mut self.at());
             let (span, step) = (greatest - base.constant, counted.evolution.step(base).expect("its form has a step"));
             let top = at.ins().iconst(types::I64, most as i64 - span);
-            conditions.extend((span > 0).then(|| at.ins().icmp(IntCC::SignedLessThanOrEqual, first, top)));
+            if span > 0 {
+                conditions.push(at.ins().icmp(IntCC::SignedLessThanOrEqual, first, top));
+            }
             let bottom = at.ins().iconst(types::I64, least as i64);
             let room = if step > 0 { at.ins().isub(top, first) } else { at.ins().isub(first, bottom) };
-            bounds.extend((step != 0).then(|| quotient(at, room, step.unsigned_abs())));
+            if step != 0 {
+                bounds.push(quotient(at, room, step.unsigned_abs()));
+            }
         }
         let is_narrow = self
             .extended
             .keys()
             .any(|&position| counted.evolution.step(&counted.evolution.extensions[position].base) != Some(0));
         let at = &mut self.at();
-        bounds.extend((!is_narrow).then(|| at.ins().iconst(types::I64, MAX_TURNS)));
+        if !is_narrow {
+            bounds.push(at.ins().iconst(types::I64, MAX_TURNS));
+        }
         let least = bounds.into_iter().reduce(|a, b| at.ins().umin(a, b)).expect("the loop is counted");
         let mask = at.ins().iconst(types::I64, -multiple);
         let turns = at.ins().band(least, mask);
@@ -270,7 +278,9 @@ impl<'a> Prefix<'a> {
         self.latches.push((latch, each));
         self.block = after;
         let mut lasts = self.params_like(after, &firsts);
-        stepped.iter_mut().zip(&lasts).for_each(|(own, &last)| own.0 = last);
+        for (own, &last) in stepped.iter_mut().zip(&lasts) {
+            own.0 = last;
+        }
         lasts.split_off(stepped.len())
     }
 

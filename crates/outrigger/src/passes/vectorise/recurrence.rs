@@ -13,7 +13,7 @@ const MAX_TERMS: usize = 64;
 const MAX_POWER: u32 = 4;
 
 /// With whether it is subtracted.
-pub(super) type Term = (Id, bool);
+pub(super) type Contribution = (Id, bool);
 
 /// `next = op(param, terms)`, where no term depends on anything that is carried.
 pub(super) struct Reduction {
@@ -21,7 +21,7 @@ pub(super) struct Reduction {
     pub index: usize,
     pub ty: Type,
     pub op: Op,
-    pub terms: Vec<Term>,
+    pub terms: Vec<Contribution>,
     /// How a minimum or a maximum reads the parameter. Its terms fit that.
     pub view: View,
 }
@@ -52,7 +52,7 @@ impl Reduction {
         let is_of_its_type = if let Op::Float(_, own) = op { own == ty } else { ty.is_int() };
         let mut this = Some(Self { index, ty, op, terms: Vec::new(), view })
             .filter(|_| is_of_its_type && view.bits <= ty.bits())?;
-        let mut terms = HashMap::<Id, Vec<Term>>::new();
+        let mut terms = HashMap::<Id, Vec<Contribution>>::new();
         for id in links {
             let (op, operands) = (graph[id].op.clone(), graph[id].operands.clone());
             let is_narrowed = view.bits < ty.bits() && op != Op::Wrap(view);
@@ -83,7 +83,7 @@ impl Reduction {
     }
 
     /// The terms of a term that is itself joined in the same way.
-    fn flatten(&self, graph: &Graph, term: Term) -> Vec<Term> {
+    fn flatten(&self, graph: &Graph, term: Contribution) -> Vec<Contribution> {
         let (mut terms, mut pending) = (Vec::new(), vec![term]);
         while let Some((id, is_negated)) = pending.pop() {
             let fit = |parts: &[Id; 2]| {
@@ -98,7 +98,7 @@ impl Reduction {
     }
 
     /// The terms that both ways have, and one more that chooses between the rest.
-    fn choose(&self, graph: &mut Graph, mask: Id, a: &[Term], b: &[Term]) -> Vec<Term> {
+    fn choose(&self, graph: &mut Graph, mask: Id, a: &[Contribution], b: &[Contribution]) -> Vec<Contribution> {
         let shared = a.iter().zip(b).take_while(|(a, b)| a == b).count();
         let [a_rest, b_rest] = [a, b].map(|terms| {
             let identity = graph.constant(self.identity());

@@ -46,7 +46,9 @@ impl VectorLoop<'_> {
     pub(super) fn cost(&self, func: &Function) -> f64 {
         let mut scratch = Function::new();
         let blocks: [Block; 2] = std::array::from_fn(|_| scratch.dfg.make_block());
-        blocks.iter().for_each(|&block| scratch.layout.append_block(block));
+        for &block in blocks.iter() {
+            scratch.layout.append_block(block);
+        }
         let setup = FuncCursor::new(&mut scratch).at_bottom(blocks[0]).ins().jump(blocks[1], &[]);
         let mut shared = Shared::new(self.target, self.graph, self.lanes, setup);
         let accumulators =
@@ -132,7 +134,9 @@ impl VectorLoop<'_> {
             }
             let stores = self.lanes.stores.iter().map(|&(inst, id)| (self.counted.places[&inst], id));
             let stores = Vec::from_iter(stores.map(|(place, id)| (place, group.node(id, 8 * place.bytes))));
-            stores.into_iter().for_each(|(place, vectors)| group.store(place, &vectors));
+            for (place, vectors) in stores {
+                group.store(place, &vectors);
+            }
         }
         totals
     }

@@ -9,7 +9,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::graph::{Graph, Id, Op, Range, View};
 use super::lanes::Lanes;
-use super::model::Place;
+use super::model::StreamAccess;
 use super::prefix::{self, integer};
 use crate::edit::summing::{Summing, emit_step};
 use crate::edit::{self, operation};
@@ -36,7 +36,7 @@ pub(super) struct Shared<'a> {
     sources: HashMap<Id, u32>,
     /// The scalars of the invariant nodes.
     pub invariants: HashMap<Id, Value>,
-    pub srclocs: HashMap<Place, SourceLoc>,
+    pub srclocs: HashMap<StreamAccess, SourceLoc>,
     /// What does not change goes before this.
     setup: Inst,
     constants: HashMap<(Type, [u8; 16]), Value>,
@@ -120,14 +120,14 @@ impl Group<'_, '_> {
         self.typed(id, vector(bits))
     }
 
-    pub(super) fn store(&mut self, place: Place, vectors: &[Value]) {
+    pub(super) fn store(&mut self, place: StreamAccess, vectors: &[Value]) {
         for (index, &data) in vectors.iter().enumerate() {
             let (pointer, offset) = self.address(place, 16 * index);
             self.at().ins().store(place.flags, data, pointer, offset);
         }
     }
 
-    fn address(&mut self, place: Place, further: usize) -> (Value, i32) {
+    fn address(&mut self, place: StreamAccess, further: usize) -> (Value, i32) {
         self.srcloc = self.shared.srclocs.get(&place).copied().unwrap_or(self.srcloc);
         (self.pointers[place.stream], (place.offset + self.first * i64::from(place.bytes)) as i32 + further as i32)
     }

@@ -17,13 +17,13 @@ pub(super) enum Operand {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Term {
+pub(super) enum Addend {
     Plain(Operand),
     /// `imul`, `umulhi` or `smulhi`.
     Product(Opcode, [Operand; 2]),
 }
 
-impl Term {
+impl Addend {
     /// The factors, if this is a high half or if it is a low half.
     pub(super) fn factors(&self, high: bool) -> Option<[Operand; 2]> {
         match *self {
@@ -34,7 +34,7 @@ impl Term {
 }
 
 /// Each term with whether it is subtracted.
-pub(super) type Sum = SmallVec<[(Term, bool); 4]>;
+pub(super) type Sum = SmallVec<[(Addend, bool); 4]>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stage {
@@ -78,7 +78,7 @@ impl<'a> Evaluator<'a> {
         let sum = self.read_sum(&number.polynomial).filter(|_| ty == types::I64);
         // With a constant factor, the partial products of its low 32 bits already form a product. That is not finished:
         // those of its high 32 bits are still to be added.
-        let is_whole = |(term, _): &(Term, bool)| !matches!(term, Term::Product(_, [_, Operand::Constant(bits)]) if bits >> 32 == 0);
+        let is_whole = |(term, _): &(Addend, bool)| !matches!(term, Addend::Product(_, [_, Operand::Constant(bits)]) if bits >> 32 == 0);
         let stage = match &sum {
             Some(sum) if sum.iter().all(is_whole) => Stage::Finished,
             _ if is_partial => Stage::Partial,
@@ -207,20 +207,20 @@ impl<'a> Evaluator<'a> {
             let is_signed = as_signed.terms().len() < rest.terms().len();
             rest = if is_signed { as_signed } else { rest };
             sum.push((
-                Term::Product(if is_signed { Opcode::Smulhi } else { Opcode::Umulhi }, factors),
+                Addend::Product(if is_signed { Opcode::Smulhi } else { Opcode::Umulhi }, factors),
                 sign(coefficient)?,
             ));
         }
         for &(atoms, coefficient) in rest.terms() {
             let constant = Operand::Constant(coefficient as u64);
             sum.push(match (atoms, sign(coefficient)) {
-                ([Atom::ONE, Atom::ONE], _) => (Term::Plain(constant), false),
-                ([Atom::ONE, only], Some(negated)) => (Term::Plain(self.operand(only)?), negated),
-                ([Atom::ONE, only], None) => (Term::Product(Opcode::Imul, [self.operand(only)?, constant]), false),
-                ([a, b], negated) => (Term::Product(Opcode::Imul, [self.operand(a)?, self.operand(b)?]), negated?),
+                ([Atom::ONE, Atom::ONE], _) => (Addend::Plain(constant), false),
+                ([Atom::ONE, only], Some(negated)) => (Addend::Plain(self.operand(only)?), negated),
+                ([Atom::ONE, only], None) => (Addend::Product(Opcode::Imul, [self.operand(only)?, constant]), false),
+                ([a, b], negated) => (Addend::Product(Opcode::Imul, [self.operand(a)?, self.operand(b)?]), negated?),
             });
         }
-        sum.iter().any(|(term, _)| matches!(term, Term::Product(..))).then_some(sum)
+        sum.iter().any(|(term, _)| matches!(term, Addend::Product(..))).then_some(sum)
     }
 
     fn operand(&self, atom: Atom) -> Option<Operand> {

@@ -33,13 +33,13 @@ const NEAR: i64 = 1 << 24;
 
 /// `base`, with `step` added to its index in 32 bits and `offset` to the whole in 64.
 #[derive(Clone, Copy)]
-struct Place {
+struct SplitAddress {
     base: Base,
     step: i64,
     offset: i64,
 }
 
-impl Place {
+impl SplitAddress {
     fn of(func: &Function, access: &Access) -> Option<Self> {
         let (dfg, mut base, mut step) = (&func.dfg, access.address.base, 0);
         let mut indexes =
@@ -69,7 +69,7 @@ impl Place {
 struct Stored {
     value: Value,
     access: Access,
-    place: Place,
+    place: SplitAddress,
 }
 
 #[derive(Default)]
@@ -79,7 +79,7 @@ struct State {
     /// For a base and a step, the end of the highest access that has not trapped.
     reached: HashMap<(Base, i64), i64>,
     /// The load that stays for its trap, while only loads with its trap code have followed it.
-    probe: Option<(Inst, Place)>,
+    probe: Option<(Inst, SplitAddress)>,
 }
 
 pub(super) fn run(cx: &mut Editor, block: Block) {
@@ -100,7 +100,7 @@ pub(super) fn run(cx: &mut Editor, block: Block) {
             }
         };
         let (place, is_bounded) =
-            (Place::of(func, &access), is_promised && access.trap == Some(TrapCode::HEAP_OUT_OF_BOUNDS));
+            (SplitAddress::of(func, &access), is_promised && access.trap == Some(TrapCode::HEAP_OUT_OF_BOUNDS));
         if !(is_load && is_bounded) {
             state.probe = None;
         }
@@ -117,7 +117,7 @@ pub(super) fn run(cx: &mut Editor, block: Block) {
 }
 
 impl State {
-    fn store(&mut self, func: &Function, inst: Inst, access: Access, place: Option<Place>) {
+    fn store(&mut self, func: &Function, inst: Inst, access: Access, place: Option<SplitAddress>) {
         // Every known word has the same base and flags, so the first shows whether this store may alias any of them.
         if let Some(known) = self.stored.values().next() {
             let is_alike =
@@ -140,7 +140,7 @@ impl State {
         }
     }
 
-    fn load(&mut self, cx: &mut Editor, inst: Inst, access: &Access, place: Place, is_bounded: bool) {
+    fn load(&mut self, cx: &mut Editor, inst: Inst, access: &Access, place: SplitAddress, is_bounded: bool) {
         let is_same = |known: &&Stored| {
             known.place.base == place.base && known.access.flags == access.flags && is_word(cx.func(), inst)
         };
@@ -155,7 +155,7 @@ impl State {
         });
     }
 
-    fn forward(&mut self, func: &mut Function, inst: Inst, value: Value, [written, place]: [Place; 2]) {
+    fn forward(&mut self, func: &mut Function, inst: Inst, value: Value, [written, place]: [SplitAddress; 2]) {
         // If the store has the larger offset, it is the access that did not trap.
         let reached = self.reached.get(&(place.base, place.step)).copied().unwrap_or(0);
         if written.step <= place.step || reached > written.step - place.step {

@@ -19,7 +19,7 @@ use std::collections::{HashMap, HashSet};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::{Block, Inst, Opcode, Value, types};
 
-use super::evaluate::{Evaluator, Operand, Sum, Term};
+use super::evaluate::{Addend, Evaluator, Operand, Sum};
 use super::factors::{Field, Halves};
 use super::{PRODUCTS, WIDE_PRODUCT};
 use crate::analysis::pattern;
@@ -72,8 +72,8 @@ fn emit(at: &mut FuncCursor, sum: &Sum, fields: &mut Fields) -> Value {
             Operand::Field(field) => emit_field(at, field, fields),
         };
         let value = match term {
-            Term::Plain(only) => operand(only),
-            Term::Product(opcode, factors) => {
+            Addend::Plain(only) => operand(only),
+            Addend::Product(opcode, factors) => {
                 let factors = factors.map(operand);
                 edit::operation(at, opcode, &factors)
             }
