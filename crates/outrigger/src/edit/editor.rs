@@ -223,7 +223,7 @@ impl<'a> Editor<'a> {
         let block = self.func.layout.inst_block(at);
         let is_priced = self.options.chaos == 0 && !self.options.stress;
         let refusal = match self.options.chaos {
-            _ if is_priced && gain <= 0.0 => NO_GAIN,
+            _ if is_priced && gain <= Cycles::ZERO => NO_GAIN,
             _ if is_priced && block.is_some_and(|block| self.is_cold(block)) => COLD,
             seed if (seed != 0 && is_heads(seed, at)) || !self.take_step() => WITHHELD,
             _ => {
@@ -278,7 +278,7 @@ impl<'a> Editor<'a> {
             seed if seed != 0 && first.is_some_and(|at| is_heads(seed ^ rewrite.name.len() as u32, at)) => {
                 Outcome::Refused(WITHHELD)
             }
-            _ if self.take_step() => Outcome::Rewrote(rewrite, 0.0),
+            _ if self.take_step() => Outcome::Rewrote(rewrite, Cycles::ZERO),
             _ => Outcome::Refused(WITHHELD),
         };
         self.with_report(|report| report.add_for_function(self.func, self.word, outcome));

@@ -7,17 +7,17 @@
 //!
 //! Registers are what Cranelift allocates, less one in each class for the temporaries of its longer lowerings.
 
-use super::{Cpu, Timing, Unit};
+use super::{Cpu, Cycles, Timing, Unit};
 use crate::model::target::Arch;
 
 /// `(latency, instructions per cycle)` for each `Unit`.
 type Row = [(u8, f64); Unit::COUNT];
 
 const fn cpu(name: &'static str, arch: Arch, issue_width: u32, window: usize, row: Row, forwarding: [u8; 4]) -> Cpu {
-    let mut timings = [Timing { latency: 0.0, per_cycle: 0.0 }; Unit::COUNT];
+    let mut timings = [Timing { latency: Cycles::ZERO, per_cycle: 0.0 }; Unit::COUNT];
     let mut unit = 0;
     while unit < Unit::COUNT {
-        timings[unit] = Timing { latency: row[unit].0 as f64, per_cycle: row[unit].1 };
+        timings[unit] = Timing { latency: Cycles(row[unit].0 as f64), per_cycle: row[unit].1 };
         unit += 1;
     }
     let registers = match arch {
@@ -32,9 +32,9 @@ const fn cpu(name: &'static str, arch: Arch, issue_width: u32, window: usize, ro
         window,
         registers,
         timings,
-        madd_forwarding: madd as f64,
-        fma_forwarding: fma as f64,
-        vector_forwarding: [product as f64, other as f64],
+        madd_forwarding: Cycles(madd as f64),
+        fma_forwarding: Cycles(fma as f64),
+        vector_forwarding: [Cycles(product as f64), Cycles(other as f64)],
     }
 }
 

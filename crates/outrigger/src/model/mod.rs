@@ -2,6 +2,7 @@
 //! configured and report. A wrong cost may lose speed, never correctness.
 
 pub(crate) mod cpus;
+mod cycles;
 mod host;
 mod machine;
 pub(crate) mod memory;
@@ -21,9 +22,8 @@ pub(crate) mod wasm;
 
 use cranelift_codegen::ir::{Type, types};
 
+pub(crate) use self::cycles::Cycles;
 use crate::model::target::Arch;
-
-pub(crate) type Cycles = f64;
 
 #[derive(Debug)]
 pub(crate) struct Cpu {

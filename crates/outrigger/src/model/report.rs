@@ -233,7 +233,7 @@ impl Remark {
     /// ```
     pub fn gain(&self) -> Option<f64> {
         match self.outcome {
-            Outcome::Rewrote(_, gain) => Some(gain),
+            Outcome::Rewrote(_, gain) => Some(gain.0),
             Outcome::Refused(_) => None,
         }
     }

@@ -36,11 +36,11 @@ impl Cpu {
     pub(crate) fn latency(&self, dfg: &DataFlowGraph, inst: Inst) -> Cycles {
         let opcode = dfg.insts[inst].opcode();
         match dfg.inst_results(inst) {
-            [] => 0.0,
+            [] => Cycles::ZERO,
             _ if matches!(opcode, Opcode::Iconst | Opcode::Iconcat | Opcode::Isplit)
                 || renamed_operand(dfg, inst).is_some() =>
             {
-                0.0
+                Cycles::ZERO
             }
             [result, ..] => self.timing(opcode, dfg.value_type(*result)).latency,
         }
@@ -57,7 +57,7 @@ impl Cpu {
 
     /// The share of a cycle that one more instruction takes from the front end.
     pub(crate) fn issue_slot(&self) -> Cycles {
-        1.0 / f64::from(self.issue_width)
+        Cycles(1.0 / f64::from(self.issue_width))
     }
 }
 

@@ -21,6 +21,7 @@ use cranelift_codegen::ir::{
 use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
 use crate::edit::{self, Editor, Pass, Scope};
+use crate::model::Cycles;
 use crate::model::notes::Runs;
 use crate::model::notes::RuntimeNotes;
 use crate::model::refusals::NO_GAIN;
@@ -55,7 +56,7 @@ const FEW_BLOCKS: usize = 12;
 /// Caps the calls in one function that get tests of their length.
 const MAX_SITES: usize = 8;
 
-const CALL_CYCLES: f64 = 10.0;
+const CALL_CYCLES: Cycles = Cycles(10.0);
 
 struct Bulk {
     call: Inst,

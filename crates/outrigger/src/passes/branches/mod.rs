@@ -17,6 +17,7 @@ use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode};
 use crate::analysis::conditions::{Condition, Facts};
 use crate::analysis::index::Kinds;
 use crate::edit::{Editor, Pass, Scope, control_flow};
+use crate::model::Cycles;
 use crate::model::rules::rewrites;
 
 rewrites! {
@@ -42,7 +43,7 @@ pub(crate) const SELECTS: Pass = Pass { name: "if-conversion", run: selects::run
 const CHECKS: Kinds = Kinds::any(&[Opcode::Trapz, Opcode::Trapnz]);
 
 /// What a comparison and its branch cost.
-const BRANCH_CYCLES: f64 = 1.0;
+const BRANCH_CYCLES: Cycles = Cycles(1.0);
 
 fn run(cx: &mut Editor) {
     if cx.func().dfg.values_labels.is_some() {

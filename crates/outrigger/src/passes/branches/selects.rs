@@ -13,6 +13,7 @@ use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, InstBuilder, Instru
 
 use super::BRANCH_TO_SELECT;
 use crate::edit::{self, Editor, control_flow};
+use crate::model::Cycles;
 
 /// The rarer way must have this share of at least this many runs.
 const MIN_SHARE: f32 = 0.25;
@@ -22,7 +23,7 @@ const MAX_INSTRUCTIONS: usize = 3;
 const MAX_SELECTS: usize = 2;
 
 /// A mispredicted branch, at the least share.
-const GAIN: f64 = 3.0;
+const GAIN: Cycles = Cycles(3.0);
 
 struct Arm {
     insts: Vec<Inst>,

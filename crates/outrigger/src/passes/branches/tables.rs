@@ -16,6 +16,7 @@ use super::{DOMINANT_CASE, TABLE_TO_COMPARES};
 use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
 use crate::edit::{self, Editor, control_flow};
+use crate::model::Cycles;
 use crate::model::notes::Runs;
 
 const TABLES: Kinds = Kinds::any(&[Opcode::BrTable]);
@@ -26,7 +27,7 @@ const MAX_COMPARES: usize = 4;
 const DOMINANT: f32 = 0.5;
 const MAX_DOMINANT: usize = 2;
 
-const TABLE_CYCLES: f64 = 2.0;
+const TABLE_CYCLES: Cycles = Cycles(2.0);
 
 /// Neighbouring entries that go the same way, by their positions among the edges.
 #[derive(Clone, Copy)]

@@ -16,6 +16,7 @@ pub(crate) use self::callee::Callee;
 pub(crate) use self::inline::{Callees, inline};
 use crate::analysis::measured::Measured;
 use crate::edit::Editor;
+use crate::model::Cycles;
 use crate::model::module::{Facts, Profile};
 use crate::model::notes::{BlockCounts, Event, EventKind};
 use crate::model::refusals::BROKEN_PASS;
@@ -33,7 +34,7 @@ refusals! {
 }
 
 /// What a call and its return cost.
-const CALL_CYCLES: f64 = 4.0;
+const CALL_CYCLES: Cycles = Cycles(4.0);
 
 /// The words of a SPEC that these rewrites belong to.
 pub(crate) const WORDS: [&str; 4] = ["profile", "calls", "inline", "wide"];

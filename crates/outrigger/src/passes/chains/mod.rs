@@ -31,7 +31,7 @@ use crate::model::rules::{Refusal, rewrites};
 use outrigger_ir::refusals;
 
 /// Smaller gains are within the model's error, and any change disturbs register allocation.
-const MIN_GAIN: Cycles = 0.4;
+const MIN_GAIN: Cycles = Cycles(0.4);
 
 struct Plan {
     shape: Shape,
@@ -119,7 +119,7 @@ fn plan(cx: &Editor, pricing: &Pricing, present: &Shape, registers: &Registers) 
     let mut best: Option<Plan> = None;
     let mut refusal = NO_GAIN;
     for shape in pricing.candidates(cx.options.max_width) {
-        let to_beat = best.as_ref().map_or(0.0, |best| best.gain) + MIN_GAIN;
+        let to_beat = best.as_ref().map_or(Cycles::ZERO, |best| best.gain) + MIN_GAIN;
         let speed_gain = present.cost - shape.cost;
         if cx.options.stress {
             // The chain's length picks among the shapes, so that tests meet them all.

@@ -10,7 +10,7 @@ use crate::model::target::Target;
 use crate::model::{Cycles, RegClass, register_count};
 
 /// A store and a reload.
-const SPILLED_VALUE_COST: Cycles = 1.0;
+const SPILLED_VALUE_COST: Cycles = Cycles(1.0);
 
 pub(super) struct Registers<'a> {
     graph: &'a BlockGraph,

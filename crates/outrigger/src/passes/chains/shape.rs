@@ -99,7 +99,7 @@ pub(super) fn terms(
     if accumulates && last.is_some_and(|last| dfg.inst_args(last).iter().any(is_sum)) {
         let is_argument = |leaf: &Leaf| matches!(leaf.operand, Operand::Value(value) if pattern::def(dfg, pattern::uncast(dfg, value)).is_none());
         for (term, _) in terms.iter_mut().zip(&chain.terms).filter(|(_, leaf)| is_argument(leaf)) {
-            term.ready.carried = 0.0;
+            term.ready.carried = Cycles::ZERO;
         }
     }
     terms
@@ -173,8 +173,9 @@ impl<'a> Pricing<'a> {
 
         // More accumulators than the units can keep busy gain nothing.
         let timing = self.cpu.timing(self.chain.opcode, self.chain.ty);
-        let forwarding = terms.iter().filter_map(|term| term.forwarding).fold(timing.latency, f64::max);
-        let useful = ((forwarding * timing.per_cycle).ceil() as u32).min(terms.len() as u32 / 2).min(max_width).max(1);
+        let forwarding = terms.iter().filter_map(|term| term.forwarding).fold(timing.latency, Cycles::max);
+        let useful =
+            ((forwarding.0 * timing.per_cycle).ceil() as u32).min(terms.len() as u32 / 2).min(max_width).max(1);
         let widths =
             WIDTHS.into_iter().filter(move |&width| width < useful).chain([useful.min(WIDTHS[WIDTHS.len() - 1])]);
         widths.flat_map(move |width| orders.iter().map(|(order, at)| self.deal(order, *at, width)).collect::<Vec<_>>())

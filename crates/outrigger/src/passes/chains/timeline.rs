@@ -25,17 +25,17 @@ pub(super) struct Ready {
 
 impl Default for Ready {
     fn default() -> Self {
-        Self::at(0.0)
+        Self::at(Cycles::ZERO)
     }
 }
 
 impl Ready {
     pub(super) fn at(clock: Cycles) -> Self {
-        Self { carried: Cycles::NEG_INFINITY, clock }
+        Self { carried: Cycles(f64::NEG_INFINITY), clock }
     }
 
     pub(super) fn is_carried(self) -> bool {
-        self.carried >= 0.0
+        self.carried >= Cycles::ZERO
     }
 
     pub(super) fn and(self, other: Self) -> Self {
@@ -63,7 +63,7 @@ pub(super) struct Timeline {
 impl Timeline {
     pub(super) fn new(func: &Function) -> Self {
         let ready = SecondaryMap::with_capacity(func.dfg.num_values());
-        Self { ready, current_loop: None.into(), clock: 0.0, issued: Vec::new() }
+        Self { ready, current_loop: None.into(), clock: Cycles::ZERO, issued: Vec::new() }
     }
 
     /// Blocks must be entered in reverse postorder.
@@ -83,7 +83,7 @@ impl Timeline {
                 if !is_header {
                     self.set_ready(param, self.ready(param).and(self.ready(argument)));
                 } else if goes_back() && !is_counter(func, param, argument) {
-                    self.set_ready(param, Ready { carried: 0.0, clock: self.clock });
+                    self.set_ready(param, Ready { carried: Cycles::ZERO, clock: self.clock });
                 }
             }
         }
@@ -91,7 +91,7 @@ impl Timeline {
 
     pub(super) fn advance(&mut self, func: &Function, cx: &Editor, lowering: &Lowering, inst: Inst) {
         self.issued.push(self.clock);
-        let issued = if lowering.is_emitted(inst) { self.clock } else { 0.0 };
+        let issued = if lowering.is_emitted(inst) { self.clock } else { Cycles::ZERO };
         let start = func.dfg.inst_args(inst).iter().fold(Ready::at(issued), |start, &arg| start.and(self.ready(arg)));
         let finish = start.after(cx.target.cpu.latency(&func.dfg, inst));
         for &result in func.dfg.inst_results(inst).iter() {

@@ -33,7 +33,7 @@ const MAX_WAYS: u32 = 4;
 const ITERATIONS: f64 = 16.0;
 
 /// Smaller gains are within the model's error.
-const MIN_GAIN: Cycles = 0.6;
+const MIN_GAIN: Cycles = Cycles(0.6);
 
 rewrites! {
     SPLIT_ACCUMULATOR: Values = "split-accumulator", "a loop takes turns among several accumulators, which are joined after it";
@@ -54,7 +54,7 @@ fn run(cx: &mut Editor) {
     let is_slow = |next| {
         let ty = func.dfg.value_type(next);
         let is_plain = pattern::is_vector(ty) || matches!(ty, types::I32 | types::I64 | types::F32 | types::F64);
-        is_plain && family(func, next).is_some() && latency(func, next) > 1.0
+        is_plain && family(func, next).is_some() && latency(func, next) > Cycles(1.0)
     };
     let mut found = Accumulator::all(cx, &loops, is_slow);
     found.retain(|carried| accumulates(func, carried) && !carried.inner.calls(func));
@@ -66,7 +66,7 @@ fn run(cx: &mut Editor) {
     for group in found.chunk_by(|a, b| a.inner.header == b.inner.header) {
         let func = cx.func();
         let emitted = group[0].inner.insts(func).filter(|&inst| lowering.is_emitted(inst)).count() as f64;
-        let slowest = group.iter().map(|carried| latency(func, carried.next)).fold(0.0, f64::max);
+        let slowest = group.iter().map(|carried| latency(func, carried.next)).fold(Cycles::ZERO, Cycles::max);
         let time = |ways: u32| {
             let (ways, issue) = (f64::from(ways), (emitted + f64::from(ways) * group.len() as f64) * cpu.issue_slot());
             issue.max(slowest / ways) + (ways - 1.0) * slowest / ITERATIONS

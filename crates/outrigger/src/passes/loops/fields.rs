@@ -20,6 +20,7 @@ use crate::analysis::effects::{Access, Effect};
 use crate::analysis::index::Kinds;
 use crate::analysis::loops::InnerLoop;
 use crate::edit::{self, Editor, Pass, Scope};
+use crate::model::Cycles;
 use crate::model::rules::{Refusal, rewrites};
 
 rewrites! {
@@ -38,7 +39,7 @@ pub(crate) const PASS: Pass = Pass {
 /// Caps the fields of one loop, since each takes a register and a walk.
 const MAX_FIELDS: usize = 3;
 
-const FORWARDING_CYCLES: f64 = 2.0;
+const FORWARDING_CYCLES: Cycles = Cycles(2.0);
 
 fn run(cx: &mut Editor) {
     // Its fields can be loaded at any time.

@@ -15,6 +15,7 @@ use crate::analysis::loop_path::{CALL_IN_LOOP, LARGE_LOOP};
 use crate::analysis::loops::InnerLoop;
 use crate::edit::ssa::{self, Copies};
 use crate::edit::{Editor, Pass, Scope, control_flow};
+use crate::model::Cycles;
 use crate::model::notes::Runs;
 use crate::model::rules::{Refusal, Spoils, rewrites};
 
@@ -33,7 +34,7 @@ const MAX_LENGTH: u32 = 8;
 /// Caps the loops of one function, since restoring SSA form may visit all of it for each.
 const MAX_LOOPS: usize = 64;
 
-const JUMP_CYCLES: f64 = 1.0;
+const JUMP_CYCLES: Cycles = Cycles(1.0);
 
 fn run(cx: &mut Editor) {
     // A wasm toolchain has rotated what it could.

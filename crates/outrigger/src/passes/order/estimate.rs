@@ -5,8 +5,8 @@ use crate::model::target::Target;
 use crate::model::{Cycles, RegClass};
 
 /// A spill or reload costs more than its issue slot: the real allocator makes more of them than the ideal one.
-const SPILL_COST: Cycles = 0.5;
-const MISSED_FOLD_COST: Cycles = 0.25;
+const SPILL_COST: Cycles = Cycles(0.5);
+const MISSED_FOLD_COST: Cycles = Cycles(0.25);
 const NEVER: u32 = u32::MAX;
 
 /// The real allocator spills before the last register is full, so of two orders that both fit, the roomier is better.
@@ -49,15 +49,15 @@ impl<'a> Estimator<'a> {
     pub(super) fn estimate(&mut self, order: &[NodeId]) -> Estimate {
         let (graph, cpu) = (self.graph, self.target.cpu);
         self.enter(order);
-        let mut ready = vec![0.0; graph.regs.len()];
+        let mut ready = vec![Cycles::ZERO; graph.regs.len()];
         // When each instruction and all before it are finished. The core looks only a window past the unfinished.
         let mut retired: Vec<Cycles> = Vec::with_capacity(order.len());
-        let mut issued: Cycles = 0.0;
+        let mut issued = Cycles::ZERO;
         for &id in order.iter().filter(|&&id| graph.node(id).emitted) {
             let spills = self.spills;
             self.allocate(id);
             issued += f64::from(1 + self.spills - spills) * cpu.issue_slot();
-            issued = issued.max(retired.len().checked_sub(cpu.window).map_or(0.0, |oldest| retired[oldest]));
+            issued = issued.max(retired.len().checked_sub(cpu.window).map_or(Cycles::ZERO, |oldest| retired[oldest]));
             let start = graph.reads(id).iter().fold(issued, |start, &reg| start.max(ready[reg as usize]));
             let finish = start + graph.node(id).latency;
             for reg in graph.node(id).defs.clone() {

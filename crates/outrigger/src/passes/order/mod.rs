@@ -96,7 +96,7 @@ fn plan(func: &Function, cx: &Editor, graph: &BlockGraph) -> Result<Option<(Vec<
         (order, before.cycles - cycles)
     });
     match candidates.reduce(|best, next| if next.1 > best.1 { next } else { best }) {
-        Some((order, gain)) if gain > 0.0 || cx.options.stress => Ok(Some((order, gain))),
+        Some((order, gain)) if gain > Cycles::ZERO || cx.options.stress => Ok(Some((order, gain))),
         _ if before.spills > 0 => Err(ORDER_IS_BEST),
         _ => Ok(None),
     }

@@ -100,10 +100,10 @@ fn gain(func: &Function, cx: &Editor, uses: &Uses, halves: [Value; 2], origin: &
     let (dfg, cpu) = (&func.dfg, cx.target.cpu);
     // Conversions are made again, and those that have other users stay too.
     let is_kept = |half: &&Value| uses.count(**half) > 1 && pattern::def(dfg, **half).is_some();
-    let real_conversions = origin.conversions.iter().filter(|&&inst| cpu.latency(dfg, inst) > 0.0).count();
+    let real_conversions = origin.conversions.iter().filter(|&&inst| cpu.latency(dfg, inst) > Cycles::ZERO).count();
     let added = (halves.iter().filter(is_kept).count() * real_conversions) as f64;
     // Whatever exchanged the pair took a cycle at least, and the consumer no longer waits for it.
-    1.0 - added * 0.5
+    Cycles(1.0 - added * 0.5)
 }
 
 fn apply(func: &mut Function, operand: Operand, half: Value, origin: &Origin) {

@@ -30,6 +30,7 @@ use crate::analysis::bytes;
 use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
 use crate::edit::{self, Accepted, Editor, Known, Pass, Scope};
+use crate::model::Cycles;
 use crate::model::refusals::FUSED;
 use crate::model::rules::rewrites;
 use crate::model::shuffle::{INSTRUCTION, ShuffleCosts};
@@ -130,7 +131,8 @@ fn decide(search: Search, demand: &Demand) -> Option<(Accepted, Plan)> {
         return None;
     }
     // Most cores run about two shuffles a cycle.
-    cx.accept(root, plan.rewrite, f64::from(plan.gain) / f64::from(2 * INSTRUCTION)).map(|accepted| (accepted, plan))
+    cx.accept(root, plan.rewrite, Cycles(f64::from(plan.gain) / f64::from(2 * INSTRUCTION)))
+        .map(|accepted| (accepted, plan))
 }
 
 /// Gives the value that replaces `root`'s, and the instruction that is now last before its place.

@@ -24,6 +24,7 @@ use outrigger_ir::refusals;
 use self::phis::{Definition, Placer, Promotion};
 use crate::analysis::index::Kinds;
 use crate::edit::{self, Editor, Pass, Scope};
+use crate::model::Cycles;
 use crate::model::rules::rewrites;
 
 rewrites! {
@@ -57,7 +58,7 @@ fn run(cx: &mut Editor) {
                 let is_warm = |&inst: &Inst| cx.func().layout.inst_block(inst).is_some_and(|block| !cx.is_cold(block));
                 let accesses = planned.iter().flat_map(|promotion| &promotion.accesses).map(|access| access.0);
                 let at = [first].into_iter().chain(accesses).find(is_warm).unwrap_or(first);
-                let Some(accepted) = cx.accept(at, PROMOTE_SLOT, 1.0) else { continue };
+                let Some(accepted) = cx.accept(at, PROMOTE_SLOT, Cycles(1.0)) else { continue };
                 permit = Some(accepted);
                 promotions.extend(planned);
                 if let InstructionData::StackAddr { stack_slot, .. } = cx.func().dfg.insts[first] {

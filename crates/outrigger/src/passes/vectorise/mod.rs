@@ -42,6 +42,7 @@ use crate::analysis::loop_path::{IRREGULAR_LOOP, LARGE_LOOP};
 use crate::analysis::loops::InnerLoop;
 use crate::analysis::{bits, pattern};
 use crate::edit::{Accepted, Editor, Pass, Scope, dead_params};
+use crate::model::Cycles;
 use crate::model::notes::Runs;
 use crate::model::refusals::{COLD, DEBUGGED, NO_GAIN};
 use crate::model::rules::{Refusal, Spoils, rewrites};
@@ -178,10 +179,7 @@ fn plan<'a>(
         counted.scalar_size(func).0,
         measured_turns(cx, inner).map_or(f64::MAX, |(turns, _)| turns.into()).min(most_turns(func, &counted)),
     );
-    let vectors = Some(())
-        .filter(|()| cx.target.has_wide_lanes())
-        .ok_or(NO_VECTOR_FORM)
-        .and_then(|()| Lanes::plan(cx, &counted, &mut turn));
+    let vectors = if cx.target.has_wide_lanes() { Lanes::plan(cx, &counted, &mut turn) } else { Err(NO_VECTOR_FORM) };
     let vectors = vectors.and_then(|lanes| {
         let it = VectorLoop { target: cx.target, counted: &counted, graph: &turn.graph, lanes: &lanes };
         let (cost, least) =
@@ -203,7 +201,8 @@ fn plan<'a>(
         Err(refusal) => {
             let of_steps = steps.map(|steps| Unrolled::of_steps(steps, &turn));
             let unrolled = of_steps.or_else(|| Unrolled::plan(cx, &counted, &mut turn)).ok_or(refusal)?;
-            let gain = Some(unrolled.gain(cx, &counted)).filter(|&gain| gain > 0.0 || !is_priced).ok_or(refusal)?;
+            let gain =
+                Some(unrolled.gain(cx, &counted)).filter(|&gain| gain > Cycles::ZERO || !is_priced).ok_or(refusal)?;
             let (factor, least) = (unrolled.factor(), if is_priced { unrolled.least() } else { unrolled.factor() });
             if steps.is_none() {
                 cx.refuse(latch, refusal);

@@ -93,12 +93,12 @@ impl Unrolled {
         let shared = (counted.streams.len() + 1 + 2 * self.carried.len()) as f64 / FACTOR as f64;
         let unrolled = size - overhead + counted.counters_in_addresses(func) as f64 + shared;
         // A turn ends in a taken branch, of which there is one in a cycle.
-        let (mut before, mut after) = ((size * cpu.issue_slot()).max(1.0), unrolled * cpu.issue_slot());
+        let (mut before, mut after) = ((size * cpu.issue_slot()).max(Cycles(1.0)), unrolled * cpu.issue_slot());
         let multiplications = counted.path.computations().filter(|&inst| {
             func.dfg.insts[inst].opcode() == Opcode::Imul
                 && counted.evolution.form(func, func.dfg.first_result(inst)).is_none()
         });
-        after = after.max(multiplications.count() as f64 / cpu.timing(Opcode::Imul, types::I64).per_cycle);
+        after = after.max(Cycles(multiplications.count() as f64 / cpu.timing(Opcode::Imul, types::I64).per_cycle));
         for (index, link) in &self.carried {
             let latency = latency(cx, counted, *index);
             (before, after) =
@@ -246,11 +246,11 @@ fn simplified(func: &Function, inst: Inst, identities: &[(Value, Opcode)]) -> Op
 /// From a parameter of the header to its next value.
 fn latency(cx: &Editor, counted: &Counted, index: usize) -> Cycles {
     let (func, path) = (cx.func(), &counted.path);
-    let mut ready = HashMap::from([(func.dfg.block_params(counted.inner.header)[index], 0.0)]);
+    let mut ready = HashMap::from([(func.dfg.block_params(counted.inner.header)[index], Cycles::ZERO)]);
     for inst in path.computations() {
         let operands =
             func.dfg.inst_args(inst).iter().filter_map(|&operand| ready.get(&path.resolve(operand)).copied());
-        if let Some(start) = operands.reduce(f64::max) {
+        if let Some(start) = operands.reduce(Cycles::max) {
             ready.extend(
                 func.dfg
                     .inst_results(inst)
@@ -259,5 +259,5 @@ fn latency(cx: &Editor, counted: &Counted, index: usize) -> Cycles {
             );
         }
     }
-    ready.get(&path.arguments(func, path.end(), index)[0]).copied().unwrap_or(0.0)
+    ready.get(&path.arguments(func, path.end(), index)[0]).copied().unwrap_or_default()
 }

@@ -14,6 +14,7 @@ use super::vectors::{Group, Shared};
 use crate::analysis::evolution::Linear;
 use crate::analysis::pattern;
 use crate::edit;
+use crate::model::Cycles;
 use crate::model::target::Target;
 
 /// Cap the groups of an unrolled turn and their instructions, and the accumulators of all reductions.
@@ -168,14 +169,20 @@ impl VectorLoop<'_> {
             let whole = if factor > 1 { prefix.at().ins().band(turns, mask) } else { turns };
             let (end, groups) = (prefix.advance(origin, whole), factor * self.groups());
             // Two loads start in a cycle, and an accumulator takes a term only when it has done with the last.
-            let latency =
-                accumulators.iter().map(|it| self.target.cpu.timing(it.opcode, it.ty).latency).fold(0.0, f64::max);
-            let ways =
-                [(2.0 * latency) as usize, groups as usize, max_ways as usize, MAX_ACCUMULATORS / totals.len().max(1)]
-                    .into_iter()
-                    .min()
-                    .unwrap_or(1)
-                    .max(1);
+            let latency = accumulators
+                .iter()
+                .map(|it| self.target.cpu.timing(it.opcode, it.ty).latency)
+                .fold(Cycles::ZERO, Cycles::max);
+            let ways = [
+                (2.0 * latency.0) as usize,
+                groups as usize,
+                max_ways as usize,
+                MAX_ACCUMULATORS / totals.len().max(1),
+            ]
+            .into_iter()
+            .min()
+            .unwrap_or(1)
+            .max(1);
             // Only the first loop has several, and so all start from the identity.
             let ways = if factor == unrolling { ways } else { 1 };
             let firsts = Vec::from_iter(totals.iter().flat_map(|&total| std::iter::repeat_n(total, ways)));
