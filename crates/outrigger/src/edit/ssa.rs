@@ -1,7 +1,8 @@
 //! Restores SSA form after blocks have been copied: a use of a block's value gets the copy that reaches it, through new
 //! phis where several do. The work is that of the values' live ranges.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::convert::Infallible;
 
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, Value};
@@ -10,9 +11,7 @@ use super::control_flow::remove_unreachable;
 use super::edges::change_edges;
 use crate::analysis::flow::Flow;
 use crate::analysis::pattern;
-
-/// Caps the sweeps that find the phis. After that every join gets one, which is always right.
-const MAX_SWEEPS: usize = 8;
+use crate::analysis::phis::{PhiPlacer, Source};
 
 /// A block and its copies, each with its names for the block's parameters and results. The block itself is first.
 pub(crate) struct Copies(Vec<(Block, Vec<Value>)>);
@@ -28,16 +27,6 @@ impl Copies {
     }
 }
 
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Source {
-    /// The values are not live here.
-    #[default]
-    Dead,
-    Unknown,
-    Copy(u32),
-    Phi(Block),
-}
-
 /// The function must have no aliases. Unreachable blocks are removed, and this gives the flow of the rest.
 pub(crate) fn repair(func: &mut Function, groups: &[Copies]) -> Flow {
     let flow = remove_unreachable(func);
@@ -49,9 +38,7 @@ pub(crate) fn repair(func: &mut Function, groups: &[Copies]) -> Flow {
         }
     }
     let mut readers: Vec<Vec<(Block, Inst)>> = vec![Vec::new(); groups.len()];
-    let mut rank = SecondaryMap::<Block, u32>::new();
-    for (&block, position) in flow.domtree.cfg_rpo().zip(0..) {
-        rank[block] = position;
+    for &block in flow.domtree.cfg_rpo() {
         for inst in func.layout.block_insts(block) {
             pattern::for_each_operand(&func.dfg, inst, |value| {
                 let Some((group, _)) = owners[value].filter(|&(group, _)| groups[group as usize].0[0].0 != block)
@@ -65,7 +52,7 @@ pub(crate) fn repair(func: &mut Function, groups: &[Copies]) -> Flow {
             });
         }
     }
-    let mut repair = Repair { flow: &flow, rank, leaving: SecondaryMap::new(), arguments: BTreeMap::new() };
+    let mut repair = Repair { flow: &flow, placer: PhiPlacer::new(&flow), arguments: BTreeMap::new() };
     for ((copies, readers), group) in
         groups.iter().zip(&readers).zip(0..).filter(|((_, readers), _)| !readers.is_empty())
     {
@@ -80,9 +67,8 @@ pub(crate) fn repair(func: &mut Function, groups: &[Copies]) -> Flow {
 
 struct Repair<'a> {
     flow: &'a Flow,
-    rank: SecondaryMap<Block, u32>,
-    /// For the group in hand, where the values come from at the end of each block. It is all `Dead` between groups.
-    leaving: SecondaryMap<Block, Source>,
+    /// A definition is a position among the group's copies.
+    placer: PhiPlacer<'a, usize>,
     /// What each branch must also pass to each target.
     arguments: BTreeMap<Inst, HashMap<Block, Vec<BlockArg>>>,
 }
@@ -95,21 +81,22 @@ impl Repair<'_> {
         readers: &[(Block, Inst)],
         position_of: impl Fn(Value) -> Option<u32>,
     ) {
-        for ((block, _), index) in copies.iter().zip(0..) {
-            self.leaving[*block] = Source::Copy(index);
-        }
-        let live = self.find_sources(readers.iter().map(|reader| reader.0));
+        // A copy that reads its original's values comes after its own definitions of them.
+        let defining: HashSet<Block> = copies.iter().map(|copy| copy.0).collect();
+        let reading = readers.iter().map(|reader| reader.0).filter(|block| !defining.contains(block));
+        let Ok(()) =
+            self.placer.place(copies.iter().map(|copy| copy.0).zip(0..), reading, |_, _| Ok::<_, Infallible>(()));
         let (mut phis, mut unfilled) = (HashMap::<(Block, u32), Value>::new(), Vec::new());
-        let leaving = &self.leaving;
+        let placer = &self.placer;
         let mut value_in =
-            |func: &mut Function, unfilled: &mut Vec<_>, block: Block, position: u32| match leaving[block] {
-                Source::Copy(index) => copies[index as usize].1[position as usize],
-                Source::Phi(join) => *phis.entry((join, position)).or_insert_with(|| {
+            |func: &mut Function, unfilled: &mut Vec<_>, block: Block, position: u32| match placer.leaving(block) {
+                Some(Source::Definition(index)) => copies[index].1[position as usize],
+                Some(Source::Phi(join)) => *phis.entry((join, position)).or_insert_with(|| {
                     unfilled.push((join, position));
                     let ty = func.dfg.value_type(copies[0].1[position as usize]);
                     func.dfg.append_block_param(join, ty)
                 }),
-                Source::Dead | Source::Unknown => unreachable!("the block dominated every use of its values"),
+                Some(Source::Undefined) | None => unreachable!("the block dominated every use of its values"),
             };
         for &(block, inst) in readers {
             change_edges(func, inst, |_, _, _| {});
@@ -129,37 +116,5 @@ impl Repair<'_> {
                 self.arguments.entry(from.inst).or_default().entry(join).or_default().push(value.into());
             }
         }
-        for block in live.into_iter().chain(copies.iter().map(|copy| copy.0)) {
-            self.leaving[block] = Source::Dead;
-        }
-    }
-
-    /// Gives the blocks that the values are live into. Edges that are not known yet are taken to agree.
-    fn find_sources(&mut self, readers: impl Iterator<Item = Block>) -> Vec<Block> {
-        let (cfg, leaving) = (&self.flow.cfg, &mut self.leaving);
-        let (mut live, mut pending) = (Vec::new(), Vec::from_iter(readers));
-        while let Some(block) = pending.pop() {
-            if leaving[block] == Source::Dead {
-                leaving[block] = Source::Unknown;
-                live.push(block);
-                pending.extend(cfg.pred_iter(block).map(|from| from.block));
-            }
-        }
-        live.sort_unstable_by_key(|&block| self.rank[block]);
-        for sweep in 1.. {
-            let mut has_changed = false;
-            for &block in &live {
-                let passed = cfg.pred_iter(block).map(|from| leaving[from.block]);
-                let mut others = passed.filter(|&source| source != Source::Unknown && source != Source::Phi(block));
-                let first = others.next().unwrap_or(Source::Unknown);
-                let is_forced = sweep >= MAX_SWEEPS && cfg.pred_iter(block).nth(1).is_some();
-                let source = if !is_forced && others.all(|other| other == first) { first } else { Source::Phi(block) };
-                has_changed |= std::mem::replace(&mut leaving[block], source) != source;
-            }
-            if !has_changed {
-                break;
-            }
-        }
-        live
     }
 }

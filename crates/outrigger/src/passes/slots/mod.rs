@@ -10,18 +10,18 @@
 //! ```
 //!
 //! Safe because: the slot's address goes only into plain loads and stores, each of a whole field, and no stack map or
-//! debugger knows of it. So nothing else can read or write it, unless a call returns twice, which `phis` rules out.
+//! debugger knows of it. So nothing else can read or write it, unless a call returns twice, which `promotion` rules out.
 //! Pays when: always, since the register allocator can do no worse than put the value back.
 
 mod fields;
-mod phis;
+mod promotion;
 
 use std::collections::{BTreeMap, HashMap};
 
 use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, InstructionData, Opcode, Type, Value};
 use outrigger_ir::refusals;
 
-use self::phis::{Definition, Placer, Promotion};
+use self::promotion::{Definition, Planner, Promotion};
 use crate::analysis::index::Kinds;
 use crate::edit::{self, Editor, Pass, Scope};
 use crate::model::Cycles;
@@ -48,10 +48,10 @@ pub(crate) const PASS: Pass = Pass {
 fn run(cx: &mut Editor) {
     let (flow, mut promotions, mut permit) = (cx.flow.clone(), Vec::new(), None);
     let mut emptied = Vec::new();
-    let mut placer = Placer::new(cx.func(), &flow.cfg, &flow.domtree);
+    let mut planner = Planner::new(cx.func(), &flow);
     for (first, fields) in fields::survey(cx.func(), &flow.domtree) {
         let planned: Result<Vec<Promotion>, _> =
-            fields.and_then(|fields| fields.into_iter().map(|field| placer.place(field)).collect());
+            fields.and_then(|fields| fields.into_iter().map(|field| planner.plan(field)).collect());
         match planned {
             Ok(planned) => {
                 // The slot is worth promoting if any access is warm.
@@ -92,7 +92,7 @@ fn apply(func: &mut Function, order: &[Block], promotions: &[Promotion]) {
             phis.entry(block).or_default().push(field);
         }
         if promotion.may_be_unwritten {
-            values.insert((field, Definition::Unwritten), zero(func, promotion.ty));
+            values.insert((field, Definition::Undefined), zero(func, promotion.ty));
         }
     }
     for &block in order {
