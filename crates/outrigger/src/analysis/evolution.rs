@@ -3,9 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use cranelift_codegen::ir::{ArgumentPurpose, Function, Inst, InstructionData, Opcode, Value, types};
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::effects::{is_constant_memory, is_removable};
+use super::linear::{Linear, Term, wrapped};
 use super::loop_path::{LoopPath, Step};
 use super::loops::InnerLoop;
 use super::pattern;
@@ -13,78 +14,6 @@ use super::pattern;
 /// Cap a form's terms, and the additions of constants before the loop that are looked through.
 const MAX_TERMS: usize = 6;
 const MAX_OFFSETS: usize = 3;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Term {
-    /// An invariant, or a parameter of the header.
-    Value(Value),
-    /// By position in `Evolution::extensions`.
-    Extended(usize),
-    /// The field of Wasmtime's context at this offset: the memory's base or its length, which only a call can change.
-    Field(i32),
-}
-
-/// A sum of multiples of terms and a constant, modulo 2 to the `bits`. No term is narrower.
-///
-/// A form with an `Extended` term holds only while that extension does not wrap. So the term stays when its factor
-/// becomes zero, and whoever uses the form still has to guard it.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Linear {
-    pub terms: SmallVec<[(Term, i64); 2]>,
-    pub constant: i64,
-    pub bits: u32,
-}
-
-impl Linear {
-    pub(crate) fn constant(constant: i64, bits: u32) -> Self {
-        Self { terms: smallvec![], constant, bits }.normalised()
-    }
-
-    pub(crate) fn term(term: Term, bits: u32) -> Self {
-        Self { terms: smallvec![(term, 1)], constant: 0, bits }
-    }
-
-    fn normalised(mut self) -> Self {
-        for term in self.terms.iter_mut() {
-            term.1 = wrapped(term.1, self.bits);
-        }
-        self.terms.retain(|&mut (term, factor)| factor != 0 || matches!(term, Term::Extended(_)));
-        self.terms.sort_unstable();
-        Self { constant: wrapped(self.constant, self.bits), ..self }
-    }
-
-    /// `self + factor * other`.
-    pub(crate) fn plus(mut self, factor: i64, other: &Self) -> Self {
-        for &(term, times) in &other.terms {
-            match self.terms.iter_mut().find(|own| own.0 == term) {
-                Some(own) => own.1 = own.1.wrapping_add(times.wrapping_mul(factor)),
-                None => self.terms.push((term, times.wrapping_mul(factor))),
-            }
-        }
-        self.offset(other.constant.wrapping_mul(factor))
-    }
-
-    pub(crate) fn offset(self, by: i64) -> Self {
-        Self { constant: self.constant.wrapping_add(by), ..self }.normalised()
-    }
-
-    pub(crate) fn times(&self, factor: i64) -> Self {
-        Self::constant(0, self.bits).plus(factor, self)
-    }
-
-    pub(crate) fn as_constant(&self) -> Option<i64> {
-        self.terms.is_empty().then_some(self.constant)
-    }
-
-    /// `self - other`, if the two have the same terms. It holds wherever either of them does.
-    pub(crate) fn distance_from(&self, other: &Self) -> Option<i64> {
-        (self.terms == other.terms).then(|| wrapped(self.constant.wrapping_sub(other.constant), self.bits))
-    }
-}
-
-fn wrapped(number: i64, bits: u32) -> i64 {
-    number << (64 - bits) >> (64 - bits)
-}
 
 /// The extensions of `base + c` for every `c` in a span. While none of them wraps, each is one term plus its `c`.
 pub(crate) struct Extension {
@@ -111,7 +40,7 @@ impl Evolution {
         let (invariants, extensions, counters) = Default::default();
         let mut this =
             Self { forms: HashMap::new(), varying: params.iter().copied().collect(), invariants, extensions, counters };
-        this.forms.extend(params.iter().filter_map(|&param| Some((param, symbol(func, param)?))));
+        this.forms.extend(params.iter().filter_map(|&param| Some((param, Linear::of_value(func, param)?))));
         let fields = memory_fields.zip(func.special_param(ArgumentPurpose::VMContext));
         for &step in &path.steps {
             match step {
@@ -167,17 +96,9 @@ impl Evolution {
     fn derive(&mut self, func: &Function, inst: Inst, operands: &[Value], is_invariant: bool) -> Option<Linear> {
         use Opcode::*;
         let &[result] = func.dfg.inst_results(inst) else { return None };
-        let (bits, opcode) = (symbol(func, result)?.bits, func.dfg.insts[inst].opcode());
+        let (bits, opcode) = (Linear::of_value(func, result)?.bits, func.dfg.insts[inst].opcode());
         let operand = |index: usize| self.form(func, operands[index]);
-        Some(match opcode {
-            Iadd => operand(0)?.plus(1, &operand(1)?),
-            Isub => operand(0)?.plus(-1, &operand(1)?),
-            Ineg => operand(0)?.times(-1),
-            Imul => {
-                [(0, 1), (1, 0)].into_iter().find_map(|(a, b)| Some(operand(a)?.times(operand(b)?.as_constant()?)))?
-            }
-            Ishl => operand(0)?.times(1 << operand(1)?.as_constant()?.rem_euclid(bits.into())),
-            Ireduce => Linear { bits, ..operand(0)? }.normalised(),
+        match opcode {
             Uextend | Sextend if !is_invariant => {
                 let (narrow, is_signed) = (operand(0)?, opcode == Sextend);
                 if narrow.terms.iter().any(|term| matches!(term.0, Term::Extended(_))) {
@@ -193,10 +114,10 @@ impl Evolution {
                 });
                 let Extension { base, greatest, .. } = &mut self.extensions[position];
                 (base.constant, *greatest) = (base.constant.min(constant), constant.max(*greatest));
-                Linear::term(Term::Extended(position), bits).offset(constant)
+                Some(Linear::term(Term::Extended(position), bits).offset(constant))
             }
-            _ => return None,
-        })
+            _ => Linear::of_operation(opcode, bits, operand),
+        }
     }
 
     /// `value` must be resolved by the path.
@@ -206,7 +127,7 @@ impl Evolution {
             if let Some(form) = self.forms.get(&value) {
                 return Some(form.clone().offset(offset));
             }
-            let own = symbol(func, value).filter(|_| self.is_invariant(value))?;
+            let own = Linear::of_value(func, value).filter(|_| self.is_invariant(value))?;
             if let Some(constant) = pattern::signed(&func.dfg, value) {
                 return Some(Linear::constant(constant, own.bits).offset(offset));
             }
@@ -253,9 +174,4 @@ impl Evolution {
     pub(crate) fn counter(&self, param: Value) -> Option<i64> {
         self.counters.get(&param).copied().flatten()
     }
-}
-
-fn symbol(func: &Function, value: Value) -> Option<Linear> {
-    let ty = func.dfg.value_type(value);
-    (ty.is_int() && ty.bits() <= 64).then(|| Linear::term(Term::Value(value), ty.bits()))
 }

@@ -1,11 +1,13 @@
-//! Induction variables, the values and addresses that are affine in them, and trip counts.
+//! Induction variables and trip counts.
 
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
-use cranelift_codegen::ir::{Block, DataFlowGraph, Function, Inst, InstructionData, Opcode, Value, ValueDef};
+use cranelift_codegen::ir::{DataFlowGraph, Function, Inst, InstructionData, Opcode, Value};
 use cranelift_codegen::loop_analysis::Loop;
+use smallvec::SmallVec;
 
 use super::flow::Flow;
 use super::incoming::Incoming;
+use super::linear::{Linear, Term};
 use super::lowering::register_of;
 use super::pattern;
 
@@ -60,51 +62,23 @@ pub(crate) fn constant_added(dfg: &DataFlowGraph, inst: Inst, value: Value) -> O
     }
 }
 
-/// `base + scale * param + offset`, where `param` belongs to a loop's header and `base` is made before that loop.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Affine {
-    pub base: Option<Value>,
-    pub param: Value,
-    pub scale: i64,
-    pub offset: i64,
-    /// Whether part of it is computed in fewer bits, so that it holds only while that part does not wrap.
-    pub may_wrap: bool,
-}
-
-impl Affine {
-    pub(crate) fn of(func: &Function, flow: &Flow, header: Block, mut value: Value) -> Option<Self> {
-        use Opcode::*;
-        let dfg = &func.dfg;
-        let is_invariant = |value| {
-            pattern::home(func, value).is_some_and(|home| home != header && flow.domtree.block_dominates(home, header))
-        };
-        let (mut base, mut scale, mut offset, mut may_wrap) = (None, 1i64, 0i64, false);
-        for _ in 0..MAX_OPERATIONS {
-            let inst = match dfg.value_def(value) {
-                ValueDef::Param(block, _) if block == header => {
-                    return Some(Self { base, param: value, scale, offset, may_wrap });
-                }
-                def => def.inst()?,
-            };
-            let (opcode, operands) = (dfg.insts[inst].opcode(), dfg.inst_args(inst));
-            let constant = operands.get(1).and_then(|&operand| pattern::signed(dfg, operand));
-            let mut inner = *operands.first()?;
-            match (opcode, constant) {
-                (Iadd, Some(constant)) => offset = offset.checked_add(scale.checked_mul(constant)?)?,
-                (Isub, Some(constant)) => offset = offset.checked_sub(scale.checked_mul(constant)?)?,
-                (Imul, Some(constant)) => scale = scale.checked_mul(constant)?,
-                (Ishl, Some(_)) => scale = scale.checked_mul(1i64.checked_shl(pattern::shift(dfg, value, Ishl)?.1)?)?,
-                (Uextend | Sextend, _) => may_wrap = true,
-                (Iadd, None) if base.is_none() && scale == 1 && !may_wrap => {
-                    let fixed = operands.iter().position(|&operand| is_invariant(operand))?;
-                    (base, inner) = (Some(operands[fixed]), operands[1 - fixed]);
-                }
-                _ => return None,
-            }
-            value = dfg.resolve_aliases(inner);
+/// The form of `value`, through a chain of operations with constants that have its own width.
+fn affine_form(func: &Function, mut value: Value) -> Option<Linear> {
+    let (dfg, mut chain) = (&func.dfg, SmallVec::<[(Opcode, i64); MAX_OPERATIONS]>::new());
+    while let Some(inst) = pattern::def(dfg, value) {
+        let InstructionData::Binary { opcode, args: [inner, constant] } = dfg.insts[inst] else { return None };
+        if chain.len() + 1 == MAX_OPERATIONS {
+            return None;
         }
-        None
+        chain.push((opcode, pattern::signed(dfg, constant)?));
+        value = dfg.resolve_aliases(inner);
     }
+    let mut form = Linear::of_value(func, value)?;
+    for (opcode, constant) in chain.into_iter().rev() {
+        let operands = [form.clone(), Linear::constant(constant, form.bits)];
+        form = Linear::of_operation(opcode, form.bits, |index| Some(operands[index].clone()))?;
+    }
+    Some(form)
 }
 
 /// How often a loop's header runs each time it is entered, if constants decide that in the test at its top or bottom.
@@ -119,14 +93,14 @@ pub(crate) fn trip_count(func: &Function, flow: &Flow, incoming: &Incoming, of: 
             Some((condition, [tested, limit])) => (condition, tested, pattern::signed(dfg, limit)?),
             None => (IntCC::NotEqual, arg, 0),
         };
-        let affine =
-            Affine::of(func, flow, header, tested).filter(|affine| affine.base.is_none() && !affine.may_wrap)?;
-        let induction = inductions.iter().find(|induction| induction.param == affine.param && stays[0] != stays[1])?;
-        let mut starts = incoming.of(dfg, affine.param).filter(|&(from, _)| from != latch);
+        let form = affine_form(func, tested).filter(|_| stays[0] != stays[1])?;
+        let [(Term::Value(counter), scale)] = form.terms[..] else { return None };
+        let induction = inductions.iter().find(|induction| induction.param == counter)?;
+        let mut starts = incoming.of(dfg, counter).filter(|&(from, _)| from != latch);
         let (Some((_, Some(start))), None) = (starts.next(), starts.next()) else { return None };
         let unused = 64 - dfg.value_type(tested).bits().min(64);
-        let step = i128::from((induction.step(dfg)? as i64) << unused >> unused) * i128::from(affine.scale);
-        let first = i128::from(pattern::signed(dfg, start)?) * i128::from(affine.scale) + i128::from(affine.offset);
+        let step = i128::from((induction.step(dfg)? as i64) << unused >> unused) * i128::from(scale);
+        let first = i128::from(pattern::signed(dfg, start)?) * i128::from(scale) + i128::from(form.constant);
         turns(if stays[0] { condition } else { condition.complement() }, first, step, limit.into(), 63 - unused)
     };
     [latch, func.layout.last_inst(header)?].into_iter().find_map(by_test)
@@ -208,9 +182,9 @@ mod tests {
     }
 
     #[test]
-    fn an_address_is_affine_through_an_extension_that_may_wrap() {
+    fn a_tested_value_is_affine_in_the_counter_unless_it_is_extended() {
         let (func, value) = (counting(0, 2, "ne", 8), Value::new);
-        let found = Affine::of(&func, &Flow::compute(&func), Block::new(1), value(10));
-        assert_eq!(found, Some(Affine { base: Some(value(0)), param: value(2), scale: 8, offset: 16, may_wrap: true }));
+        assert_eq!(affine_form(&func, value(4)), Some(Linear::term(Term::Value(value(2)), 32).offset(2)));
+        assert_eq!(affine_form(&func, value(9)), None);
     }
 }

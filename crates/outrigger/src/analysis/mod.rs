@@ -12,6 +12,7 @@ pub(crate) mod hot_blocks;
 pub(crate) mod incoming;
 pub(crate) mod index;
 pub(crate) mod induction;
+pub(crate) mod linear;
 pub(crate) mod loop_path;
 pub(crate) mod loops;
 pub(crate) mod lowering;

@@ -11,7 +11,7 @@ use cranelift_codegen::ir::{Opcode, Type, Value};
 use smallvec::SmallVec;
 
 use super::model::StreamAccess;
-use crate::analysis::evolution::Linear;
+use crate::analysis::linear::Linear;
 
 /// A position in the graph. Operands come before their users.
 pub(super) type Id = usize;

@@ -15,7 +15,7 @@ use super::refusals::{
     CHECKED, CONDITIONAL_ACCESS, NO_VECTOR_FORM, OVERLAPS, POLLS, RECURRENCE, STORE_MAY_TRAP, STRIDED,
 };
 use crate::analysis::effects::Effect;
-use crate::analysis::evolution::{Linear, Term};
+use crate::analysis::linear::{Linear, Term};
 use crate::analysis::loop_path::LARGE_LOOP;
 use crate::analysis::loop_path::Step;
 use crate::edit::Editor;

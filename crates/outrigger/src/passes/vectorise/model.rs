@@ -7,7 +7,8 @@ use cranelift_codegen::ir::{Function, Inst, MemFlagsData, Opcode, Value};
 
 use super::refusals::POLLS;
 use crate::analysis::effects::Effect;
-use crate::analysis::evolution::{Evolution, Linear};
+use crate::analysis::evolution::Evolution;
+use crate::analysis::linear::Linear;
 use crate::analysis::loop_path::{IRREGULAR_LOOP, UNCOUNTED};
 use crate::analysis::loop_path::{LoopPath, Step};
 use crate::analysis::loops::InnerLoop;

@@ -17,7 +17,8 @@ use cranelift_codegen::ir::{
 
 use super::graph::{Range, View};
 use super::model::{Counted, Limit};
-use crate::analysis::evolution::{Extension, Linear, Term};
+use crate::analysis::evolution::Extension;
+use crate::analysis::linear::{Linear, Term};
 use crate::analysis::pattern;
 use crate::edit::{self, control_flow};
 

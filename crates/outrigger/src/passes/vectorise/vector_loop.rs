@@ -11,7 +11,7 @@ use super::lanes::Lanes;
 use super::model::Counted;
 use super::prefix::{Prefix, Stepped, integer};
 use super::vectors::{Group, Shared};
-use crate::analysis::evolution::Linear;
+use crate::analysis::linear::Linear;
 use crate::analysis::pattern;
 use crate::edit;
 use crate::model::Cycles;
