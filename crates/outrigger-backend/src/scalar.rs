@@ -14,6 +14,7 @@ use cranelift_codegen::ir::{
     Endianness, Function, Inst, InstructionData, MemFlagsData, Opcode, Type, Value, ValueDef, types,
 };
 use outrigger_ir::effects::{is_removable, narrow_width};
+use outrigger_ir::flags::are_known;
 use outrigger_ir::{bits, pattern};
 
 /// Caps the instructions between an operation that can overflow and the branch on that.
@@ -167,7 +168,7 @@ impl Scalars<'_> {
         let (flags, ty) = (dfg.mem_flags[flags], dfg.value_type(value));
         let bytes = narrow_width(dfg.insts[inst].opcode()).unwrap_or(ty.bytes());
         let is_little = flags.explicit_endianness() != Some(Endianness::Big);
-        is_little.then_some((Memory { flags, pointer, offset: offset.into(), bytes }, ty))
+        (is_little && are_known(flags)).then_some((Memory { flags, pointer, offset: offset.into(), bytes }, ty))
     }
 
     /// The load of the lane that `splat` repeats. The caller must check that it may be taken in.

@@ -5,6 +5,7 @@ use cranelift_codegen::ir::{
 };
 
 use super::address::Address;
+use super::flags::are_known;
 use crate::refusal::Refusal;
 use crate::refusal::{BARRIER, MAY_ALIAS, TRAP_ORDER};
 
@@ -15,7 +16,8 @@ pub enum Effect {
     Store(Access),
     /// May trap and touches no memory. Later accesses may rely on it as their bounds check.
     Trap,
-    /// Calls, safepoints, atomics, fences, sequence points, branches and whatever reads the machine's state.
+    /// Calls, safepoints, atomics, fences, sequence points, branches, whatever reads the machine's state, and any access or
+    /// other effect that is unknown here.
     Barrier,
 }
 
@@ -38,7 +40,7 @@ impl Effect {
             let flags: MemFlagsData = dfg.mem_flags[flags];
             let (address, bytes) = (Address::of(func, pointer, offset), narrow_width(opcode).unwrap_or(ty.bytes()));
             // Dynamic vectors have no size here.
-            (bytes > 0).then(|| Access {
+            (bytes > 0 && are_known(flags)).then(|| Access {
                 address,
                 bytes,
                 flags,
@@ -48,15 +50,16 @@ impl Effect {
             })
         };
         match dfg.insts[inst] {
-            InstructionData::Load { opcode, arg, flags, offset } => {
+            InstructionData::Load { opcode, arg, flags, offset } if is_plain_access(opcode) => {
                 let ty = dfg.value_type(dfg.first_result(inst));
                 access(arg, offset.into(), flags, ty, opcode).map_or(Self::Barrier, Self::Load)
             }
-            InstructionData::Store { opcode, args: [data, pointer], flags, offset } => {
+            InstructionData::Store { opcode, args: [data, pointer], flags, offset } if is_plain_access(opcode) => {
                 access(pointer, offset.into(), flags, dfg.value_type(data), opcode).map_or(Self::Barrier, Self::Store)
             }
             data if is_barrier(data.opcode()) => Self::Barrier,
-            data if data.opcode().can_trap() => Self::Trap,
+            data if is_check(data.opcode()) => Self::Trap,
+            data if data.opcode().can_trap() => Self::Barrier,
             _ => Self::Pure,
         }
     }
@@ -119,6 +122,16 @@ pub fn narrow_width(opcode: Opcode) -> Option<u32> {
     }
 }
 
+fn is_plain_access(opcode: Opcode) -> bool {
+    matches!(opcode, Opcode::Load | Opcode::Store) || narrow_width(opcode).is_some()
+}
+
+/// Whether all that it does besides giving results is to trap.
+fn is_check(opcode: Opcode) -> bool {
+    use Opcode::*;
+    matches!(opcode, Trapz | Trapnz | Udiv | Sdiv | Urem | Srem | UaddOverflowTrap | FcvtToUint | FcvtToSint)
+}
+
 fn is_barrier(opcode: Opcode) -> bool {
     use Opcode::*;
     opcode.is_call()
@@ -135,7 +148,7 @@ fn is_barrier(opcode: Opcode) -> bool {
 
 /// Whether a load with these flags gives the same value wherever it runs.
 pub fn is_constant_memory(flags: MemFlagsData) -> bool {
-    flags.readonly() && flags.notrap() && flags.can_move()
+    flags.readonly() && flags.notrap() && flags.can_move() && are_known(flags)
 }
 
 /// Whether `inst` may go once nothing uses its results. Like Cranelift, we keep every load that could matter.

@@ -2,8 +2,7 @@
 
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{
-    Block, BlockCall, DataFlowGraph, Endianness, Function, Inst, InstructionData, MemFlagsData, Opcode, Type, Value,
-    ValueDef,
+    Block, BlockCall, DataFlowGraph, Endianness, Function, Inst, InstructionData, Opcode, Type, Value, ValueDef,
 };
 
 #[inline]
@@ -142,19 +141,4 @@ pub fn uncast(dfg: &DataFlowGraph, value: Value) -> Value {
     const MAX_CASTS: usize = 8;
     let casts = std::iter::successors(Some(dfg.resolve_aliases(value)), |&value| cast_operand(dfg, value));
     casts.take(MAX_CASTS + 1).last().expect("the sequence starts with the value")
-}
-
-/// `flags` without `aligned`.
-pub fn unaligned(flags: MemFlagsData) -> MemFlagsData {
-    let mut kept = MemFlagsData::new().with_trap_code(flags.trap_code()).with_alias_region(flags.alias_region());
-    if let Some(endianness) = flags.explicit_endianness() {
-        kept.set_endianness(endianness);
-    }
-    if flags.readonly() {
-        kept.set_readonly();
-    }
-    if flags.can_move() {
-        kept.set_can_move();
-    }
-    kept
 }

@@ -5,12 +5,11 @@ use outrigger_ir::refusal::{OUT_OF_RANGE, UNLIKE_FLAGS};
 
 use crate::analysis::address::peel;
 use crate::analysis::effects::Access;
-use crate::analysis::pattern;
 use crate::model::rules::Refusal;
 
 /// An access's flags without `aligned`, which says nothing of a wider access.
 fn widened(flags: MemFlagsData) -> MemFlagsData {
-    pattern::unaligned(flags).with_endianness(Endianness::Little)
+    outrigger_ir::flags::unaligned(flags).with_endianness(Endianness::Little)
 }
 
 /// Where a merged access goes, spelt with the pointer of the member whose place it takes.

@@ -8,6 +8,7 @@
 //! - Cranelift's assembler does not know that `cmpps` and `cmppd` need alignment. Every other instruction asks for it.
 
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, MemFlagsData, Opcode};
+use outrigger_ir::flags::{are_known, unaligned};
 
 use crate::analysis::address::{Address, Part};
 use crate::analysis::index::Kinds;
@@ -34,12 +35,14 @@ fn protect(func: &mut Function) {
         match func.dfg.insts[inst] {
             InstructionData::Load { opcode: Opcode::Load, arg, flags, offset } => {
                 let (flags, ty) = (func.dfg.mem_flags[flags], func.dfg.ctrl_typevar(inst));
-                if flags.aligned() && ty.is_vector() {
-                    func.replace(inst).load(ty, pattern::unaligned(flags), arg, offset);
+                if !ty.is_vector() {
+                    continue;
                 }
-                if ty.is_vector()
-                    && Address::of(func, arg, offset.into()).base.0.iter().any(|part| matches!(part, Part::Slot(_)))
-                {
+                if flags.aligned() && are_known(flags) {
+                    func.replace(inst).load(ty, unaligned(flags), arg, offset);
+                }
+                let is_slot = |part: &Part| matches!(part, Part::Slot(_));
+                if !are_known(flags) || Address::of(func, arg, offset.into()).base.0.iter().any(is_slot) {
                     let result = func.dfg.first_result(inst);
                     let (loaded, next) = (
                         func.dfg.replace_result(result, ty),

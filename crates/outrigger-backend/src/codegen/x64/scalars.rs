@@ -7,6 +7,7 @@ use cranelift_codegen::isa::x64::external::{AsmInst, PairedGpr};
 use cranelift_codegen::isa::x64::lower::isle::generated_code as terms;
 use cranelift_codegen::machinst::isle::IsleContext;
 use cranelift_codegen::machinst::{InstOutput, MachLabel, ValueRegs};
+use outrigger_ir::flags::are_known;
 use outrigger_ir::pattern;
 
 use super::{Isa, MInst, asm};
@@ -131,8 +132,15 @@ fn broadcast(ctx: &mut Lowering<Isa>, splat: Inst) -> Option<InstOutput> {
     Some(output(result.to_reg().to_reg()))
 }
 
+fn must_reach_memory(ctx: &Lowering<Isa>, inst: Inst) -> bool {
+    match *ctx.data(inst) {
+        InstructionData::Load { flags, .. } => !are_known(ctx.dfg().mem_flags[flags]),
+        data => data.opcode() == Opcode::AtomicLoad,
+    }
+}
+
 pub(super) fn lower(ctx: &mut Lowering<Isa>, inst: Inst) -> Option<InstOutput> {
-    if ctx.data(inst).opcode() == Opcode::AtomicLoad {
+    if must_reach_memory(ctx, inst) {
         // It becomes a plain `mov`. This has no code, and keeps the peepholes from forwarding a store to it.
         ctx.emit(MInst::nothing());
     }

@@ -13,6 +13,7 @@
 use std::collections::BTreeMap;
 
 use cranelift_codegen::ir::{Endianness, Function, Inst, InstBuilder, InstructionData, Opcode, Type, Value, types};
+use outrigger_ir::flags::are_known;
 use outrigger_ir::refusal::{OUT_OF_RANGE, TOO_FAR, TRAP_ORDER};
 use smallvec::SmallVec;
 
@@ -111,7 +112,7 @@ impl Part {
         let load = pattern::def(dfg, pattern::uncast(dfg, vector))?;
         let InstructionData::Load { opcode: Load, flags, .. } = dfg.insts[load] else { return None };
         let is_little = dfg.mem_flags[flags].explicit_endianness() != Some(Endianness::Big);
-        is_little.then_some((load, Self { user, kind, bytes }))
+        (is_little && are_known(dfg.mem_flags[flags])).then_some((load, Self { user, kind, bytes }))
     }
 }
 
@@ -152,7 +153,7 @@ fn plan(func: &Function, load: Inst, parts: &[Part]) -> Result<usize, Refusal> {
 
 fn apply(func: &mut Function, load: Inst, parts: &[Part]) {
     let InstructionData::Load { arg, flags, offset, .. } = func.dfg.insts[load] else { unreachable!("it is a load") };
-    let (flags, pointer) = (pattern::unaligned(func.dfg.mem_flags[flags]), func.dfg.value_type(arg));
+    let (flags, pointer) = (outrigger_ir::flags::unaligned(func.dfg.mem_flags[flags]), func.dfg.value_type(arg));
     for &Part { user, kind, ref bytes } in parts {
         let (at, offset) = (&mut edit::cursor(func, user, load), i32::from(offset) + i32::from(bytes.start));
         let value = match kind {

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Endianness, Function, Inst, InstructionData, Opcode, StackSlot, Type, Value, types};
+use outrigger_ir::flags::are_known;
 use outrigger_ir::refusal::MAY_ALIAS;
 
 use super::ESCAPES;
@@ -80,6 +81,7 @@ fn accessed(func: &Function, inst: Inst, pointer: Value) -> Option<(i64, Type)> 
     let ty = func.dfg.value_type(data);
     let is_plain = pattern::is_vector(ty)
         || matches!(ty, types::I8 | types::I16 | types::I32 | types::I64 | types::F32 | types::F64);
-    (is_plain && func.dfg.mem_flags[flags].explicit_endianness() != Some(Endianness::Big))
+    let flags = func.dfg.mem_flags[flags];
+    (is_plain && are_known(flags) && flags.explicit_endianness() != Some(Endianness::Big))
         .then_some((offset.into(), ty))
 }

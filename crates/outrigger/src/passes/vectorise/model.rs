@@ -185,7 +185,12 @@ impl<'a> Counted<'a> {
             }
             self.places.insert(
                 inst,
-                StreamAccess { stream, offset, bytes: access.bytes, flags: pattern::unaligned(access.flags) },
+                StreamAccess {
+                    stream,
+                    offset,
+                    bytes: access.bytes,
+                    flags: outrigger_ir::flags::unaligned(access.flags),
+                },
             );
         }
         for (index, stream) in self.streams.iter_mut().enumerate() {
