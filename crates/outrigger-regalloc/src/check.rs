@@ -227,7 +227,12 @@ impl<F: Function> Checker<'_, F> {
         let clobbers = self.code.inst_clobbers(inst);
         // An instruction that overwrites an operand may write any result before it has read the others.
         let (mut reused, mut has_folded) = (PRegSet::empty(), false);
+        let (mut results, mut has_early_result, mut has_late_operand) = (0, false, false);
         for (index, (operand, &place)) in operands.iter().zip(places).enumerate() {
+            let is_result = operand.kind() == OperandKind::Def;
+            results += usize::from(is_result);
+            has_early_result |= is_result && operand.pos() == OperandPos::Early;
+            has_late_operand |= !is_result && operand.pos() == OperandPos::Late;
             let is_met = match operand.constraint() {
                 OperandConstraint::FixedReg(register) => place.as_reg() == Some(register),
                 OperandConstraint::Reuse(input) => {
@@ -248,45 +253,80 @@ impl<F: Function> Checker<'_, F> {
             };
             require(is_met, "an operand's constraint is not met")?;
         }
-        let allocated =
-            || operands.iter().zip(places).filter(|(operand, _)| operand.as_fixed_nonallocatable().is_none());
-        let of = |kind: OperandKind| allocated().filter(move |(operand, _)| operand.kind() == kind);
-        for position in [OperandPos::Early, OperandPos::Late] {
-            // An early result is written before any operand is read, and a late operand read after all are written.
-            if position == OperandPos::Late && clobbers != PRegSet::empty() {
-                for register in clobbers {
-                    self.registers[register.index()] = Cell::default();
-                }
+        // An early result is written before any operand is read, and a late operand read after all are written.
+        if has_early_result {
+            self.write_results(operands, places, OperandPos::Early, clobbers)?;
+        }
+        for (operand, place) in allocated(operands, places, OperandKind::Use) {
+            self.read_operand(operand, place)?;
+        }
+        if clobbers != PRegSet::empty() {
+            for register in clobbers {
+                self.registers[register.index()] = Cell::default();
             }
-            for (result, &place) in of(OperandKind::Def).filter(|(result, _)| result.pos() == position) {
-                let name = result.vreg().vreg() as u32;
-                self.introduce(result.vreg(), name)?;
-                let is_clobbered = place.as_reg().is_some_and(|register| clobbers.contains(register));
-                require(
-                    !is_clobbered || matches!(result.constraint(), OperandConstraint::FixedReg(_)),
-                    "a result is clobbered",
-                )?;
-                if self.repeated(place).is_none() {
-                    self.write(place, result.class(), Some(name))?;
-                }
-            }
-            for (operand, &place) in of(OperandKind::Use) {
-                let name = self.name(operand.vreg())?;
-                let is_beside_a_reuse =
-                    reused != PRegSet::empty() && place.as_reg().is_some_and(|own| !reused.contains(own));
-                let is_late = operand.pos() == OperandPos::Late
-                    || (is_beside_a_reuse && operand.constraint() == OperandConstraint::Reg);
-                if position == OperandPos::Early || is_late {
-                    require(self.read(place, operand.class()) == Some(name), "an operand does not hold its value")?;
+        }
+        if results > 0 {
+            self.write_results(operands, places, OperandPos::Late, clobbers)?;
+        }
+        let has_reuse = reused != PRegSet::empty();
+        if has_late_operand || has_reuse {
+            for (operand, place) in allocated(operands, places, OperandKind::Use) {
+                let is_beside_a_reuse = has_reuse && place.as_reg().is_some_and(|own| !reused.contains(own));
+                if operand.pos() == OperandPos::Late
+                    || (is_beside_a_reuse && operand.constraint() == OperandConstraint::Reg)
+                {
+                    self.read_operand(operand, place)?;
                 }
             }
         }
-        for (result, &place) in of(OperandKind::Def) {
-            require(
-                self.read(place, result.class()) == Some(result.vreg().vreg() as u32),
-                "two results share a place",
-            )?;
+        // Nothing was written after an instruction's only result, if that is late.
+        if results > 1 || has_early_result {
+            for (result, place) in allocated(operands, places, OperandKind::Def) {
+                require(
+                    self.read(place, result.class()) == Some(result.vreg().vreg() as u32),
+                    "two results share a place",
+                )?;
+            }
         }
         Ok(())
     }
+
+    fn read_operand(&self, operand: Operand, place: Allocation) -> Verdict {
+        let name = self.name(operand.vreg())?;
+        require(self.read(place, operand.class()) == Some(name), "an operand does not hold its value")
+    }
+
+    fn write_results(
+        &mut self,
+        operands: &[Operand],
+        places: &[Allocation],
+        position: OperandPos,
+        clobbers: PRegSet,
+    ) -> Verdict {
+        for (result, place) in
+            allocated(operands, places, OperandKind::Def).filter(|(result, _)| result.pos() == position)
+        {
+            let name = result.vreg().vreg() as u32;
+            self.introduce(result.vreg(), name)?;
+            let is_clobbered = place.as_reg().is_some_and(|register| clobbers.contains(register));
+            require(
+                !is_clobbered || matches!(result.constraint(), OperandConstraint::FixedReg(_)),
+                "a result is clobbered",
+            )?;
+            if self.repeated(place).is_none() {
+                self.write(place, result.class(), Some(name))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The operands of this kind that the allocator placed, with their places.
+fn allocated(
+    operands: &[Operand],
+    places: &[Allocation],
+    kind: OperandKind,
+) -> impl Iterator<Item = (Operand, Allocation)> {
+    let all = operands.iter().copied().zip(places.iter().copied());
+    all.filter(move |(operand, _)| operand.kind() == kind && operand.as_fixed_nonallocatable().is_none())
 }

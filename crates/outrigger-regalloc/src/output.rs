@@ -9,7 +9,7 @@ use crate::api::{Allocated, Analyses, Declined, REMATERIALIZED_STRIDE};
 use crate::moves::{Move, Place, When, sequence};
 use crate::program::{NONE, Origin, Program, Value};
 use crate::registers::{bit, narrow, physical};
-use crate::scan::Decisions;
+use crate::scan::{Decisions, Spilling};
 use crate::webs::{Web, Webs};
 
 /// The words of a float register's slot, and of each of the two slots that edges may need.
@@ -61,13 +61,17 @@ fn moves_in_order(
     let mut moves: Vec<(ProgPoint, Place, Place)> = Vec::with_capacity(decisions.moves.len() + edges.len());
     let (mut within, mut on_edges) =
         (decisions.moves.iter().filter(is_made).peekable(), edges.iter().filter(is_made).peekable());
+    let stores_at_definitions = decisions.spilling.iter().any(Spilling::is_at_definition);
     let mut parallel: [Vec<(Place, Place)>; 2] = Default::default();
     for (index, facts) in program.blocks.iter().enumerate() {
         for inst in facts.insts.clone() {
             let before = ProgPoint::before(Inst::new(inst as usize));
-            moves.extend(
-                std::iter::from_fn(|| within.next_if(|one| one.inst == inst)).map(|one| (before, one.from, one.to)),
-            );
+            while let Some(one) = within.next_if(|one| one.inst == inst) {
+                moves.push((before, one.from, one.to));
+            }
+            if !stores_at_definitions {
+                continue;
+            }
             let start = program.operand_starts[inst as usize] as usize;
             for (operand, at) in code.inst_operands(before.inst()).iter().zip(start..) {
                 if let (OperandKind::Def, value, place @ Place::Register(_)) =
@@ -130,8 +134,9 @@ pub(crate) fn write(
         Place::Fixed => Allocation::none(),
     };
     let mut allocs: Vec<Allocation> = decisions.places.iter().map(|&place| allocation(place)).collect();
-    let operands = (0..code.num_insts()).flat_map(|inst| code.inst_operands(Inst::new(inst)));
-    for (allocation, operand) in allocs.iter_mut().zip(operands).filter(|(allocation, _)| allocation.is_none()) {
+    for (position, allocation) in allocs.iter_mut().enumerate().filter(|(_, allocation)| allocation.is_none()) {
+        let inst = program.operand_starts.partition_point(|&start| start as usize <= position) - 1;
+        let operand = code.inst_operands(Inst::new(inst))[position - program.operand_starts[inst] as usize];
         *allocation = operand.as_fixed_nonallocatable().map_or(*allocation, Allocation::reg);
     }
     let output = Output {
@@ -145,7 +150,8 @@ pub(crate) fn write(
         ..Output::default()
     };
 
-    let (mut claims, mut claim_starts) = (Vec::new(), Vec::with_capacity(program.blocks.len() + 1));
+    let (mut claims, mut claim_starts) =
+        (Vec::with_capacity(8 * program.blocks.len()), Vec::with_capacity(program.blocks.len() + 1));
     let name = |value: Value| {
         VReg::new(value as usize, if program.facts(value).is_float { RegClass::Float } else { RegClass::Int })
     };

@@ -14,7 +14,7 @@ use cranelift_codegen::{CodegenResult, timing};
 
 use super::allocation::Code;
 use super::frames::{FrameCode, can_wrap};
-use super::regalloc2::{Allocation, Edit, Function as _, Inst, InstOrEdit, OperandKind, Output};
+use super::regalloc2::{Allocation, Edit, Function as _, Inst, OperandKind, Output, ProgPoint};
 use super::sink::{Sink, label_of};
 use super::target::{Home, MachineInst, Placed};
 use super::{buffer, series};
@@ -22,6 +22,8 @@ use crate::hints::Hints;
 use crate::layout::frames::{self, Frame};
 use crate::layout::placement::{Placement, place};
 use crate::layout::{Graph, tails};
+
+const USUAL_BLOCK_LENGTH: usize = 64;
 
 /// Whether we allocate and emit the function. Only Cranelift's emitter pads blocks and records the graph and debug tags,
 /// and only regalloc2 gives value labels their ranges.
@@ -66,6 +68,17 @@ impl Layout {
             }
         }
         next
+    }
+
+    /// By block, whether another ends in a copy of it.
+    fn copied_blocks(&self) -> Vec<bool> {
+        let mut is_copied = vec![false; self.has_copy.len()];
+        for block in self.graph.blocks().filter(|&block| self.has_copy[block as usize]) {
+            for copied in tails::tail(&self.graph, block).skip(1) {
+                is_copied[copied as usize] = true;
+            }
+        }
+        is_copied
     }
 
     fn aligned_loops(&self) -> Vec<MachLabel> {
@@ -139,10 +152,11 @@ impl<I: MachineInst> Code<'_, I> {
 
         let mut is_frameless = !layout.frames.is_empty();
         let first = if is_frameless { &frame_code.early_unwind } else { &frame_code.opening };
-        let mut code: Vec<Placed<I>> = frame_code.entry.iter().chain(first).cloned().map(added).collect();
+        let mut code = Vec::with_capacity(USUAL_BLOCK_LENGTH);
+        code.extend(frame_code.entry.iter().chain(first).cloned().map(added));
         self.write(&mut code, sink);
 
-        let merged_labels = layout.merged_labels();
+        let (merged_labels, is_shared) = (layout.merged_labels(), layout.copied_blocks());
         for &block in &layout.placement.order {
             // An unwinder takes all that follows to have saved its registers.
             if is_frameless && !layout.frame(block).is_absent() {
@@ -166,13 +180,13 @@ impl<I: MachineInst> Code<'_, I> {
             }
 
             let epilogue = if is_frameless { &frame_code.frameless_epilogue } else { &frame_code.epilogue };
-            self.gather(regalloc, index(block), epilogue, &mut code);
+            self.gather(regalloc, block, is_shared[block as usize], epilogue, &mut code);
             let mut last = block;
             if layout.has_copy[block as usize] {
                 for copied in tails::tail(&layout.graph, block).skip(1) {
                     // The copy takes the place of the jump to it.
                     code.pop();
-                    self.gather(regalloc, index(copied), epilogue, &mut code);
+                    self.gather(regalloc, copied, true, epilogue, &mut code);
                     last = copied;
                 }
             }
@@ -190,35 +204,36 @@ impl<I: MachineInst> Code<'_, I> {
         assert!(self.vcode.user_stack_maps.is_empty(), "a stack map was not emitted");
     }
 
-    /// Appends a block's instructions with their registers, and the allocator's moves.
-    fn gather(&mut self, regalloc: &Output, block: BlockIndex, epilogue: &[I], code: &mut Vec<Placed<I>>) {
-        let mut calls = Vec::new();
-        for step in regalloc.block_insts_and_edits(&self.vcode, block) {
-            let at = match step {
-                InstOrEdit::Edit(&Edit::Move { from, to }) => {
-                    code.push(added(self.move_between(regalloc, from, to)));
-                    continue;
-                }
-                InstOrEdit::Inst(at) => at,
-            };
+    /// Appends a block's instructions with their registers, and the allocator's moves. Unless the block `is_shared` with
+    /// a copy, they are moved out of the VCode.
+    fn gather(&mut self, regalloc: &Output, block: u32, is_shared: bool, epilogue: &[I], code: &mut Vec<Placed<I>>) {
+        let insts = self.vcode.block_insns(index(block));
+        let first_edit = regalloc.edits.partition_point(|(point, _)| point.inst() < insts.first());
+        let mut edits = regalloc.edits[first_edit..].iter().peekable();
+        for at in insts.iter() {
+            while let Some(&(_, Edit::Move { from, to })) = edits.next_if(|edit| edit.0 == ProgPoint::before(at)) {
+                code.push(added(self.move_between(regalloc, from, to)));
+            }
             let (inst, origin) = (&self.vcode.insts[at.index()], Some((at, self.vcode.srclocs[at.index()])));
-            if inst.is_term() == MachTerminator::Ret {
+            if at == insts.last() && inst.is_term() == MachTerminator::Ret {
                 code.extend(epilogue.iter().map(|inst| Placed { inst: inst.clone(), origin }));
-                continue;
-            } else if inst.call_type() != CallType::None {
-                // It is costly to clone, and its block is never copied.
-                calls.push((code.len(), at));
-                code.push(Placed { inst: I::nothing(), origin });
             } else if !self.is_only_rematerialized(regalloc, at) {
-                code.push(Placed { inst: self.assign(regalloc, inst.clone(), regalloc.inst_allocs(at)), origin });
+                let has_extended_results =
+                    !self.extended.is_empty() && (inst.is_args() || inst.call_type() == CallType::Regular);
+                let mut inst = if is_shared {
+                    inst.clone()
+                } else {
+                    mem::replace(&mut self.vcode.insts[at.index()], I::nothing())
+                };
+                self.assign(regalloc, &mut inst, regalloc.inst_allocs(at));
+                code.push(Placed { inst, origin });
+                if has_extended_results {
+                    self.extend_results(regalloc, at, code);
+                }
             }
-            if inst.is_args() || inst.call_type() == CallType::Regular {
-                self.extend_results(regalloc, at, code);
+            while let Some(&(_, Edit::Move { from, to })) = edits.next_if(|edit| edit.0 == ProgPoint::after(at)) {
+                code.push(added(self.move_between(regalloc, from, to)));
             }
-        }
-        for (position, at) in calls {
-            let call = mem::replace(&mut self.vcode.insts[at.index()], I::nothing());
-            code[position].inst = self.assign(regalloc, call, regalloc.inst_allocs(at));
         }
     }
 
@@ -239,7 +254,7 @@ impl<I: MachineInst> Code<'_, I> {
         }
     }
 
-    fn assign(&self, regalloc: &Output, mut inst: I, places: &[Allocation]) -> I {
+    fn assign(&self, regalloc: &Output, inst: &mut I, places: &[Allocation]) {
         let mut rest = places.iter();
         inst.get_operands(&mut |register: &mut Reg, _, _, _| {
             let place = rest.next().expect("every operand has a place");
@@ -253,7 +268,6 @@ impl<I: MachineInst> Code<'_, I> {
                 }
             });
         }
-        inst
     }
 
     fn move_between(&self, regalloc: &Output, from: Allocation, to: Allocation) -> I {
@@ -266,7 +280,11 @@ impl<I: MachineInst> Code<'_, I> {
             (Some(from), _) => {
                 I::gen_move(Writable::from_reg(register.into()), from.into(), I::canonical_type_for_rc(from.class()))
             }
-            (None, Some(constant)) => self.assign(regalloc, constant.clone(), &[to]),
+            (None, Some(constant)) => {
+                let mut constant = constant.clone();
+                self.assign(regalloc, &mut constant, &[to]);
+                constant
+            }
             (None, None) => abi.gen_reload(Writable::from_reg(RealReg::from(register)), slot(from)),
         }
     }

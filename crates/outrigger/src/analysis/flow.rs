@@ -17,14 +17,24 @@ impl Flow {
     pub(crate) fn compute(func: &Function) -> Self {
         let cfg = ControlFlowGraph::with_function(func);
         let domtree = DominatorTree::with_function(func, &cfg);
-        Self::with_loops(func, cfg, domtree)
+        Self::with_loops(func, cfg, domtree, LoopAnalysis::new())
     }
 
-    pub(crate) fn with_loops(func: &Function, cfg: ControlFlowGraph, domtree: DominatorTree) -> Self {
+    /// `loops` only lends its tables.
+    pub(crate) fn with_loops(
+        func: &Function,
+        cfg: ControlFlowGraph,
+        domtree: DominatorTree,
+        loops: LoopAnalysis,
+    ) -> Self {
+        let mut this = Self { cfg, domtree, loops };
+        this.find_loops(func);
+        this
+    }
+
+    pub(crate) fn find_loops(&mut self, func: &Function) {
         // Cranelift's analysis puts an unreachable block in every loop that it jumps into, and may then never finish.
-        assert!(func.layout.blocks().all(|block| domtree.is_reachable(block)), "a block is unreachable");
-        let mut loops = LoopAnalysis::new();
-        loops.compute(func, &cfg, &domtree);
-        Self { cfg, domtree, loops }
+        assert!(func.layout.blocks().all(|block| self.domtree.is_reachable(block)), "a block is unreachable");
+        self.loops.compute(func, &self.cfg, &self.domtree);
     }
 }

@@ -81,3 +81,33 @@ impl Incoming {
         self.of(dfg, param).filter(move |&(from, _)| from == branch).filter_map(|(_, argument)| argument)
     }
 }
+
+/// Whether some parameter is given one value by every edge that does not pass it back to itself. In a reducible graph, no
+/// phi is redundant unless one is. The function must have no aliases.
+pub(crate) fn has_trivial_phi(func: &Function) -> bool {
+    #[derive(Clone, Copy, Default, PartialEq)]
+    enum Passed {
+        #[default]
+        Nothing,
+        One(Value),
+        Several,
+    }
+    let (dfg, mut passed, mut trivial) = (&func.dfg, SecondaryMap::<Value, Passed>::new(), 0);
+    for branch in func.layout.blocks().filter_map(|block| func.layout.last_inst(block)) {
+        for edge in pattern::edges(dfg, branch) {
+            let params = dfg.block_params(edge.block(&dfg.value_lists));
+            for (&param, argument) in params.iter().zip(edge.args(&dfg.value_lists)) {
+                let (before, value) = (passed[param], argument.as_value());
+                let after = match (before, value) {
+                    (_, Some(value)) if value == param => before,
+                    (Passed::Nothing, Some(value)) => Passed::One(value),
+                    (Passed::One(first), Some(value)) if value == first => before,
+                    _ => Passed::Several,
+                };
+                trivial += i32::from(matches!(after, Passed::One(_))) - i32::from(matches!(before, Passed::One(_)));
+                passed[param] = after;
+            }
+        }
+    }
+    trivial > 0
+}

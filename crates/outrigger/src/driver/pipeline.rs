@@ -9,11 +9,13 @@ use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::loop_analysis::LoopAnalysis;
 use outrigger_backend::hints::Hints;
 
 use super::checks::Skeleton;
 use super::hand_over;
 use crate::analysis::flow::Flow;
+use crate::analysis::measured::Measured;
 use crate::edit::{Editor, Pass, Setting};
 use crate::model::notes::Notes;
 use crate::model::options::Options;
@@ -24,7 +26,6 @@ use crate::passes::*;
 use crate::{Error, Report, Spec};
 
 pub(crate) const PIPELINE: &[Pass] = &[
-    straighten::PASS,
     // First, so that the others see the values that were in slots.
     slots::PASS,
     branches::PASS,
@@ -79,7 +80,7 @@ pub(crate) const PIPELINE: &[Pass] = &[
 ];
 
 /// For a function that may be inlined, and meets the other passes in its callers.
-pub(crate) const ROUTINE: &[Pass] = &[straighten::PASS, wide::PRODUCTS];
+pub(crate) const ROUTINE: &[Pass] = &[wide::PRODUCTS];
 
 /// The passes as a SPEC names them, in the order that they first run.
 pub(crate) static WORDS: LazyLock<Vec<&str>> = LazyLock::new(|| {
@@ -153,41 +154,48 @@ impl Job<'_> {
         let Self { isa, spec, target, notes, source_insts, steps, before_edit, .. } = *self;
         let mut stopwatch = Stopwatch::start(report.as_deref());
         let options = &Options { memory32: spec.options.memory32 || notes.memory32, ..spec.options };
+        // A branch may move to another block.
+        let measured =
+            if spec.runs("profile") { Measured::from_blocks(&notes.counts, &ctx.func) } else { Measured::default() };
+        if straighten::run(&mut ctx.func, &mut ctx.cfg, before_edit) {
+            ctx.compute_domtree();
+        }
         let flow = Flow::with_loops(
             &ctx.func,
             mem::replace(&mut ctx.cfg, ControlFlowGraph::new()),
             mem::replace(&mut ctx.domtree, DominatorTree::new()),
+            mem::replace(&mut ctx.loop_analysis, LoopAnalysis::new()),
         );
         let runs = &|word: &str| spec.runs(word);
         let setting = Setting { target, options, runs, source_insts, steps, notes, before_edit };
-        let mut cx = Editor::new(&mut ctx.func, flow, setting, report);
+        let mut cx = Editor::new(&mut ctx.func, flow, measured, setting, report);
+        let mut end_row = |cx: &Editor, stage, row| {
+            cx.with_report(|report| {
+                report.end_stage(stage, cx.func(), |block| cx.frequencies().of(block));
+                stopwatch.lap(Some(report), row);
+            });
+        };
+        end_row(&cx, "cranelift", "join-blocks");
+        calls::report(&cx, &notes.events);
         let mut verified = options.verify.then(|| (cx.revision(), Skeleton::of(cx.func())));
-        for (row, pass) in self.table.iter().enumerate() {
+        for pass in self.table {
             if !cx.has_candidates(pass) || !(pass.word.is_empty() || spec.runs(pass.word)) {
                 continue;
             }
             let word = if pass.word.is_empty() { "pipeline" } else { pass.word };
             (cx.word, *running) = (word, word);
-            let flow = std::rc::Rc::downgrade(&cx.flow);
+            let graphs = cx.graphs;
             (pass.run)(&mut cx);
             cx.tidy();
             if let Some((_, before)) = verified.take_if(|(revision, _)| *revision != cx.revision()) {
                 cranelift_codegen::verify_function(cx.func(), isa).map_err(|errors| errors.to_string())?;
                 // The skeleton is of one control-flow graph.
-                if flow.strong_count() > 0 {
+                if cx.graphs == graphs {
                     before.check(cx.func())?;
                 }
                 verified = Some((cx.revision(), Skeleton::of(cx.func())));
             }
-            cx.with_report(|report| {
-                let stage = if pass.word.is_empty() { "cranelift" } else { word };
-                report.end_stage(stage, cx.func(), |block| cx.frequencies().of(block));
-                stopwatch.lap(Some(report), pass.name);
-            });
-            // The first row gives the frequencies.
-            if row == 0 {
-                calls::report(&cx, &notes.events);
-            }
+            end_row(&cx, if pass.word.is_empty() { "cranelift" } else { word }, pass.name);
         }
         let (flow, mut hints) = cx.finish();
         hints.small_limits = options.small_limits && hints.changes_emission();

@@ -7,6 +7,7 @@ use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::flowgraph::ControlFlowGraph;
 use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, InstBuilder, Opcode, Value};
+use cranelift_codegen::loop_analysis::LoopAnalysis;
 
 use super::edges::{change_edges, redirect_edges};
 use crate::analysis::flow::Flow;
@@ -129,17 +130,24 @@ pub(crate) fn remove_block(func: &mut Function, block: Block) {
 
 /// Removes the blocks that nothing reaches, and gives the flow of the rest.
 pub(crate) fn remove_unreachable(func: &mut Function) -> Flow {
-    let mut cfg = ControlFlowGraph::with_function(func);
-    let domtree = DominatorTree::with_function(func, &cfg);
-    let unreachable: Vec<Block> = func.layout.blocks().filter(|&block| !domtree.is_reachable(block)).collect();
+    let mut flow = Flow { cfg: ControlFlowGraph::new(), domtree: DominatorTree::new(), loops: LoopAnalysis::new() };
+    refresh(func, &mut flow);
+    flow
+}
+
+/// The same, into the tables of an earlier flow.
+pub(super) fn refresh(func: &mut Function, flow: &mut Flow) {
+    flow.cfg.compute(func);
+    flow.domtree.compute(func, &flow.cfg);
+    let unreachable: Vec<Block> = func.layout.blocks().filter(|&block| !flow.domtree.is_reachable(block)).collect();
     if !unreachable.is_empty() {
         for block in unreachable {
             remove_block(func, block);
         }
         // They had no place in the dominator tree, so only the graph changes.
-        cfg.compute(func);
+        flow.cfg.compute(func);
     }
-    Flow::with_loops(func, cfg, domtree)
+    flow.find_loops(func);
 }
 
 #[cfg(test)]

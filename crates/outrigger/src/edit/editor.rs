@@ -110,21 +110,23 @@ pub(crate) struct Editor<'a> {
     settled: EntitySet<Block>,
     /// Counts the changes.
     revision: u64,
+    /// Counts the control-flow graphs that the function has had.
+    pub graphs: u32,
     steps_left: Cell<u32>,
     report: RefCell<Option<&'a mut Report>>,
     before_edit: &'a dyn Fn(&Function),
 }
 
 impl<'a> Editor<'a> {
-    /// The first `tidy` makes the index, so that joining blocks can come before it.
     pub(crate) fn new(
         func: &'a mut Function,
         flow: Flow,
+        measured: Measured,
         setting: Setting<'a>,
         report: Option<&'a mut Report>,
     ) -> Self {
         let Setting { target, options, runs, source_insts, steps, notes, before_edit } = setting;
-        Self {
+        let mut this = Self {
             target,
             options,
             runs,
@@ -132,13 +134,13 @@ impl<'a> Editor<'a> {
             source_insts,
             plugin_insts: func.dfg.num_insts(),
             word: "",
-            index: Rc::new(Index { kinds: Kinds::ALL, ..Index::default() }),
+            index: Rc::default(),
             detours: EntitySet::new(),
             cold: EntitySet::new(),
             hot: EntitySet::new(),
             hot_kinds: Kinds::default(),
             flow: Rc::new(flow),
-            measured: if runs("profile") { Measured::from_blocks(&notes.counts, func) } else { Measured::default() },
+            measured,
             func,
             hints: Hints::default(),
             frequencies: Rc::default(),
@@ -148,10 +150,13 @@ impl<'a> Editor<'a> {
             changed: Vec::new(),
             settled: EntitySet::new(),
             revision: 0,
+            graphs: 0,
             steps_left: Cell::new(steps),
             report: RefCell::new(report),
             before_edit,
-        }
+        };
+        this.tidy();
+        this
     }
 
     pub(crate) fn func(&self) -> &Function {
@@ -339,7 +344,12 @@ impl<'a> Editor<'a> {
     pub(crate) fn tidy(&mut self) {
         let Some(spoilt) = self.spoilt.take().filter(|&spoilt| spoilt > Spoils::Order) else { return };
         if spoilt == Spoils::ControlFlow {
-            self.flow = Rc::new(super::control_flow::remove_unreachable(self.func));
+            // The old tables are filled again, unless a pass still reads them.
+            match Rc::get_mut(&mut self.flow) {
+                Some(flow) => super::control_flow::refresh(self.func, flow),
+                None => self.flow = Rc::new(super::control_flow::remove_unreachable(self.func)),
+            }
+            self.graphs += 1;
         }
         let is_new_graph = spoilt == Spoils::ControlFlow || self.index.blocks.is_empty();
         self.index = Rc::new(tidy(self.func, &self.flow.domtree));

@@ -92,7 +92,7 @@ fn result_in_flags(inst: &AsmInst) -> Option<Known> {
         };
     }
     forms!(4 r32: addl_rm subl_rm andl_rm orl_rm xorl_rm; rm32: addl_mi addl_mi_sxb subl_mi subl_mi_sxb andl_mi andl_mi_sxb)
-        .or(forms!(8 r64: addq_rm subq_rm andq_rm orq_rm xorq_rm; rm64: addq_mi_sxl addq_mi_sxb subq_mi_sxl subq_mi_sxb andq_mi_sxl andq_mi_sxb))
+        .or_else(|| forms!(8 r64: addq_rm subq_rm andq_rm orq_rm xorq_rm; rm64: addq_mi_sxl addq_mi_sxb subq_mi_sxl subq_mi_sxb andq_mi_sxl andq_mi_sxb))
 }
 
 /// The addition that a `lea` into one of its own operands is emitted as, whatever we do, with its shortest immediate.
@@ -179,22 +179,22 @@ fn reuse_flags(code: &mut [Placed<MInst>]) {
                 continue;
             }
         }
-        known = match (flags(placed), known, placed) {
-            (Flags::Ignores | Flags::Reads, Some(known), MInst::External { inst }) => {
-                let mut survivor = Survivor(Some(known));
-                inst.visit(&mut survivor);
-                survivor.0
-            }
-            (Flags::Ignores | Flags::Reads, ..) => known,
-            (Flags::Writes, _, MInst::External { inst }) => result_in_flags(inst),
-            _ => None,
-        };
+        let result = if let MInst::External { inst } = placed { result_in_flags(inst) } else { None };
+        if result.is_some() || known.is_none() || matches!(flags(placed), Flags::Writes | Flags::Unknown) {
+            known = result;
+        } else if let MInst::External { inst } = placed {
+            let mut survivor = Survivor(known);
+            inst.visit(&mut survivor);
+            known = survivor.0;
+        }
     }
 }
 
 fn zero_with_xor(code: &mut [Placed<MInst>]) {
+    let is_zero = |placed: &Placed<MInst>| matches!(&placed.inst, MInst::External { inst: movl_oi(constant) } if constant.imm32.value() == 0);
+    let Some(first) = code.iter().position(is_zero) else { return };
     let mut are_flags_live = false;
-    for placed in code.iter_mut().rev() {
+    for placed in code[first..].iter_mut().rev() {
         if let MInst::External { inst } = &mut placed.inst
             && let movl_oi(constant) = inst
             && constant.imm32.value() == 0

@@ -13,6 +13,7 @@ use outrigger_ir::warning::warn;
 
 use super::Outrigger;
 use super::route::Route;
+use crate::analysis::incoming::has_trivial_phi;
 use crate::driver::label::label;
 use crate::driver::pipeline::Job;
 use crate::driver::{envelope, hand_over};
@@ -151,8 +152,14 @@ fn prepare_lowering(
     report: Option<&mut Report>,
 ) {
     let Some(tier) = &route.tier else { return };
-    ctx.remove_constant_phis(&*route.lowering).expect("the passes leave a valid function");
-    ctx.func.dfg.resolve_all_aliases();
+    let has_trivial_phi = has_trivial_phi(&ctx.func);
+    if has_trivial_phi {
+        ctx.remove_constant_phis(&*route.lowering).expect("the passes leave a valid function");
+    }
+    // The passes leave no alias in an instruction.
+    if has_trivial_phi || ctx.func.dfg.values_labels.is_some() {
+        ctx.func.dfg.resolve_all_aliases();
+    }
     if let Some(report) = report.filter(|report| hints.pairs && report.timings.is_none()) {
         hand_over::report_pairs(tier.remarks(ctx, &hints), &ctx.func, target, report);
     }

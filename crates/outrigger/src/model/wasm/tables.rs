@@ -6,7 +6,9 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use wasmparser::{ElementItems, ElementKind, ExternalKind, FunctionBody, Operator, Payload, Result};
+use wasmparser::{
+    ElementItems, ElementKind, ExternalKind, FunctionBody, Operator, Payload, Result, VisitOperator, VisitSimdOperator,
+};
 
 use crate::model::module::{Body, IndirectCall, Profile, Site};
 
@@ -97,17 +99,13 @@ impl Slots {
 
     /// `None` if the body may change the table.
     fn calls_in(&self, code: &FunctionBody, body: &Body) -> Option<Vec<IndirectCall>> {
-        use Operator::*;
-        let mut calls = Vec::new();
-        for operator in code.get_operators_reader().ok()?.into_iter_with_offsets() {
-            match operator.ok()? {
-                (CallIndirect { type_index, table_index: 0 }, at) => {
-                    calls.extend(self.likely(body, (at - body.range.start) as u32, type_index));
-                }
-                (TableSet { table: 0 } | TableFill { table: 0 } | TableInit { table: 0, .. }, _)
-                | (TableCopy { dst_table: 0, .. } | TableAtomicSet { .. }, _)
-                | (TableAtomicRmwXchg { .. } | TableAtomicRmwCmpxchg { .. }, _) => return None,
-                _ => {}
+        let (mut calls, mut operators) = (Vec::new(), code.get_operators_reader().ok()?);
+        while !operators.eof() {
+            let offset = operators.original_position() - body.range.start;
+            match operators.visit_operator(&mut TableUses).ok()? {
+                TableUse::Call { type_index } => calls.extend(self.likely(body, offset as u32, type_index)),
+                TableUse::Write => return None,
+                TableUse::None => {}
             }
         }
         Some(calls)
@@ -140,4 +138,50 @@ impl Slots {
         });
         calls.take(MAX_TARGETS)
     }
+}
+
+/// What an instruction does with table 0.
+enum TableUse {
+    None,
+    Call { type_index: u32 },
+    Write,
+}
+
+/// Every body is read for these, and a visitor does that in half the time that building each `Operator` takes.
+struct TableUses;
+
+impl TableUses {
+    #[inline(always)]
+    fn of(operator: &Operator) -> TableUse {
+        use Operator::*;
+        match *operator {
+            CallIndirect { type_index, table_index: 0 } => TableUse::Call { type_index },
+            TableSet { table: 0 } | TableFill { table: 0 } | TableInit { table: 0, .. } => TableUse::Write,
+            TableCopy { dst_table: 0, .. } | TableAtomicSet { .. } => TableUse::Write,
+            TableAtomicRmwXchg { .. } | TableAtomicRmwCmpxchg { .. } => TableUse::Write,
+            _ => TableUse::None,
+        }
+    }
+}
+
+macro_rules! classify {
+    ($(@$proposal:ident $name:ident $({ $($field:ident: $ty:ty),* })? => $visit:ident $arity:tt)*) => {
+        $(fn $visit(&mut self $($(, $field: $ty)*)?) -> TableUse {
+            Self::of(&Operator::$name $({ $($field),* })?)
+        })*
+    };
+}
+
+impl<'a> VisitOperator<'a> for TableUses {
+    type Output = TableUse;
+
+    fn simd_visitor(&mut self) -> Option<&mut dyn VisitSimdOperator<'a, Output = TableUse>> {
+        Some(self)
+    }
+
+    wasmparser::for_each_visit_operator!(classify);
+}
+
+impl VisitSimdOperator<'_> for TableUses {
+    wasmparser::for_each_visit_simd_operator!(classify);
 }
