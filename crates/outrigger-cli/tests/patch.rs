@@ -47,7 +47,7 @@ fn patching_can_be_repeated_and_undone() {
     assert!(patched.starts_with(&manifest), "{patched}");
     assert_eq!(cargo(path, &["tree", "--locked", "--no-dedupe", "--depth=1"]).matches("outrigger-patches").count(), 1);
 
-    let glue = path.join("outrigger-patches/cranelift-codegen/src/isa/x64/outrigger.rs");
+    let glue = path.join("outrigger-patches/cranelift-codegen/src/doors.rs");
     let written = glue.metadata().unwrap().modified().unwrap();
     succeeds(patch(&path.join("Cargo.toml"), &[]));
     assert_eq!((read("Cargo.toml"), glue.metadata().unwrap().modified().unwrap()), (patched, written));

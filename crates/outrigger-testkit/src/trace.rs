@@ -52,13 +52,14 @@ pub(crate) fn check(
     for input in inputs.iter_mut() {
         input.memory[LOG].fill(0);
     }
-    let mut trace = |func: Function| -> Result<Vec<Vec<Event>>> {
+    let mut trace = |func: Function, spec: &str| -> Result<Vec<Vec<Event>>> {
         let mut functions = case.functions.clone();
         functions[0] = instrument(func, memory + LOG.start as u64, drops_checks);
-        let (behaviours, _) = oracle.run(&outrigger.isa(), &"off".parse()?, &functions, &inputs)?;
+        let (behaviours, _) = oracle.run(&outrigger.isa(), &spec.parse()?, &functions, &inputs)?;
         Ok(behaviours.iter().map(|behaviour| read_log(&behaviour.memory[LOG], memory)).collect())
     };
-    let (before, after) = (trace(before.func)?, trace(after.func)?);
+    // Only the backend tier can lower the carries that the passes may have made.
+    let (before, after) = (trace(before.func, "off")?, trace(after.func, "backend")?);
     before
         .iter()
         .zip(&after)
