@@ -35,6 +35,34 @@ impl Writer<'_, '_, '_> {
         self.builder.ins().call(callee, &[address]);
     }
 
+    /// A function's whole body: empty blocks that branch, to returns and to calls that nothing outlives. Its late
+    /// prologues have no code, and most of its jumps can be removed.
+    pub(super) fn bare_calls(&mut self) {
+        let callee = one_block(signature(CallConv::SystemV, &[], &[]), |at, _| _ = at.ins().return_(&[]));
+        let callee = self.declare("nothing", callee);
+        let (branches, exits) = (2 + self.choices.below(8), 2 + self.choices.below(2));
+        let blocks = Vec::from_iter((0..branches + exits).map(|_| self.builder.create_block()));
+        self.builder.ins().jump(blocks[0], &[]);
+        for (index, &block) in blocks.iter().enumerate() {
+            self.builder.switch_to_block(block);
+            if index < branches {
+                let later = &blocks[index + 1..];
+                let (condition, taken) = (self.choices.pick(&self.values), self.choices.pick(later));
+                let other = if self.choices.one_in(2) { taken } else { later[0] };
+                self.builder.ins().brif(condition, taken, &[], other, &[]);
+                continue;
+            }
+            if index > branches {
+                // Indirect, so that it is not inlined.
+                let (address, signature) =
+                    (self.builder.ins().func_addr(I64, callee), self.builder.func.dfg.ext_funcs[callee].signature);
+                self.builder.ins().call_indirect(signature, address, &[]);
+            }
+            let result = self.builder.ins().iconst(I64, index as i64);
+            self.builder.ins().return_(&[result]);
+        }
+    }
+
     pub(super) fn any_call(&mut self) {
         use CallConv::*;
         let own = if self.is_x64 { [WindowsFastcall, Winch] } else { [AppleAarch64, Fast] };

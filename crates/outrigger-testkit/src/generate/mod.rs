@@ -49,6 +49,9 @@ pub(crate) const LOG: Range<usize> = 16 << 10..56 << 10;
 /// A word that stays zero, and so serves as a limit that the stack never meets.
 const STACK_LIMIT: usize = LOG.end;
 
+/// One function in this many has only branches and calls.
+const BARE: u64 = 24;
+
 /// How far from its pointer an access may be. Pointers are near either end of memory.
 const REACH: usize = 1 << 10;
 
@@ -132,7 +135,7 @@ impl Case {
         let mut choices = Choices(&mut Unstructured::new(bytes));
         let isa = settings::isa(&mut choices, machine)?;
         let (spec, seed) = (spec(&mut choices, options, machine), choices.bits());
-        let functions = Writer::functions(choices, &*isa, is_exact(&spec));
+        let functions = Writer::functions(choices, &*isa, is_exact(&spec), (seed >> 16) % BARE == 1);
         Ok(Self::seeded(isa.clone(), spec.parse()?, functions, seed, memory))
     }
 

@@ -34,7 +34,12 @@ pub(super) struct Writer<'a, 'data, 'func> {
 
 impl<'a> Writer<'a, '_, '_> {
     /// `%generated`, and then the functions that it calls.
-    pub(super) fn functions(mut choices: Choices<'a, '_>, isa: &'a dyn TargetIsa, is_exact: bool) -> Vec<Function> {
+    pub(super) fn functions(
+        mut choices: Choices<'a, '_>,
+        isa: &'a dyn TargetIsa,
+        is_exact: bool,
+        is_bare: bool,
+    ) -> Vec<Function> {
         let mut signature = Signature::new(isa.default_call_conv());
         signature.params = [I64, I64, I64, I32, I64, I64].map(AbiParam::new).into();
         signature.returns.push(AbiParam::new(I64));
@@ -63,25 +68,33 @@ impl<'a> Writer<'a, '_, '_> {
             has_exact_floats: is_exact && isa.flags().enable_nan_canonicalization(),
             budget,
         };
-        let mut held = Vec::new();
-        for _ in 0..writer.choices.pick(&[0, 0, 0, 0, 0, 1, 1, 2]) {
-            held.extend(writer.early_return());
+        if is_bare {
+            writer.bare_calls();
+        } else {
+            writer.body();
         }
-        writer.declare_locals();
-        while writer.budget > 0 {
-            writer.statement();
-        }
-        for value in held {
-            writer.publish(value);
-        }
-        writer.publish_slot();
-        writer.touch_locals();
-        let result = writer.value(I64);
-        writer.builder.ins().return_(&[result]);
         writer.builder.seal_all_blocks();
         writer.builder.finalize(isa.frontend_config());
         let callees = writer.callees;
         real::inline_donors(func, callees)
+    }
+
+    fn body(&mut self) {
+        let mut held = Vec::new();
+        for _ in 0..self.choices.pick(&[0, 0, 0, 0, 0, 1, 1, 2]) {
+            held.extend(self.early_return());
+        }
+        self.declare_locals();
+        while self.budget > 0 {
+            self.statement();
+        }
+        for value in held {
+            self.publish(value);
+        }
+        self.publish_slot();
+        self.touch_locals();
+        let result = self.value(I64);
+        self.builder.ins().return_(&[result]);
     }
 
     pub(super) fn statement(&mut self) {
