@@ -80,7 +80,7 @@ def count(artifact: Path, target: str, qemu: list[str | Path], hottest: int) -> 
 def main() -> None:
     cli = argparse.ArgumentParser(description=__doc__)
     cli.add_argument("wasmtime", type=Path, help="a Wasmtime with the flag")
-    cli.add_argument("runners", type=Path, help="the folder that has x86_64-runner and aarch64-runner")
+    cli.add_argument("runners", type=Path, help="the folder that has x86_64-runner-48 and aarch64-runner-48")
     cli.add_argument("modules", type=Path, nargs="+")
     cli.add_argument("--target", choices=list(FLAGS), action="append", help="default: both")
     cli.add_argument("--passes", default="on", metavar="SPEC", help="what to compare with off")
@@ -92,7 +92,7 @@ def main() -> None:
         for target in options.target or FLAGS:
             print(f"{target + ', thousands':<28}", *(f"{column:>12}" for column in COLUMNS))
             qemu: list[str | Path] = [f"qemu-{target}", "-cpu", "max", "-plugin", plugin]
-            qemu.append(options.runners / f"{target}-runner")
+            qemu.append(options.runners / f"{target}-runner-48")
             shares = Counter[str]()
             for module in options.modules:
                 rows = []

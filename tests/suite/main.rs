@@ -14,6 +14,7 @@ mod layers;
 mod modules;
 mod profiles;
 mod proofs;
+mod series;
 mod shuffle_code;
 mod spec;
 mod unwinding;

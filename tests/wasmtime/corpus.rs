@@ -5,6 +5,9 @@ use std::process::Command;
 
 use crate::{AARCH64, ON, Wasmtime, corpus_modules};
 
+/// The runner has none of these.
+const NO_COMPONENTS: &str = "-Wcomponent-model=n,component-model-map=n,concurrency-support=n";
+
 #[test]
 #[ignore = "needs Wasmtime"]
 fn every_module_prints_the_same_with_the_flag_on() {
@@ -37,8 +40,7 @@ fn modules_of_up_to_half_a_megabyte_compile_alike_with_one_thread_or_many() {
 fn every_module_prints_the_same_for_aarch64_under_qemu() {
     let (wasmtime, runner) = (Wasmtime::patched(), env::var_os("OUTRIGGER_ARM_RUNNER").expect("use `cargo xtask`"));
     for module in corpus_modules() {
-        wasmtime
-            .compile(&[ON, AARCH64, "-Ccranelift-has_dotprod", "-Wcomponent-model=n,concurrency-support=n"], &module);
+        wasmtime.compile(&[ON, AARCH64, "-Ccranelift-has_dotprod", NO_COMPONENTS], &module);
         let output =
             Command::new("qemu-aarch64").arg(&runner).arg(wasmtime.folder.path().join("out.cwasm")).output().unwrap();
         assert!(output.status.success(), "{}: {}", module.display(), String::from_utf8_lossy(&output.stderr));

@@ -117,3 +117,20 @@ fn debug_information_is_written_when_jumps_before_the_return_are_removed() {
     let artifact = wasmtime.compile(&["-Ddebug-info", ON], &wasmtime.write("branches.wat", BRANCHES));
     assert!(artifact.windows(11).any(|name| name == b".debug_info"));
 }
+
+/// From Wasmtime 52, references to constants can be kept apart from the buffer's other records.
+#[test]
+#[ignore = "needs Wasmtime"]
+fn constants_in_a_pool_of_their_own_are_found_after_jumps_are_shortened() {
+    const SCRIPT: &str = r#"(module (func (export "f") (param i32 v128) (result v128)
+        (loop (local.set 1 (i32x4.add (local.get 1) (local.get 1)))
+          (br_if 0 (local.tee 0 (i32.sub (local.get 0) (i32.const 1)))))
+        (i32x4.mul (local.get 1) (v128.const i32x4 3 5 7 11))))
+      (assert_return (invoke "f" (i32.const 2) (v128.const i32x4 1 2 3 4)) (v128.const i32x4 12 40 84 176))"#;
+    const SEPARATE: &str = "-Ccranelift-separate_constant_pool=true";
+    let wasmtime = Wasmtime::patched();
+    let script = wasmtime.write("pool.wast", SCRIPT);
+    let has_setting = wasmtime.output(&["wast", SEPARATE], &script).status.success();
+    assert_eq!(has_setting, wasmtime.series() >= 52);
+    wasmtime.succeeds(&[&["wast", ON][..], if has_setting { &[SEPARATE] } else { &[] }].concat(), &script);
+}

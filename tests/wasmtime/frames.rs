@@ -48,17 +48,21 @@ fn the_frame_is_made_after_the_first_branch() {
     assert!(early_exit.is_some() && early_exit < stack_check, "{early_exit:?} {stack_check:?}");
 }
 
-#[test]
-#[ignore = "needs Wasmtime"]
-fn results_survive_a_collection_and_a_throw_and_the_stack_still_overflows() {
-    let script = r#"
+fn script() -> String {
+    let assertions = r#"
       (assert_return (invoke "f" (i32.const 0) (i32.const 56)) (i64.const 5))
       (assert_return (invoke "f" (i32.const 1) (i32.const 0)) (i64.const 106))
       (assert_return (invoke "f" (i32.const 2) (i32.const 0)) (i64.const 1003))
       (assert_exhaustion (invoke "f" (i32.const 3) (i32.const 0)) "call stack exhausted")"#;
+    module() + assertions
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn results_survive_a_collection_and_a_throw_and_the_stack_still_overflows() {
     let wasmtime = Wasmtime::patched();
     for collector in ["-Ccollector=drc", "-Ccollector=copying"] {
-        wasmtime.succeeds(&["wast", PROPOSALS, collector, ON], &wasmtime.write("frames.wast", &(module() + script)));
+        wasmtime.succeeds(&["wast", PROPOSALS, collector, ON], &wasmtime.write("frames.wast", &script()));
     }
 }
 
@@ -86,4 +90,12 @@ fn a_trap_has_the_same_backtrace_before_the_frame_is_made_and_after() {
         });
         assert!(off.len() == frames + 1 && on == off, "{off:?} {on:?}");
     }
+}
+
+/// From Wasmtime 52, the stack check then comes before the frame pointer is set up.
+#[test]
+#[ignore = "needs Wasmtime"]
+fn the_same_holds_without_signals() {
+    let wasmtime = Wasmtime::patched();
+    wasmtime.succeeds(&["wast", PROPOSALS, "-Osignals-based-traps=n", ON], &wasmtime.write("frames.wast", &script()));
 }

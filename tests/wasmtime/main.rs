@@ -38,6 +38,11 @@ impl Wasmtime {
         Self { program: program.into(), folder: tempfile::tempdir().unwrap() }
     }
 
+    fn series(&self) -> u32 {
+        let version = String::from_utf8(Command::new(&self.program).arg("--version").output().unwrap().stdout).unwrap();
+        version.split([' ', '.']).nth(1).unwrap().parse().unwrap()
+    }
+
     fn write(&self, name: &str, text: &str) -> PathBuf {
         let path = self.folder.path().join(name);
         fs::write(&path, text).unwrap();

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use outrigger_patch::{Flavour, Release, Step, install_wasmtime};
+use outrigger_patch::{Build, Flavour, Release, Step, install_wasmtime};
 
 #[derive(clap::Args)]
 pub(crate) struct InstallWasmtime {
@@ -13,7 +13,8 @@ pub(crate) struct InstallWasmtime {
     #[arg(long, value_name = "DIR")]
     root: PathBuf,
 
-    /// The release of Wasmtime. An artifact loads in a host of the same one [default: the newest that is tested]
+    /// The release of Wasmtime, or its series: 48, 51 or 52. An artifact loads in a host of the same series [default: the
+    /// newest of 48 that is tested]
     #[arg(long, value_name = "X.0.N", default_value_t = Release::DEFAULT, hide_default_value = true)]
     release: Release,
 
@@ -25,6 +26,10 @@ pub(crate) struct InstallWasmtime {
     /// Build the same release without the flag, to compare against
     #[arg(long)]
     unmodified: bool,
+
+    /// Build with an older Rust than the release asks for
+    #[arg(long)]
+    ignore_rust_version: bool,
 }
 
 impl InstallWasmtime {
@@ -34,7 +39,8 @@ impl InstallWasmtime {
         let build_dir = self.build_dir.or_else(|| Some(cache()?.join("outrigger/wasmtime")));
         let build_dir = build_dir.context("there is no home folder to build in: name a folder with --build-dir")?;
         let flavour = if self.unmodified { Flavour::Unmodified } else { Flavour::Patched };
-        let installed = install_wasmtime(&self.root, &build_dir, self.release, flavour, |step| match step {
+        let build = Build { folder: &build_dir, release: self.release, ignores_rust_version: self.ignore_rust_version };
+        let installed = install_wasmtime(&self.root, build, flavour, |step| match step {
             Step::Wait => eprintln!("Waiting for another build in {}", build_dir.display()),
             Step::Fetch => eprintln!("[1/3] Fetching and patching Wasmtime's sources"),
             Step::Build => eprintln!(

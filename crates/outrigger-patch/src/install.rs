@@ -22,29 +22,60 @@ pub enum Step {
     Install,
 }
 
-/// Builds `root/bin/wasmtime`, and gives its path. `build_dir` keeps what makes the next build quicker.
+/// What to build, and where.
+#[derive(Clone, Copy)]
+pub struct Build<'a> {
+    /// It keeps what makes the next build quicker.
+    pub folder: &'a Path,
+    pub release: Release,
+    /// Builds with an older Rust than upstream asks for, which often works.
+    pub ignores_rust_version: bool,
+}
+
+impl Build<'_> {
+    /// Fails now, where cargo would only after fetching, and with a list of fifty crates.
+    pub(crate) fn check_rust(&self) -> Result<(), Error> {
+        let text = cargo::output("asking for Rust's version", cargo::command().arg("--version"))?;
+        let text = String::from_utf8_lossy(&text);
+        let found = text.split_whitespace().nth(1).unwrap_or_default();
+        let (minor, needed) =
+            (found.split('.').nth(1).and_then(|minor| minor.parse::<u32>().ok()), self.release.series.rust);
+        if !self.ignores_rust_version && minor.is_some_and(|minor| minor < needed) {
+            return Err(Error::OldRust { release: self.release.to_string(), needed, found: found.into() });
+        }
+        Ok(())
+    }
+}
+
+/// Makes `folder`, and keeps other builds out of it until the file is dropped.
+pub(crate) fn lock(folder: &Path, on: &mut impl FnMut(Step)) -> Result<(PathBuf, File), Error> {
+    let folder = path::absolute(folder).map_err(Error::io("find", folder))?;
+    fs::create_dir_all(&folder).map_err(Error::io("create", &folder))?;
+    let path = folder.join("lock");
+    let lock = File::create(&path).map_err(Error::io("create", &path))?;
+    if lock.try_lock().is_err() {
+        on(Step::Wait);
+        lock.lock().map_err(Error::io("lock", &path))?;
+    }
+    Ok((folder, lock))
+}
+
+/// Builds `root/bin/wasmtime`, and gives its path.
 pub fn install_wasmtime(
     root: &Path,
-    build_dir: &Path,
-    release: Release,
+    what: Build,
     flavour: Flavour,
     mut on: impl FnMut(Step),
 ) -> Result<PathBuf, Error> {
     let bin = root.join("bin");
     check_writable(&bin)?;
-    let build_dir = path::absolute(build_dir).map_err(Error::io("find", build_dir))?;
-    fs::create_dir_all(&build_dir).map_err(Error::io("create", &build_dir))?;
-    let lock_path = build_dir.join("lock");
-    let lock = File::create(&lock_path).map_err(Error::io("create", &lock_path))?;
-    if lock.try_lock().is_err() {
-        on(Step::Wait);
-        lock.lock().map_err(Error::io("lock", &lock_path))?;
-    }
+    what.check_rust()?;
+    let (build_dir, _lock) = lock(what.folder, &mut on)?;
 
     on(Step::Fetch);
-    let project = write_sources(&build_dir, release, flavour)?;
+    let project = write_sources(&build_dir, what.release, flavour)?;
     on(Step::Build);
-    let built = build(&project, &build_dir.join("target"))?;
+    let built = build(&project, &build_dir.join("target"), what)?;
     on(Step::Install);
     if flavour == Flavour::Patched {
         try_the_flag(&built, &build_dir)?;
@@ -64,7 +95,7 @@ fn check_writable(folder: &Path) -> Result<(), Error> {
     File::create(&probe).and_then(|_| fs::remove_file(&probe)).map_err(Error::io("install into", folder))
 }
 
-fn build(project: &Path, target_dir: &Path) -> Result<PathBuf, Error> {
+fn build(project: &Path, target_dir: &Path, what: Build) -> Result<PathBuf, Error> {
     let mut command = cargo::command();
     // `all-arch` lets the command compile for aarch64 on x86_64, and the other way round.
     command.args([
@@ -74,6 +105,7 @@ fn build(project: &Path, target_dir: &Path) -> Result<PathBuf, Error> {
         "--bin=wasmtime",
         "--message-format=json-render-diagnostics",
     ]);
+    command.args(what.ignores_rust_version.then_some("--ignore-rust-version"));
     command.arg("--target-dir").arg(target_dir).current_dir(project).stderr(std::process::Stdio::inherit());
     const WHAT: &str = "building Wasmtime";
     let messages = cargo::output(WHAT, &mut command)?;

@@ -3,6 +3,7 @@
 //! This crate serves the `outrigger` command, and is not a stable interface.
 
 mod cargo;
+mod command;
 mod crates;
 mod error;
 mod install;
@@ -19,8 +20,7 @@ mod whole;
 
 pub use crate::crates::review;
 pub use crate::error::Error;
-pub use crate::install::{Step, install_wasmtime};
-pub use crate::libraries::series_manifests;
+pub use crate::install::{Build, Step, install_wasmtime};
 pub use crate::mirrored::Difference;
 pub use crate::project::{Patched, patch_project, unpatch_project};
 pub use crate::series::{Release, SERIES, Series};

@@ -119,7 +119,8 @@ pub(crate) fn for_wasmtime(series: &Series) -> impl Iterator<Item = (&'static st
 }
 
 /// The manifests of the checkout's folder `series`, as `(series, library, text)`.
-pub fn series_manifests() -> Vec<(u32, &'static str, String)> {
+#[cfg(test)]
+fn series_manifests() -> Vec<(u32, &'static str, String)> {
     let (version, mut manifests) = (env!("CARGO_PKG_VERSION"), Vec::new());
     for minor in outrigger_build::SERIES.skip(1) {
         let dependency = |name: &str| match name {
@@ -132,4 +133,24 @@ pub fn series_manifests() -> Vec<(u32, &'static str, String)> {
         }
     }
     manifests
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::path::Path;
+
+    /// Each of those packages is a manifest, and links to the sources of the default series' package.
+    #[test]
+    fn the_folder_series_is_up_to_date() {
+        let root = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../series");
+        for (minor, library, manifest) in super::series_manifests() {
+            let path = root.join(format!("{minor}/{library}/Cargo.toml"));
+            if std::env::var_os("OUTRIGGER_WRITE_SERIES").is_some() {
+                fs::write(&path, &manifest).unwrap();
+            }
+            assert_eq!(fs::read_to_string(&path).unwrap(), manifest, "OUTRIGGER_WRITE_SERIES=1 rewrites it");
+            assert!(path.with_file_name("src/lib.rs").exists() && path.with_file_name("build.rs").exists());
+        }
+    }
 }

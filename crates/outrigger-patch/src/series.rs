@@ -11,6 +11,8 @@ pub struct Series {
     pub cranelift: u32,
     /// The minor version of Rust that upstream asks for.
     pub rust: u32,
+    /// The number in the versions of `wasmparser` and its kin.
+    pub wasm_tools: u32,
     /// The newest patch release that is tested.
     tested: u32,
     /// The newest that was published, as far as this build knows.
@@ -19,9 +21,9 @@ pub struct Series {
 
 /// What upstream supports: its long-term series, which is the default, and its newest two.
 pub static SERIES: [Series; 3] = [
-    Series { wasmtime: 48, cranelift: 135, rust: 95, tested: 11, latest: 12 },
-    Series { wasmtime: 51, cranelift: 138, rust: 97, tested: 2, latest: 2 },
-    Series { wasmtime: 52, cranelift: 139, rust: 98, tested: 1, latest: 1 },
+    Series { wasmtime: 48, cranelift: 135, rust: 95, wasm_tools: 254, tested: 11, latest: 12 },
+    Series { wasmtime: 51, cranelift: 138, rust: 97, wasm_tools: 263, tested: 2, latest: 2 },
+    Series { wasmtime: 52, cranelift: 139, rust: 98, wasm_tools: 264, tested: 1, latest: 1 },
 ];
 
 impl Series {
@@ -61,6 +63,11 @@ impl Release {
 
     pub(crate) fn cranelift(self) -> String {
         format!("0.{}.{}", self.series.cranelift, self.patch)
+    }
+
+    /// The x64 assembler that it is built with. The default release is tested with a later one than its own.
+    pub(crate) fn assembler(self) -> String {
+        if self == Self::DEFAULT { self.series.latest() } else { self }.cranelift()
     }
 }
 

@@ -74,11 +74,14 @@ impl Tree {
     }
 
     pub(crate) fn edit_manifest(&mut self, edit: impl FnOnce(&mut DocumentMut)) -> Result<(), Error> {
-        const FILE: &str = "Cargo.toml";
-        let mut manifest =
-            self.text(FILE)?.parse().map_err(|error| self.misfit(FILE, format!("is not TOML: {error}")))?;
-        edit(&mut manifest);
-        self.add(FILE, manifest.to_string());
+        self.edit_toml("Cargo.toml", edit)
+    }
+
+    pub(crate) fn edit_toml(&mut self, file: &str, edit: impl FnOnce(&mut DocumentMut)) -> Result<(), Error> {
+        let mut document =
+            self.text(file)?.parse().map_err(|error| self.misfit(file, format!("is not TOML: {error}")))?;
+        edit(&mut document);
+        self.add(file, document.to_string());
         Ok(())
     }
 

@@ -1,5 +1,4 @@
-//! The Cargo project that builds the `wasmtime` command. Everything that depends on Wasmtime's version is here or
-//! in `crates`.
+//! The Cargo project that builds the `wasmtime` command.
 
 use std::path::{Path, PathBuf};
 
@@ -7,16 +6,8 @@ use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, value};
 
 use crate::crates::{self, ASSEMBLER, CODEGEN, HOOK};
 use crate::series::Release;
-use crate::{Error, cargo};
-
-/// The last of `wasmtime-cli`. The libraries went on without it, and fixed a WASI advisory (RUSTSEC-2026-0566) in 48.0.9.
-const LAST_COMMAND: u32 = 8;
-
-/// The x64 assembler that `Release::DEFAULT` is tested with. Any other release gets that of its own Cranelift.
-const TESTED_ASSEMBLER: &str = "0.135.12";
-
-/// Crates that stopped with the command and pin the libraries of its release, so their pins must be loosened too.
-const LAGGING: [&str; 2] = ["wasmtime-internal-explorer", "wasmtime-wasi-nn"];
+use crate::tree::Tree;
+use crate::{Error, command};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavour {
@@ -28,36 +19,14 @@ pub enum Flavour {
 
 /// Writes the project under `build_dir`, and gives its folder. Writing it again changes only what differs.
 pub fn write_sources(build_dir: &Path, release: Release, flavour: Flavour) -> Result<PathBuf, Error> {
-    let (library, command_version) =
-        (release.to_string(), Release { patch: release.patch.min(LAST_COMMAND), ..release }.to_string());
-    // The assembler is pinned too, since a later one would need the encodings of its own release, and pass ours by.
-    let cranelift = release.cranelift();
-    let assembler = if release == Release::DEFAULT { TESTED_ASSEMBLER.into() } else { cranelift.clone() };
-    let loosen = |manifest: &mut DocumentMut| loosen(manifest, &command_version);
     let project = build_dir.join(if flavour == Flavour::Patched { "patched" } else { "unmodified" });
-    let packages = ["wasmtime-cli", LAGGING[0], LAGGING[1]].map(|name| (name, &*command_version));
-    let mut lagging = cargo::sources(&build_dir.join("fetch/command"), &packages)?;
-    let mut command = lagging.remove(0);
-    lagging.iter_mut().try_for_each(|tree| tree.edit_manifest(loosen))?;
-    let (mut names, mut crates) = (LAGGING.to_vec(), LAGGING.into_iter().zip(lagging).collect::<Vec<_>>());
+    let command::Sources { mut command, mut crates } = command::sources(&build_dir.join("fetch/command"), release)?;
+    let mut names = Vec::from_iter(crates.iter().map(|&(name, _)| name));
     if flavour == Flavour::Patched {
-        let releases = [(&HOOK, &*library), (&CODEGEN, &*cranelift), (&ASSEMBLER, &*assembler)];
-        names.extend(releases.map(|(upstream, _)| upstream.name));
-        crates.extend(crates::patched(&build_dir.join("fetch/libraries"), &releases)?);
+        names.extend([HOOK.name, CODEGEN.name, ASSEMBLER.name]);
+        crates.extend(patched_compiler(build_dir, release)?);
     }
-    command.edit_manifest(|manifest| {
-        loosen(manifest);
-        manifest["package"]["version"] = value(&library);
-        manifest["dependencies"]["wasmtime"]["version"] = value(format!("={library}"));
-        manifest["dependencies"]["wasmtime-wasi"]["version"] = value(format!("={library}"));
-        manifest["dependencies"]["cranelift-assembler-x64"] = value(format!("={assembler}"));
-        manifest["dependencies"]["cranelift-codegen"]["version"] = value(format!("={cranelift}"));
-        // The passes call Cranelift's smallest accessors from another crate, and only this inlines them.
-        manifest["profile"]["release"]["lto"] = value("thin");
-        manifest["workspace"] = Table::from_iter([("exclude", Array::from_iter(["crates"]))]).into();
-        let patches = names.iter().map(|name| (*name, InlineTable::from_iter([("path", format!("crates/{name}"))])));
-        manifest["patch"] = Table::from_iter([("crates-io", Item::Table(patches.collect()))]).into();
-    })?;
+    command.edit_manifest(|manifest| pin_and_patch(manifest, release, &names))?;
 
     // The command's own lock file comes along, so every other dependency is the one that it was released with.
     command.write(&project)?;
@@ -65,12 +34,22 @@ pub fn write_sources(build_dir: &Path, release: Release, flavour: Flavour) -> Re
     Ok(project)
 }
 
-/// Lets a crate of the command's release use later libraries.
-fn loosen(manifest: &mut DocumentMut, version: &str) {
-    cargo::drop_tests(manifest);
-    for (_, dependency) in cargo::entries(manifest.get_mut("dependencies")) {
-        if dependency.get("version").and_then(Item::as_str) == Some(&format!("={version}")) {
-            dependency["version"] = value(version);
-        }
-    }
+/// The patched crates of `release` and our own, by the names of their folders.
+pub(crate) fn patched_compiler(build_dir: &Path, release: Release) -> Result<Vec<(&'static str, Tree)>, Error> {
+    let versions = [release.to_string(), release.cranelift(), release.assembler()];
+    let releases = [(&HOOK, &*versions[0]), (&CODEGEN, &*versions[1]), (&ASSEMBLER, &*versions[2])];
+    crates::patched(&build_dir.join("fetch/libraries"), &releases)
+}
+
+/// Makes a project of its own build exactly `release`, with the crates of these names from its folder `crates`.
+pub(crate) fn pin_and_patch(manifest: &mut DocumentMut, release: Release, names: &[&str]) {
+    manifest["dependencies"]["wasmtime"]["version"] = value(format!("={release}"));
+    manifest["dependencies"]["cranelift-codegen"]["version"] = value(format!("={}", release.cranelift()));
+    // A later assembler would need the encodings of its own release, and pass ours by.
+    manifest["dependencies"]["cranelift-assembler-x64"] = value(format!("={}", release.assembler()));
+    // The passes call Cranelift's smallest accessors from another crate, and only this inlines them.
+    manifest["profile"]["release"]["lto"] = value("thin");
+    manifest["workspace"] = Table::from_iter([("exclude", Array::from_iter(["crates"]))]).into();
+    let patches = names.iter().map(|name| (*name, InlineTable::from_iter([("path", format!("crates/{name}"))])));
+    manifest["patch"] = Table::from_iter([("crates-io", Item::Table(patches.collect()))]).into();
 }

@@ -3,8 +3,8 @@
 use outrigger::cranelift_codegen::ir::UserExternalName;
 use outrigger::{ModuleInfo, Runtime};
 use wasmtime_environ::{
-    BuiltinFunctionIndex, DefinedFuncIndex, DefinedMemoryIndex, FuncKey, Inlining, ModuleTranslation, Tunables,
-    VMOffsets,
+    BuiltinFunctionIndex, DefinedFuncIndex, DefinedMemoryIndex, FuncKey, Inlining, Module, ModuleTranslation, PtrSize,
+    Tunables, VMOffsets,
 };
 
 pub fn name(key: FuncKey) -> UserExternalName {
@@ -16,12 +16,7 @@ pub fn module(translation: &ModuleTranslation, tunables: &Tunables) -> ModuleInf
     let (module, builtin) = (&translation.module, |index| Some(name(FuncKey::WasmToBuiltinTrampoline(index))));
     let has_one_own_memory =
         module.num_imported_memories == 0 && module.memories.values().map(|memory| memory.shared).eq([false]);
-    let memory_fields = has_one_own_memory.then(|| {
-        let (offsets, first) =
-            (VMOffsets::new(8u8, module), module.owned_memory_index(DefinedMemoryIndex::from_u32(0)));
-        [offsets.vmctx_vmmemory_definition_base(first), offsets.vmctx_vmmemory_definition_current_length(first)]
-            .map(u32::cast_signed)
-    });
+    let memory_fields = has_one_own_memory.then(|| base_and_length_offsets(module));
     let first = name(FuncKey::DefinedWasmFunction(translation.module_index(), DefinedFuncIndex::from_u32(0)));
     let start = usize::try_from(translation.wasm_module_offset).expect("the module is in memory");
     ModuleInfo::from_wasm(translation.wasm, start, first).with_runtime(Runtime {
@@ -35,4 +30,15 @@ pub fn module(translation: &ModuleTranslation, tunables: &Tunables) -> ModuleInf
         lazy_table_entry: builtin(BuiltinFunctionIndex::table_get_lazy_init_func_ref()),
         memory_fields,
     })
+}
+
+/// Where the context keeps those of the module's first memory.
+fn base_and_length_offsets(module: &Module) -> [i32; 2] {
+    let (offsets, first) = (VMOffsets::new(8u8, module), module.owned_memory_index(DefinedMemoryIndex::from_u32(0)));
+    #[cfg(not(cranelift_138))]
+    let definition = offsets.vmctx_vmmemory_definition(first);
+    #[cfg(cranelift_138)]
+    let definition = offsets.owned_memories().at(first);
+    let fields = offsets.ptr.vm_memory_definition();
+    [fields.base(), fields.current_length()].map(|field| (definition + u32::from(field)).cast_signed())
 }

@@ -41,6 +41,6 @@ pub(crate) fn counts(wasmtime: &Path, arguments: &[OsString]) -> Result<()> {
     packages::ensure(packages::FOR_TESTS)?;
     build(&corpus, &["lz4".into()], Some("--runner"))?;
     run(cargo_in(&root().join("corpus/runner"), "build").arg("--target-dir").arg(corpus.join("obj/runner")))?;
-    std::fs::copy(corpus.join("obj/runner/debug/runner"), corpus.join("x86_64-runner"))?;
+    std::fs::copy(corpus.join("obj/runner/debug/runner"), corpus.join("x86_64-runner-48"))?;
     run(Command::new("python3").arg(root().join("corpus/counts.py")).arg(wasmtime).arg(corpus).args(arguments))
 }

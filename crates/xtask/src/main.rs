@@ -7,6 +7,7 @@ mod corpus;
 mod fuzz;
 mod packages;
 mod release;
+mod series;
 mod wasmtime;
 
 use std::ffi::OsString;
@@ -33,6 +34,11 @@ enum Task {
         upstream: backend::Upstream,
         /// Only the tests whose names contain this
         filter: Option<String>,
+    },
+    /// Test the library on Cranelift 0.136 to 0.139, with the backend tier where it has one
+    TestSeries {
+        /// Only this minor version, such as 138
+        minor: Option<u32>,
     },
     /// Build the outrigger command with the backend tier
     BuildBackend {
@@ -63,11 +69,17 @@ enum Task {
         native: bool,
     },
     /// Build a lightly optimised Wasmtime with the flag, and test it on the corpus and on small modules
-    TestWasmtime(Corpora),
+    TestWasmtime {
+        /// A later series than the default: 51 or 52
+        #[arg(long)]
+        series: Option<String>,
+        #[command(flatten)]
+        corpora: Corpora,
+    },
     /// Install the command from its packages and from git, and check that both write the same patched sources
     TestInstalls,
-    /// As `test-installs` and `test-wasmtime` but fully optimised, with the Wasmtime example, an unmodified Wasmtime, and
-    /// `test-backend` on the oldest and the newest Cranelift
+    /// As `test-installs` and `test-wasmtime` but fully optimised, with the Wasmtime example, an unmodified Wasmtime,
+    /// `test-backend` on the oldest and the newest Cranelift, and every later series
     ReleaseCheck(Corpora),
     /// Run the fuzz targets, and count how often each rewrite and each refusal fires
     Fuzz(fuzz::Fuzz),
@@ -126,6 +138,10 @@ fn execute(task: Task) -> Result<()> {
             run(cargo("test").args(filter))
         }
         Task::TestBackend { upstream, filter } => backend::test(upstream, filter),
+        Task::TestSeries { minor: Some(minor) } => series::test_library(minor),
+        Task::TestSeries { minor: None } => {
+            series::LATER.iter().try_for_each(|&(minor, _)| series::test_library(minor))
+        }
         Task::BuildBackend { root } => backend::install(&root),
         Task::LintBackend => backend::lint(),
         Task::CheckUpstream { release, accept } => {
@@ -143,7 +159,8 @@ fn execute(task: Task) -> Result<()> {
         Task::Corpus { names, out, native } => {
             corpus::build(&out.unwrap_or(target_dir().join("corpus")), &names, native.then_some("--native"))
         }
-        Task::TestWasmtime(corpora) => wasmtime::test(&wasmtime::for_tests()?, None, &corpora.also),
+        Task::TestWasmtime { series: Some(series), corpora } => series::test_wasmtime(&series, &corpora.also),
+        Task::TestWasmtime { series: None, corpora } => wasmtime::test(&wasmtime::for_tests()?, None, &corpora.also),
         Task::TestInstalls => release::compare_routes(tempfile::tempdir()?.path(), true).map(drop),
         Task::ReleaseCheck(corpora) => release::check(tempfile::tempdir()?.path(), &corpora.also),
         Task::Fuzz(fuzz) => fuzz.execute(),

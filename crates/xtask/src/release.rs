@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::backend::{self, Upstream};
 use crate::commands::{cargo_in, root, run, target_dir};
-use crate::wasmtime;
+use crate::{series, wasmtime};
 
 /// The crates that the command is made of, the command last.
 const CRATES: [&str; 11] = [
@@ -89,6 +89,12 @@ pub(crate) fn check(scratch: &Path, corpora: &[PathBuf]) -> Result<()> {
     // That an edit fits a release says nothing of the code that it then gives.
     for upstream in [Upstream::Oldest, Upstream::Newest] {
         backend::test(upstream, None)?;
+    }
+    for (cranelift, wasmtime) in series::LATER {
+        series::test_library(cranelift)?;
+        if let Some(wasmtime) = wasmtime {
+            series::test_wasmtime(wasmtime, corpora)?;
+        }
     }
     let commands = compare_routes(scratch, false)?;
     for command in &commands {

@@ -22,9 +22,13 @@ pub(crate) fn install(outrigger: &Path, name: &str, options: &[&OsStr]) -> Resul
 
 /// The one that `OUTRIGGER_WASMTIME` names, or else a lightly optimised build.
 pub(crate) fn for_tests() -> Result<PathBuf> {
+    named_or_quick("wasmtime-for-tests", &[])
+}
+
+pub(crate) fn named_or_quick(name: &str, options: &[&OsStr]) -> Result<PathBuf> {
     match env::var_os(VARIABLE) {
         Some(path) => Ok(std::path::absolute(path)?),
-        None => install_quickly(&outrigger()?, "wasmtime-for-tests", &[]),
+        None => install_quickly(&outrigger()?, name, options),
     }
 }
 
@@ -70,15 +74,28 @@ pub(crate) fn test(patched: &Path, unmodified: Option<&Path>, also: &[PathBuf]) 
             tests.args(["--skip", "unmodified::"])
         }
     };
-    tests.env("OUTRIGGER_CORPORA", corpora(also, Some("--runner"))?);
-    match target_dir().join("corpus/aarch64-runner") {
+    run_with_corpora(&mut tests, also, "48")
+}
+
+/// The tests that need `fuzz/wasm-host` are left out, since that is written for the default series.
+pub(crate) fn test_later_series(patched: &Path, series: &str, also: &[PathBuf]) -> Result<()> {
+    packages::ensure(packages::FOR_TESTS)?;
+    eprintln!("Skipping the generated modules, the sweep of fuel, and the comparison with an unmodified Wasmtime");
+    let mut tests = cargo("test");
+    tests.args(["--test", "wasmtime", "--", "--ignored", "--skip=generated::", "--skip=fuel::", "--skip=unmodified::"]);
+    run_with_corpora(tests.env(VARIABLE, patched), also, series)
+}
+
+fn run_with_corpora(tests: &mut Command, also: &[PathBuf], series: &str) -> Result<()> {
+    tests.env("OUTRIGGER_CORPORA", corpora(also, Some(&format!("--runner={series}")))?);
+    match target_dir().join(format!("corpus/aarch64-runner-{series}")) {
         runner if runner.exists() => _ = tests.env("OUTRIGGER_ARM_RUNNER", runner),
         _ => {
             eprintln!("Skipping the corpus under qemu: its runner needs micromamba");
             tests.args(["--skip", "under_qemu"]);
         }
     }
-    run(&mut tests)
+    run(tests)
 }
 
 /// A folder in which cargo optimises only the compiler, and that lightly. It builds Wasmtime in half the time.

@@ -67,6 +67,37 @@ pub(super) fn stencil(emitted: EmitResult) -> CompiledCodeStencil {
     CompiledCodeStencil(code)
 }
 
+#[cfg(patched_aarch64)]
+pub(super) use self::aarch64::*;
+
+/// Since 0.138, an extension is a 32-bit move or a bitfield move, and no longer an instruction of its own.
+#[cfg(patched_aarch64)]
+mod aarch64 {
+    use cranelift_codegen::isa::aarch64::inst::Inst;
+    #[cfg(cranelift_138)]
+    use cranelift_codegen::isa::aarch64::inst::{BfmOp, OperandSize::Size32};
+
+    pub(crate) fn is_extension(inst: &Inst) -> bool {
+        #[cfg(not(cranelift_138))]
+        return matches!(inst, Inst::Extend { .. });
+        #[cfg(cranelift_138)]
+        return matches!(inst, Inst::Mov { size: Size32, .. } | Inst::BitfieldMove { .. });
+    }
+
+    /// How many low bits the instruction keeps, if it clears all the others.
+    pub(crate) fn zero_extended_bits(inst: &Inst) -> Option<u8> {
+        match inst {
+            #[cfg(not(cranelift_138))]
+            Inst::Extend { signed: false, from_bits, .. } => Some(*from_bits),
+            #[cfg(cranelift_138)]
+            Inst::Mov { size: Size32, .. } => Some(32),
+            #[cfg(cranelift_138)]
+            Inst::BitfieldMove { bfm_op: BfmOp::UBfm, immr, imms, .. } if immr.value() == 0 => Some(imms.value() + 1),
+            _ => None,
+        }
+    }
+}
+
 #[cfg(not(cranelift_139))]
 pub(super) use self::one_section::*;
 #[cfg(cranelift_139)]

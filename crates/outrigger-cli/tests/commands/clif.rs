@@ -144,9 +144,7 @@ fn a_failed_installation_leaves_nothing_in_its_root() {
         .env("CARGO", "false")
         .current_dir(folder.path());
     let output = command.output().unwrap();
-    assert!(
-        !output.status.success() && String::from_utf8_lossy(&output.stderr).contains("fetching the sources failed")
-    );
+    assert!(!output.status.success() && String::from_utf8_lossy(&output.stderr).contains("Rust's version failed"));
     assert!(!folder.path().join("root").exists());
 }
 

@@ -15,9 +15,10 @@ use cranelift_codegen::isa::aarch64::inst::AMode::Const;
 use cranelift_codegen::isa::aarch64::inst::emit::EmitInfo;
 use cranelift_codegen::isa::aarch64::inst::{Inst as MInst, LabelUse, OperandSize};
 use cranelift_codegen::isa::aarch64::settings;
-use cranelift_codegen::machinst::{CallArgList, InstOutput, MachLabel, Reg, SigSet, Writable};
+use cranelift_codegen::machinst::{ABIMachineSpec, CallArgList, InstOutput, MachLabel, Reg, SigSet, Writable};
 
 use super::lowering::Lowering;
+use super::series::zero_extended_bits;
 use super::target::{MachineInst, Target, UpperHalf};
 
 pub(super) fn like(isa: &dyn TargetIsa) -> Isa {
@@ -59,7 +60,7 @@ impl MachineInst for MInst {
     }
 
     fn zero_extension(rd: Writable<Reg>) -> Self {
-        Self::Extend { rd, rn: rd.to_reg(), signed: false, from_bits: 32, to_bits: 64 }
+        zero_extend(rd, rd.to_reg(), 32)
     }
 
     fn is_constant(&self) -> bool {
@@ -91,6 +92,10 @@ impl MachineInst for MInst {
     }
 }
 
+fn zero_extend(rd: Writable<Reg>, rn: Reg, from_bits: u8) -> MInst {
+    AArch64MachineDeps::gen_extend(rd, rn, false, from_bits, 64)
+}
+
 fn is_constant(inst: &MInst) -> bool {
     matches!(
         inst,
@@ -106,11 +111,13 @@ fn is_constant(inst: &MInst) -> bool {
 fn upper_half(inst: &MInst) -> UpperHalf {
     use MInst::*;
     use OperandSize::Size32;
+    match zero_extended_bits(inst) {
+        Some(32) => return UpperHalf::Extension,
+        Some(8 | 16) => return UpperHalf::Zero,
+        _ => {}
+    }
     match inst {
-        Extend { signed: false, from_bits: 32, to_bits: 64, .. } => UpperHalf::Extension,
-        Extend { signed: false, from_bits: 8 | 16, .. } | ULoad8 { .. } | ULoad16 { .. } | ULoad32 { .. } => {
-            UpperHalf::Zero
-        }
+        ULoad8 { .. } | ULoad16 { .. } | ULoad32 { .. } => UpperHalf::Zero,
         AluRRR { size: Size32, .. }
         | AluRRImm12 { size: Size32, .. }
         | AluRRImmLogic { size: Size32, .. }

@@ -11,6 +11,7 @@ use super::{Isa, MInst};
 use crate::aarch64::select::{Features, Selected, select};
 use crate::carry::Limb;
 use crate::codegen::lowering::{Lowering, output};
+use crate::codegen::series::is_extension;
 
 /// `None` leaves the instruction to Cranelift's own rules.
 pub(super) fn lower(ctx: &mut Lowering<Isa>, inst: Inst) -> Option<InstOutput> {
@@ -54,7 +55,7 @@ fn lower_limb(ctx: &mut Lowering<Isa>, Limb { subtracts, operands, carry }: Limb
     let [rn, rm, carry] = [operands[0], operands[1], carry].map(|value| ctx.read(value));
     let [clean, rd, saved] = [(); 3].map(|()| ctx.fresh(types::I64));
     let (size, discarded) = (OperandSize::Size64, writable_zero_reg());
-    ctx.emit(MInst::Extend { rd: clean, rn: carry, signed: false, from_bits: 8, to_bits: 64 });
+    ctx.emit(super::zero_extend(clean, carry, 8));
     let (restore, alu_op, cond) = if subtracts {
         let restore = MInst::AluRRR { alu_op: ALUOp::SubS, size, rd: discarded, rn: zero_reg(), rm: clean.to_reg() };
         (restore, ALUOp::SbcS, Cond::Lo)
@@ -79,10 +80,8 @@ fn keeps_flags(inst: &MInst) -> bool {
             matches!(alu_op, Add | Sub | And | Orr | Eor | UMulH)
         }
         MInst::ULoad64 { .. } | MInst::Store64 { .. } | MInst::ULoad32 { .. } | MInst::AluRRRR { .. } => true,
-        MInst::MovWide { .. } | MInst::MovK { .. } | MInst::Extend { .. } | MInst::Nop0 | MInst::External { .. } => {
-            true
-        }
-        _ => false,
+        MInst::MovWide { .. } | MInst::MovK { .. } | MInst::Nop0 | MInst::External { .. } => true,
+        _ => is_extension(inst),
     }
 }
 

@@ -1,0 +1,1 @@
+../../../crates/outrigger-ir/build.rs

@@ -1,0 +1,1 @@
+../../../crates/outrigger-backend/build.rs
