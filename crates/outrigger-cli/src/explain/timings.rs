@@ -12,6 +12,7 @@ use crate::terminal;
 /// On one thread, so that the rows do not compete for a core.
 pub(super) fn print(functions: &Functions, wanted: &[usize]) -> Result<()> {
     let progress = terminal::progress("Compiling", wanted.len());
+    let last_row = if outrigger::tiers().contains(&"backend") { "backend" } else { "cranelift-lower" };
     let mut rows: Vec<(&str, Duration, usize)> = Vec::new();
     for &index in wanted {
         let mut report = Report::with_timings();
@@ -21,7 +22,7 @@ pub(super) fn print(functions: &Functions, wanted: &[usize]) -> Result<()> {
             ctx.compile(&*isa, &mut Default::default()).map_err(|error| anyhow!(error.inner))?;
             Ok(start.elapsed())
         })?;
-        for &(name, time) in report.timings().iter().chain(&[("cranelift-lower", lowering)]) {
+        for &(name, time) in report.timings().iter().chain(&[(last_row, lowering)]) {
             match rows.iter_mut().find(|row| row.0 == name) {
                 Some(row) => *row = (name, row.1 + time, row.2 + 1),
                 None => rows.push((name, time, 1)),

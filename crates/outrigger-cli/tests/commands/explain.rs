@@ -132,9 +132,9 @@ fn a_name_cannot_steer_the_terminal() {
 fn timings_name_only_the_rows_that_had_candidates() {
     let text = Folder::with(MODULE).succeeds("explain FILE --timings");
     let has = |row| text.lines().any(|line| line.split(' ').next() == Some(row));
+    let last_row = if outrigger::tiers().contains(&"backend") { "backend" } else { "cranelift-lower" };
     assert!(
-        ["cranelift-optimise", "join-blocks", "schedule", "cranelift-lower"].into_iter().all(has)
-            && !has("fold-shuffles"),
+        ["cranelift-optimise", "join-blocks", "schedule", last_row].into_iter().all(has) && !has("fold-shuffles"),
         "{text}"
     );
 }
