@@ -57,10 +57,15 @@ impl Source {
                 Name { shown: name.clone(), label: name, index: None, place: format!("line {}", function.line) }
             })),
             Self::Wasm(binary) => Vec::from_iter(binary.function_names()?.into_iter().map(|function| Name {
+                // One with no name is shown by its index already.
+                place: if function.name == format!("function {}", function.index) {
+                    format!("offset {:#x}", function.offset)
+                } else {
+                    format!("offset {:#x}, as function {}", function.offset, function.index)
+                },
                 shown: function.name,
                 label: function.label,
                 index: Some(function.index),
-                place: format!("offset {:#x}, as function {}", function.offset, function.index),
             })),
         })
     }

@@ -23,36 +23,8 @@ const MIN_SHARE: f64 = 0.1;
 const SETTLED: [&str; 7] = ["no-gain", "cold", "short-chain", "short-loop", "fused", "order-is-best", "withheld"];
 
 pub(super) fn lines(findings: &Findings, is_wasm: bool) -> Vec<String> {
-    let (functions, mut lines) = (&findings.functions, Vec::new());
-    for (rules, text) in KINDS {
-        let having = Vec::from_iter(
-            functions.iter().filter(|function| function.remarks.iter().any(|remark| rules.contains(&remark.rule()))),
-        );
-        let share: f64 = having.iter().map(|function| function.share()).sum();
-        match findings.has_profile {
-            _ if having.is_empty() => {}
-            true if share < MIN_SHARE => {}
-            true => lines.push(format!(
-                "Expect a large gain in {:.0}% of the work: {text}, in {}.",
-                100.0 * share,
-                named(&having)
-            )),
-            false => lines.push(format!("Expect a large gain if the time goes to {}: {text}.", named(&having))),
-        }
-    }
-    let general =
-        "a modest gain from register allocation, block layout and instruction selection, which need the backend tier";
-    lines.push(format!("{} {general}.", if lines.is_empty() { "Expect only" } else { "Elsewhere expect" }));
-    if findings.has_profile {
-        let hottest = functions.iter().take(MAX_NAMED).filter(|function| function.share() > 0.0);
-        let hottest =
-            Vec::from_iter(hottest.map(|function| format!("{} ({:.0}%)", short(function), 100.0 * function.share())));
-        if !hottest.is_empty() {
-            lines.push(format!("The work is in {}.", hottest.join(", ")));
-        }
-    } else if is_wasm {
-        lines.push("There is no profile, so frequencies are estimates. `outrigger profile` finds the hot code, and gains more.".into());
-    }
+    let functions = &findings.functions;
+    let mut lines = if findings.has_profile { by_profile(functions) } else { without_profile(functions, is_wasm) };
     let blocking = findings
         .rules
         .iter()
@@ -67,10 +39,73 @@ pub(super) fn lines(findings: &Findings, is_wasm: bool) -> Vec<String> {
                 .sum::<f64>()
         };
         let place = functions.iter().max_by(|a, b| weight(a).total_cmp(&weight(b))).map(short).unwrap_or_default();
-        lines.push(format!("What blocks more, most of all in {place}: {} ({}).", total.text, total.rule));
+        let place = if findings.has_profile || functions.len() <= MAX_NAMED {
+            format!(", most of all in {place}")
+        } else {
+            String::new()
+        };
+        lines.push(format!("What blocks more{place}: {} ({}).", total.text, total.rule));
     }
     if !outrigger::tiers().contains(&"backend") {
-        lines.push("This command lacks the backend tier, so its rewrites are not listed. The Wasmtime flag and `outrigger patch` have it.".into());
+        lines.push("This command lacks the backend tier, so its rewrites are not listed. `outrigger compile` and the Wasmtime flag have it.".into());
+    }
+    lines
+}
+
+const GENERAL: &str = "register allocation, block layout and instruction selection, which need the backend tier";
+
+fn having<'a, 'b>(functions: &'a [Explained<'b>], rules: &[&str]) -> Vec<&'a Explained<'b>> {
+    functions.iter().filter(|function| function.remarks.iter().any(|remark| rules.contains(&remark.rule()))).collect()
+}
+
+fn by_profile(functions: &[Explained]) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (rules, text) in KINDS {
+        let mut having = having(functions, rules);
+        having.retain(|function| function.share() > 0.0);
+        let share: f64 = having.iter().map(|function| function.share()).sum();
+        if share >= MIN_SHARE {
+            lines.push(format!(
+                "Expect a large gain in {:.0}% of the work: {text}, in {}.",
+                100.0 * share,
+                named(&having)
+            ));
+        }
+    }
+    lines.push(format!(
+        "{} a modest gain from {GENERAL}.",
+        if lines.is_empty() { "Expect only" } else { "Elsewhere expect" }
+    ));
+    let hottest = functions.iter().take(MAX_NAMED).filter(|function| function.share() > 0.0);
+    let hottest =
+        Vec::from_iter(hottest.map(|function| format!("{} ({:.0}%)", short(function), 100.0 * function.share())));
+    if !hottest.is_empty() {
+        lines.push(format!("The work is in {}.", hottest.join(", ")));
+    }
+    lines
+}
+
+/// Most of a large module never runs, so its functions are counted and not named.
+fn without_profile(functions: &[Explained], is_wasm: bool) -> Vec<String> {
+    let mut lines = vec![format!("Known: all code gets {GENERAL}.")];
+    for (rules, text) in KINDS {
+        let having = having(functions, rules);
+        if having.is_empty() {
+            continue;
+        }
+        let place = if functions.len() <= MAX_NAMED {
+            named(&having)
+        } else {
+            format!("{} of {} functions", having.len(), functions.len())
+        };
+        lines.push(format!("Known: in {place}, {text}. That is a large gain only if the time goes there."));
+    }
+    if is_wasm {
+        lines.push(
+            "Not known: which code is hot, since there is no profile. To find out, run `outrigger profile` and explain its \
+            result. `outrigger bench` measures the gain."
+                .into(),
+        );
     }
     lines
 }

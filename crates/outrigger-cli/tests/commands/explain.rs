@@ -158,11 +158,8 @@ fn the_verdict_names_the_gain_and_what_blocks_more_and_repeats_are_folded() {
         sum.repeat(3)
     ));
     let text = folder.succeeds("explain FILE --target aarch64 --fuel");
-    assert!(
-        text.lines().nth(1).unwrap().contains("if the time goes to sums: loops over arrays are vectorised"),
-        "{text}"
-    );
-    assert!(text.contains("this loop's turns (and 2 more)") && text.contains("There is no profile"), "{text}");
+    assert!(text.lines().nth(2).unwrap().contains("Known: in sums, loops over arrays are vectorised"), "{text}");
+    assert!(text.contains("this loop's turns (and 2 more)") && text.contains("there is no profile"), "{text}");
     assert_eq!(text.contains("lacks the backend tier"), !folder.succeeds("--version").contains("backend"));
     assert!(
         folder.succeeds("explain FILE --epochs").contains("What blocks more, most of all in sums: every turn loads")
@@ -178,4 +175,16 @@ fn a_profile_ranks_functions_by_their_share_and_shades_the_page() {
     assert!(findings["functions"][0]["share"].as_f64() > Some(0.8) && findings["functions"][1]["calls"] == 99_610);
     assert!(folder.succeeds("explain FILE").contains("The work is in run (9"));
     assert!(folder.succeeds("explain FILE --html -").contains("--heat: 1.00"));
+}
+
+#[test]
+fn without_a_profile_the_verdict_names_no_function_of_a_large_module() {
+    let sum = "(param i32 i32 i32) (result i32) (loop (local.set 2 (i32.add (local.get 2) (i32.load (local.get 0))))
+        (br_if 0 (i32.ne (local.tee 0 (i32.add (local.get 0) (i32.const 4))) (local.get 1)))) (local.get 2)";
+    let text = Folder::with(format!("(module (memory 1) (func {sum}) (func) (func) (func))")).succeeds("explain FILE");
+    assert!(
+        text.contains("Known: in 1 of 4 functions, loops") && text.contains("Not known: which code is hot"),
+        "{text}"
+    );
+    assert!(text.contains("function 0, at offset") && !text.contains("as function"), "{text}");
 }
