@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, bail, ensure};
 use outrigger_exec::read_input;
 use outrigger_wasm::Binary;
-use outrigger_wasm::profile::{self, COUNTERS, Merged, Recording};
+use outrigger_wasm::profile::{self, Merged, Recording};
 
 use crate::output::Output;
 use crate::terminal;
@@ -30,6 +30,10 @@ pub(crate) struct Profile {
     #[arg(long, value_name = "COUNTERS", num_args = 1..)]
     merge: Vec<PathBuf>,
 
+    /// The status that a good run exits with, such as a solver's 20
+    #[arg(long, value_name = "N", default_value = "0", conflicts_with_all = ["instrument", "merge"])]
+    exit_status: u8,
+
     #[command(flatten)]
     wasmtime: wasmtime::Options,
 }
@@ -48,11 +52,18 @@ impl Profile {
         let arguments = self.wasmtime.arguments.iter().map(PathBuf::from);
         let output = Output::new(&self.output, self.merge.iter().chain(precious).cloned().chain(arguments))?;
         if self.instrument {
-            output.write(&profile::instrument(&binary)?)?;
-            eprintln!(
-                "Wrote {}. After it has run, save the bytes of its export `{COUNTERS}` for --merge.",
-                self.output.display()
-            );
+            let counting = profile::instrument(&binary)?;
+            output.write(&counting)?;
+            let exports = Vec::from_iter(profile::counter_exports(&counting)?.iter().map(|name| format!("`{name}`")));
+            let what = if binary.is_component() {
+                format!(
+                    "call its exports {}, and save the bytes that each gives in a file of its own",
+                    exports.join(", ")
+                )
+            } else {
+                format!("save the bytes of the memory that it exports as {}", exports.join(", "))
+            };
+            eprintln!("Wrote {}. After it has run, {what}, for --merge.", self.output.display());
             return Ok(ExitCode::SUCCESS);
         }
         let saved =
@@ -84,8 +95,15 @@ impl Profile {
         let finished = wasmtime.run(&self.file, &program, Some((&harness, 1)), Streams::Shown { diverts_output });
         let Finished { status, report, advice, .. } =
             finished.context("any Wasmtime will do; name one with --wasmtime")?;
-        ensure!(status.success(), "the run of {name} ended with {status}, so nothing was written{advice}");
-        let Some(outcome) = harness.outcome(&report) else {
+        let outcome = harness.outcome(&report);
+        if status.code() != Some(self.exit_status.into()) || (outcome.is_none() && !status.success()) {
+            let advice = match status.code().filter(|_| outcome.is_some()) {
+                Some(code) => format!(". If that is a good run, give `--exit-status {code}`"),
+                None => advice,
+            };
+            bail!("the run of {name} ended with {status}, so nothing was written{advice}");
+        }
+        let Some(outcome) = outcome else {
             bail!("{name} closed its standard error, which carries the counts, so nothing was written")
         };
         let mut shown: Box<dyn Write> = if diverts_output { Box::new(io::stderr()) } else { Box::new(io::stdout()) };

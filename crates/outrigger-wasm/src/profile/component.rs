@@ -5,7 +5,9 @@ use wasm_encoder::{
     Alias, CanonicalFunctionSection, CanonicalOption, ComponentAliasSection, ComponentExportKind,
     ComponentExportSection, ComponentSectionId, ComponentTypeSection, ComponentValType, ExportKind, PrimitiveValType,
 };
-use wasmtime_environ::wasmparser::{BinaryReader, Instance, InstanceSectionReader, Validator};
+use wasmtime_environ::wasmparser::{
+    BinaryReader, ComponentExportSectionReader, Instance, InstanceSectionReader, Validator,
+};
 
 use super::COUNTERS;
 use super::instrument::LIST;
@@ -50,4 +52,15 @@ pub(super) fn export_counters(bytes: &[u8]) -> Result<Vec<u8>> {
     let more = more.finish();
     component.list.extend(Sections::of(&more)?.list);
     Ok(component.finish())
+}
+
+/// `export_counters` puts them in the last section.
+pub(super) fn counter_exports(counting: &[u8]) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    if let Some((_, contents)) = Sections::of(counting)?.list.last() {
+        for export in ComponentExportSectionReader::new(BinaryReader::new(contents, 0))? {
+            names.push(export?.name.name.to_owned());
+        }
+    }
+    Ok(names)
 }

@@ -12,6 +12,7 @@ use std::hash::Hasher;
 
 use anyhow::{Context, Result, ensure};
 use wasm_encoder::{ComponentSectionId, SectionId};
+use wasmtime_environ::wasmparser::Parser;
 
 pub use self::section::encode;
 use crate::Binary;
@@ -65,6 +66,11 @@ pub fn instrument(binary: &Binary) -> Result<Vec<u8>> {
     } else {
         Ok(counting)
     }
+}
+
+/// The exports of an instrumented module or component that give its counters.
+pub fn counter_exports(counting: &[u8]) -> Result<Vec<String>> {
+    if Parser::is_component(counting) { component::counter_exports(counting) } else { Ok(vec![COUNTERS.into()]) }
 }
 
 /// The original, with the recordings added to its profile.
