@@ -6,8 +6,14 @@ use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, value};
 
 use crate::crates::{self, ASSEMBLER, CODEGEN, HOOK};
 use crate::series::Release;
-use crate::tree::Tree;
+use crate::tree::{Edit, Tree};
 use crate::{Error, command};
+
+const NAME_IN_VERSION: Edit = Edit {
+    file: "src/bin/wasmtime.rs",
+    find: r#"option_env!("WASMTIME_VERSION_INFO").unwrap_or(env!("CARGO_PKG_VERSION"))"#,
+    replace: concat!(r#"concat!(env!("CARGO_PKG_VERSION"), " (Outrigger "#, env!("CARGO_PKG_VERSION"), r#")")"#),
+};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Flavour {
@@ -25,6 +31,7 @@ pub fn write_sources(build_dir: &Path, release: Release, flavour: Flavour) -> Re
     if flavour == Flavour::Patched {
         names.extend([HOOK.name, CODEGEN.name, ASSEMBLER.name]);
         crates.extend(patched_compiler(build_dir, release)?);
+        command.edit(&NAME_IN_VERSION)?;
     }
     command.edit_manifest(|manifest| pin_and_patch(manifest, release, &names))?;
 
