@@ -2,6 +2,7 @@
 
 mod bench;
 mod bisect;
+mod build_options;
 mod compile;
 mod disassembly;
 mod explain;
@@ -27,6 +28,7 @@ use outrigger_exec::Machine;
 /// Optimises Cranelift IR and WebAssembly with Outrigger.
 #[derive(Parser)]
 #[command(name = "outrigger", version = version(), after_help = "Examples:
+  outrigger compile app.wasm -o app.cwasm
   outrigger explain app.wasm
   outrigger bench app.wasm
   outrigger profile app.wasm -o app.tuned.wasm -- input.txt
@@ -38,6 +40,13 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Compile WebAssembly to an artifact that an unmodified Wasmtime loads, or CLIF to an object file or a disassembly
+    #[command(after_help = "Examples:
+  outrigger compile app.wasm --like host.cwasm -o app.cwasm
+  outrigger compile app.wasm --release 51 --target aarch64 --wasmtime-arg=-Wepoch-interruption -o app.cwasm
+  outrigger compile sum.clif
+  outrigger compile sum.clif --target aarch64 -o sum.o")]
+    Compile(compile::Compile),
     /// Say what is rewritten in a CLIF, wasm or wat file, what is refused, and why
     #[command(after_help = "Examples:
   outrigger explain app.wasm
@@ -71,11 +80,6 @@ enum Command {
     #[command(after_help = "Examples:
   outrigger opt sum.clif --passes chains+order --report")]
     Opt(opt::Opt),
-    /// Compile a CLIF file to an object file, or print its disassembly
-    #[command(after_help = "Examples:
-  outrigger compile sum.clif
-  outrigger compile sum.clif --target aarch64 -o sum.o")]
-    Compile(compile::Compile),
     /// Execute the `; run:` lines of CLIF files
     #[command(after_help = "Examples:
   outrigger run sum.clif --target aarch64")]

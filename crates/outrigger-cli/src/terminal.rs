@@ -15,6 +15,13 @@ pub(crate) fn progress(what: &'static str, count: usize) -> ProgressBar {
     ProgressBar::new(count as u64).with_style(style).with_message(what).with_finish(ProgressFinish::AndClear)
 }
 
+/// For work whose length is not known.
+pub(crate) fn spinner(what: &'static str) -> ProgressBar {
+    let spinner = ProgressBar::new_spinner().with_message(what).with_finish(ProgressFinish::AndClear);
+    spinner.enable_steady_tick(std::time::Duration::from_millis(100));
+    spinner
+}
+
 /// A name from a file, made unable to steer the terminal or to start a line.
 pub(crate) fn plain(name: &str) -> String {
     name.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.into() }).collect()

@@ -100,6 +100,14 @@ pub(crate) fn sources(scratch: &Path, release: Release) -> Result<Sources, Error
     Ok(Sources { command, crates })
 }
 
+/// The crate that parses the command's options, such as `-W fuel=1`.
+pub(crate) fn options_parser(scratch: &Path, release: Release) -> Result<Tree, Error> {
+    let command_release = newest_command(release);
+    let mut parser = cargo::sources(scratch, &[(OPTIONS, &command_release.to_string())])?.remove(0);
+    parser.edit_manifest(|manifest| move_to_libraries(manifest, command_release, release))?;
+    Ok(parser)
+}
+
 /// The newest published command that is no later than `release`.
 fn newest_command(release: Release) -> Release {
     match (release.series.wasmtime, release.patch) {

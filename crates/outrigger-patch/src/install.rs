@@ -11,7 +11,7 @@ use crate::series::Release;
 use crate::wasmtime::{Flavour, write_sources};
 use crate::{Error, cargo};
 
-/// What `install_wasmtime` is about to do.
+/// What `install_wasmtime` or `compiler` is about to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     /// Another installation is using the build folder.
@@ -75,17 +75,24 @@ pub fn install_wasmtime(
     on(Step::Fetch);
     let project = write_sources(&build_dir, what.release, flavour)?;
     on(Step::Build);
-    let built = build(&project, &build_dir.join("target"), what)?;
+    // `all-arch` lets the command compile for aarch64 on x86_64, and the other way round.
+    let built = build("building Wasmtime", &project, &["--features=all-arch", "--bin=wasmtime"], what)?;
     on(Step::Install);
     if flavour == Flavour::Patched {
         try_the_flag(&built, &build_dir)?;
     }
     let installed = bin.join(format!("wasmtime{EXE_SUFFIX}"));
-    let staged = bin.join(format!(".wasmtime-{}", std::process::id()));
-    let moved =
-        fs::create_dir_all(&bin).and_then(|()| fs::copy(&built, &staged)).and_then(|_| fs::rename(&staged, &installed));
-    moved.inspect_err(|_| _ = fs::remove_file(&staged)).map_err(Error::io("write", &installed))?;
+    move_into_place(&built, &installed)?;
     Ok(installed)
+}
+
+/// Copies a program, which appears in one step or not at all.
+pub(crate) fn move_into_place(built: &Path, to: &Path) -> Result<(), Error> {
+    let folder = to.parent().expect("it is in a folder");
+    let staged = folder.join(format!(".outrigger-{}", std::process::id()));
+    let moved =
+        fs::create_dir_all(folder).and_then(|()| fs::copy(built, &staged)).and_then(|_| fs::rename(&staged, to));
+    moved.inspect_err(|_| _ = fs::remove_file(&staged)).map_err(Error::io("write", to))
 }
 
 /// Fails now, and not after a long build, if `folder` could not be made or written. It leaves nothing behind.
@@ -95,25 +102,18 @@ fn check_writable(folder: &Path) -> Result<(), Error> {
     File::create(&probe).and_then(|_| fs::remove_file(&probe)).map_err(Error::io("install into", folder))
 }
 
-fn build(project: &Path, target_dir: &Path, what: Build) -> Result<PathBuf, Error> {
+/// Builds the project's one program, in a folder `target` beside the project.
+pub(crate) fn build(task: &'static str, project: &Path, options: &[&str], what: Build) -> Result<PathBuf, Error> {
     let mut command = cargo::command();
-    // `all-arch` lets the command compile for aarch64 on x86_64, and the other way round.
-    command.args([
-        "build",
-        "--release",
-        "--features=all-arch",
-        "--bin=wasmtime",
-        "--message-format=json-render-diagnostics",
-    ]);
+    command.args(["build", "--release", "--message-format=json-render-diagnostics"]).args(options);
     command.args(what.ignores_rust_version.then_some("--ignore-rust-version"));
-    command.arg("--target-dir").arg(target_dir).current_dir(project).stderr(std::process::Stdio::inherit());
-    const WHAT: &str = "building Wasmtime";
-    let messages = cargo::output(WHAT, &mut command)?;
+    command.arg("--target-dir").arg(project.with_file_name("target"));
+    let messages = cargo::output(task, command.current_dir(project).stderr(std::process::Stdio::inherit()))?;
     let executables = Message::parse_stream(&messages[..]).filter_map(|message| match message {
         Ok(Message::CompilerArtifact(artifact)) => artifact.executable.map(PathBuf::from),
         _ => None,
     });
-    executables.last().ok_or(Error::Command { what: WHAT, output: "cargo named no executable".into() })
+    executables.last().ok_or(Error::Command { what: task, output: "cargo named no executable".into() })
 }
 
 fn try_the_flag(wasmtime: &Path, scratch: &Path) -> Result<(), Error> {

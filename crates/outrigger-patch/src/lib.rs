@@ -4,6 +4,7 @@
 
 mod cargo;
 mod command;
+mod compiler;
 mod crates;
 mod error;
 mod install;
@@ -18,6 +19,7 @@ mod visibility;
 mod wasmtime;
 mod whole;
 
+pub use crate::compiler::compiler;
 pub use crate::crates::review;
 pub use crate::error::Error;
 pub use crate::install::{Build, Step, install_wasmtime};
@@ -26,3 +28,5 @@ pub use crate::project::{Patched, patch_project, unpatch_project};
 pub use crate::series::{Release, SERIES, Series};
 pub use crate::wasmtime::{Flavour, write_sources};
 pub use crate::whole::write_whole;
+
+include!(concat!(env!("OUT_DIR"), "/sources.rs"));

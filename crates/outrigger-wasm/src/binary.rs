@@ -70,6 +70,12 @@ impl Binary {
         Parser::is_component(&self.bytes)
     }
 
+    /// Whether any of its modules does.
+    pub fn defines_odd_number_of_tags(&self) -> bool {
+        let mut payloads = Parser::new(0).parse_all(&self.bytes);
+        payloads.any(|payload| matches!(payload, Ok(Payload::TagSection(tags)) if tags.count() % 2 == 1))
+    }
+
     pub fn function_names(&self) -> Result<Vec<FunctionName>> {
         Ok(self.modules(&Tunables::default_u64())?.iter().flat_map(Module::function_names).collect())
     }

@@ -5,6 +5,7 @@ mod backend;
 mod commands;
 mod corpus;
 mod fuzz;
+mod hosts;
 mod packages;
 mod release;
 mod series;
@@ -76,10 +77,15 @@ enum Task {
         #[command(flatten)]
         corpora: Corpora,
     },
+    /// Run what `outrigger compile` makes in PyPI's `wasmtime`, and under qemu. It builds a compiler for each series
+    TestHosts {
+        /// Only this series: 48 or 51
+        series: Option<String>,
+    },
     /// Install the command from its packages and from git, and check that both write the same patched sources
     TestInstalls,
     /// As `test-installs` and `test-wasmtime` but fully optimised, with the Wasmtime example, an unmodified Wasmtime,
-    /// `test-backend` on the oldest and the newest Cranelift, and every later series
+    /// `test-backend` on the oldest and the newest Cranelift, every later series, and `test-hosts`
     ReleaseCheck(Corpora),
     /// Run the fuzz targets, and count how often each rewrite and each refusal fires
     Fuzz(fuzz::Fuzz),
@@ -161,6 +167,7 @@ fn execute(task: Task) -> Result<()> {
         }
         Task::TestWasmtime { series: Some(series), corpora } => series::test_wasmtime(&series, &corpora.also),
         Task::TestWasmtime { series: None, corpora } => wasmtime::test(&wasmtime::for_tests()?, None, &corpora.also),
+        Task::TestHosts { series } => hosts::test(&commands::outrigger()?, series.as_deref()),
         Task::TestInstalls => release::compare_routes(tempfile::tempdir()?.path(), true).map(drop),
         Task::ReleaseCheck(corpora) => release::check(tempfile::tempdir()?.path(), &corpora.also),
         Task::Fuzz(fuzz) => fuzz.execute(),

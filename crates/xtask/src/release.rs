@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::backend::{self, Upstream};
 use crate::commands::{cargo_in, root, run, target_dir};
-use crate::{series, wasmtime};
+use crate::{hosts, series, wasmtime};
 
 /// The crates that the command is made of, the command last.
 const CRATES: [&str; 11] = [
@@ -126,34 +126,8 @@ pub(crate) fn check(scratch: &Path, corpora: &[PathBuf]) -> Result<()> {
     fs::write(scratch.join("user/src/main.rs"), "fn main() { println!(\"{:?}\", outrigger::tiers()) }")?;
     prints("user", &[], "clif")?;
 
-    load_in_pypi(scratch, &commands[0])?;
+    hosts::test(&commands[0], None)?;
     let patched = wasmtime::install(&commands[0], "wasmtime", &[])?;
     let unmodified = wasmtime::install_quickly(&commands[1], "wasmtime-unmodified", &["--unmodified".as_ref()])?;
     wasmtime::test(&patched, Some(&unmodified), corpora)
-}
-
-/// PyPI has only the first release of the series, so that is built too.
-fn load_in_pypi(scratch: &Path, outrigger: &Path) -> Result<()> {
-    const RELEASE: &str = "48.0.0";
-    let patched = wasmtime::install_quickly(outrigger, "wasmtime-for-pypi", &["--release".as_ref(), RELEASE.as_ref()])?;
-    let (site, artifact, module) =
-        (scratch.join("site"), scratch.join("sample.cwasm"), root().join("tests/profiles/version-1.wasm"));
-    run(Command::new("python3")
-        .args(["-m", "pip", "install", "--quiet", &format!("wasmtime=={RELEASE}"), "--target"])
-        .arg(&site))?;
-    let expected = Command::new(&patched).args(["run", "--invoke=run"]).arg(&module).arg("1000").output()?.stdout;
-    for (mode, setting) in [("plain", None), ("fuel", Some("-Wfuel=1")), ("epochs", Some("-Wepoch-interruption"))] {
-        run(Command::new(&patched)
-            .args(["compile", "-Ccranelift-outrigger=on", "-Ccollector=drc", "-o"])
-            .arg(&artifact)
-            .args(setting)
-            .arg(&module))?;
-        let output = Command::new("python3")
-            .arg(root().join("corpus/stock_host.py"))
-            .args([&site, &artifact])
-            .arg(mode)
-            .output()?;
-        ensure!(!expected.is_empty() && output.stdout == expected, "{mode}: {output:?}");
-    }
-    Ok(())
 }

@@ -1,5 +1,6 @@
 //! The commands, run as a user would run them.
 
+mod artifacts;
 mod clif;
 mod explain;
 mod first_release;

@@ -11,7 +11,9 @@ const EDITS: &[Edit] = &[
     Edit { file: LIST, find: "    all.extend(xor::list());\n", replace: "$0    all.extend(outrigger::list());\n" },
 ];
 
+pub(super) const OVERLAY: &str = include_str!("../../overlay/assembler/outrigger.rs");
+
 pub(super) fn apply(tree: &mut Tree, _: &Series) -> Result<(), Error> {
-    tree.add("src/instructions/outrigger.rs", include_str!("../../overlay/assembler/outrigger.rs"));
+    tree.add("src/instructions/outrigger.rs", OVERLAY);
     EDITS.iter().try_for_each(|edit| tree.edit(edit))
 }

@@ -6,6 +6,8 @@ use crate::Error;
 use crate::series::Series;
 use crate::tree::{Edit, Tree};
 
+pub(super) const OVERLAY: &str = include_str!("../../overlay/codegen/doors.rs");
+
 const CONTEXT: &str = "src/context.rs";
 const LOWER: &str = "src/machinst/lower.rs";
 const ARM_INST: &str = "src/isa/aarch64/inst/mod.rs";
@@ -134,6 +136,6 @@ pub(super) fn apply(tree: &mut Tree, series: &Series) -> Result<(), Error> {
     if series.cranelift >= 139 {
         tree.make_public("src/machinst/buffers.rs")?;
     }
-    tree.add("src/doors.rs", include_str!("../../overlay/codegen/doors.rs"));
+    tree.add("src/doors.rs", OVERLAY);
     tree.edit_manifest(|manifest| manifest["package"]["links"] = value("outrigger_doors"))
 }

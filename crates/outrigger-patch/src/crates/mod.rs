@@ -25,6 +25,9 @@ pub(crate) const ASSEMBLER: Crate =
 pub(crate) const HOOK: Crate =
     Crate { name: "wasmtime-internal-cranelift", series: Series::of_wasmtime, apply: hook::apply };
 
+/// The files that are added to them.
+pub(crate) const OVERLAY: [&str; 2] = [codegen::OVERLAY, assembler::OVERLAY];
+
 /// The patched sources of these releases and of what they then need, each with the name of its folder. The folders
 /// must be siblings.
 pub(crate) fn patched(scratch: &Path, releases: &[(&Crate, &str)]) -> Result<Vec<(&'static str, Tree)>, Error> {

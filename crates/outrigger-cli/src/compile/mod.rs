@@ -1,33 +1,54 @@
-//! `outrigger compile`: an object file, or a disassembly.
+//! `outrigger compile`: an artifact for Wasmtime, an object file, or a disassembly.
+
+pub(crate) mod compiler;
+pub(crate) mod host;
+mod wasm;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context as _, Result, ensure};
 use cranelift_codegen::Context;
 use outrigger::Outrigger;
 use outrigger_exec::{ClifFile, describe_failure};
 
 use crate::output::Output;
+use crate::source::Source;
 use crate::{Codegen, disassembly, object_file};
 
 #[derive(clap::Args)]
 pub(crate) struct Compile {
-    /// A CLIF file, or `-` for standard input
+    /// A module, a component or a CLIF file, or `-` for standard input
     file: PathBuf,
 
     #[command(flatten)]
     codegen: Codegen,
 
-    /// Write an object file that exports each function under its name, without the `%`. `-` is standard output
-    #[arg(short, value_name = "OUT.o")]
+    /// The artifact, or for CLIF an object file that exports each function under its name without the `%`. `-` is
+    /// standard output
+    #[arg(short, value_name = "OUT")]
     output: Option<PathBuf>,
+
+    #[command(flatten)]
+    wasm: wasm::Options,
 }
 
 impl Compile {
     pub(crate) fn execute(self) -> Result<ExitCode> {
-        let file = ClifFile::read(&self.file)?;
+        let file = match Source::read(&self.file)? {
+            Source::Clif(file) => file,
+            Source::Wasm(binary) => {
+                let output = self.output.context("name the artifact to write, as in `-o app.cwasm`")?;
+                self.wasm.compile(&self.file, &binary, &self.codegen, &output)?;
+                return Ok(ExitCode::SUCCESS);
+            }
+        };
+        ensure!(
+            !self.wasm.is_given(),
+            "--like, --release and --wasmtime-arg are for WebAssembly, and {} is CLIF",
+            file.name
+        );
         let outrigger = Outrigger::new(file.isa(&self.codegen.machine())?, self.codegen.passes)?;
         match &self.output {
             Some(path) => Output::new(path, [&self.file])?.write(&object_file::build(&file, &outrigger)?)?,
