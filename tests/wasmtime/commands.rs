@@ -1,7 +1,8 @@
 //! `outrigger profile` and `outrigger bench`, run as a user would run them.
 
 use std::fs;
-use std::process::{Command, Output};
+use std::io::Write;
+use std::process::{Command, Output, Stdio};
 
 use outrigger::profile::{self, SECTION, Site};
 
@@ -26,10 +27,15 @@ fn command(noisy: u8, end: &str) -> String {
 
 impl Wasmtime {
     fn outrigger(&self, arguments: &str) -> Output {
+        self.outrigger_command(arguments).output().unwrap()
+    }
+
+    fn outrigger_command(&self, arguments: &str) -> Command {
         let mut command = Command::new(std::env::current_exe().unwrap().parent().unwrap().with_file_name("outrigger"));
         let runs = !["explain", "--instrument", "--merge"].iter().any(|word| arguments.contains(word));
         command.args(arguments.split(' ')).args(runs.then(|| format!("--wasmtime={}", self.program.display())));
-        command.current_dir(&self.folder).output().unwrap()
+        command.current_dir(&self.folder);
+        command
     }
 
     fn prints(&self, arguments: &str) -> String {
@@ -172,4 +178,48 @@ fn bench_blames_nobody_for_output_that_varies_and_ends_a_run_that_does_not() {
     assert!(wasmtime.prints("bench clock.wat --seconds 0").contains("output varies by itself"));
     wasmtime.write("endless.wat", &command(0, "(loop (br 0))"));
     wasmtime.refuses("bench endless.wat --timeout 1", "--timeout");
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_status_other_than_zero_is_timed_and_is_profiled_if_it_is_named() {
+    let wasmtime = Wasmtime::patched();
+    wasmtime.write("solver.wat", &command(0, "(call $exit (i32.const 20))"));
+    assert!(wasmtime.prints("bench solver.wat --seconds 0").contains("solver"));
+    wasmtime.refuses("profile solver.wat -o tuned.wasm", "give `--exit-status 20`");
+    wasmtime.refuses("profile solver.wat -o tuned.wasm --exit-status 10", "nothing was written");
+    assert_eq!(wasmtime.prints("profile solver.wat -o tuned.wasm --exit-status 20"), "the end\n");
+    // Wasmtime's own status for a trap is no exit of the program's.
+    wasmtime.write("traps.wat", &command(0, "unreachable"));
+    wasmtime.refuses("bench traps.wat --seconds 0", "unreachable");
+    wasmtime.refuses("profile traps.wat -o tuned.wasm --exit-status 134", "nothing was written");
+}
+
+/// It traps unless its input has 300,000 bytes.
+const FILTER: &str = r#"(module
+  (import "wasi_snapshot_preview1" "fd_read" (func $read (param i32 i32 i32 i32) (result i32)))
+  (memory (export "memory") 1) (data (i32.const 0) "\10\00\00\00\00\10\00\00")
+  (func (export "_start") (local $total i32)
+    (loop
+      (drop (call $read (i32.const 0) (i32.const 0) (i32.const 1) (i32.const 8)))
+      (local.set $total (i32.add (local.get $total) (i32.load (i32.const 8))))
+      (br_if 0 (i32.load (i32.const 8))))
+    (if (i32.ne (local.get $total) (i32.const 300000)) (then unreachable))))"#;
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn bench_gives_every_run_the_same_input_and_does_not_wait_for_input_that_nobody_reads() {
+    let wasmtime = Wasmtime::patched();
+    let start =
+        |arguments| wasmtime.outrigger_command(arguments).stdin(Stdio::piped()).stdout(Stdio::null()).spawn().unwrap();
+    wasmtime.write("filter.wat", FILTER);
+    wasmtime.refuses("bench filter.wat --seconds 0", "unreachable");
+    let mut bench = start("bench filter.wat filter.wat --seconds 0");
+    bench.stdin.take().unwrap().write_all(&vec![7; 300_000]).unwrap();
+    assert!(bench.wait().unwrap().success());
+
+    wasmtime.write("deaf.wat", &command(0, ""));
+    let mut bench = start("bench deaf.wat --seconds 0");
+    let _open_pipe = bench.stdin.take();
+    assert!(bench.wait().unwrap().success());
 }

@@ -1,8 +1,9 @@
-//! Races a module under a Wasmtime that has the flag.
+//! Races a module under a `wasmtime` command. If that lacks the flag, it runs what our own compiler makes for it.
 
 use std::ffi::OsStr;
 use std::fs;
 use std::path::Path;
+use std::process::ExitStatus;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -13,10 +14,15 @@ use outrigger_wasm::harness::Harness;
 
 use super::race::{Contender, Run, race, repeats_for, time_both};
 use super::table::Row;
+use crate::build_options::BuildOptions;
+use crate::compile::compiler::{Compiler, Settings};
+use crate::compile::host::Host;
 use crate::terminal;
-use crate::wasmtime::{self, Streams, Wasmtime};
+use crate::wasmtime::{self, Finished, Input, Streams, Wasmtime};
 
 const COMPILE_ROUNDS: usize = 3;
+
+const EMPTY_MODULE: &[u8] = b"\0asm\x01\0\0\0";
 
 #[derive(clap::Args)]
 pub(super) struct Options {
@@ -30,31 +36,46 @@ pub(super) struct Options {
 
     #[command(flatten)]
     pub wasmtime: wasmtime::Options,
+
+    #[command(flatten)]
+    build: BuildOptions,
 }
 
 pub(super) struct Track<'a> {
     wasmtime: Wasmtime<'a>,
     options: &'a Options,
+    input: Input,
+    /// For a Wasmtime without the flag. It compiles both sides.
+    compiler: Option<(Compiler, Host)>,
 }
 
 /// A hash of standard output, a digest of memory, and the results.
 type Output = (u64, u64, Vec<String>);
 
 impl<'a> Track<'a> {
-    /// Tries the flag and each setting alone, so that a message can name the one at fault.
+    /// Tries each setting alone, so that a message can name the one at fault.
     pub(super) fn new(options: &'a Options) -> Result<Self> {
-        const ADVICE: &str =
-            "build one with `outrigger install-wasmtime --root DIR`, and pass `--wasmtime DIR/bin/wasmtime`";
-        let this = Self { wasmtime: Wasmtime::new(&options.wasmtime)?, options };
-        let empty = this.wasmtime.write("empty.wat", "(module)")?;
-        this.compile_with(["-Ccranelift-outrigger=on"], &empty, Contender::On)
-            .with_context(|| format!("found no Wasmtime with the Outrigger flag; {ADVICE}"))?;
+        let input = Input::new().context("cannot make a temporary file")?;
+        let mut this = Self { wasmtime: Wasmtime::new(&options.wasmtime)?, options, input, compiler: None };
+        let empty = this.wasmtime.write("empty.wasm", EMPTY_MODULE)?;
+        this.compile_with([""; 0], &empty, Contender::On).context(
+            "found no Wasmtime; name one with --wasmtime, or build one with `outrigger install-wasmtime --root DIR`",
+        )?;
         for setting in &options.set {
             let tried = this.compile_with([format!("-Ccranelift-{setting}")], &empty, Contender::On);
             tried.with_context(|| format!("Wasmtime does not accept `--set {setting}`"))?;
         }
         this.compile_with(options.wasmtime.settings(), &empty, Contender::On)
             .context("Wasmtime does not accept a --wasmtime-arg")?;
+        if this.compile_with(["-Ccranelift-outrigger=on"], &empty, Contender::On).is_err() {
+            this.compile(&empty, Contender::Off, &"off".parse()?)?;
+            let name = this.wasmtime.program.display().to_string();
+            let host = Host::of_artifact(&format!("what {name} compiles"), &this.artifact(Contender::Off)?)?;
+            // It prints `wasmtime 48.0.11`, perhaps with more after that.
+            let version = this.wasmtime.command("--version").output()?.stdout;
+            let named = String::from_utf8_lossy(&version).split_whitespace().nth(1).and_then(|word| word.parse().ok());
+            this.compiler = Some((Compiler::for_release(host.release(named, true)?, &options.build)?, host));
+        }
         Ok(this)
     }
 
@@ -75,7 +96,8 @@ impl<'a> Track<'a> {
         let module = self.wasmtime.write("program.wasm", harness.map_or(&binary.bytes, |harness| &harness.program))?;
         self.compile(&module, Contender::Control, spec)?;
         let compile_seconds = time_both(COMPILE_ROUNDS, |contender| self.compile(&module, contender, spec))?;
-        let run = |contender, repeats| self.run(file, harness.map(|harness| (harness, repeats)), contender);
+        let status = self.run_once(file, harness.map(|harness| (harness, 1)), Contender::Off, true)?.status;
+        let run = |contender, repeats| self.run(file, harness.map(|harness| (harness, repeats)), contender, status);
         let repeats = if harness.is_some_and(|harness| !harness.is_command) {
             repeats_for(|repeats| run(Contender::Off, repeats))?
         } else {
@@ -96,6 +118,11 @@ impl<'a> Track<'a> {
     }
 
     fn compile(&self, module: &Path, contender: Contender, spec: &Spec) -> Result<()> {
+        if let Some((compiler, host)) = &self.compiler {
+            let spec = if contender == Contender::On { spec } else { &"off".parse()? };
+            let compiled = compiler.compile(&fs::read(module)?, spec, Settings::Like(host))?;
+            return self.wasmtime.write(&format!("{}.cwasm", contender as usize), compiled.artifact).map(drop);
+        }
         let flag = (contender == Contender::On).then(|| format!("outrigger={spec}"));
         let own = self.options.set.iter().chain(&flag).map(|setting| format!("-Ccranelift-{setting}").into());
         self.compile_with(self.options.wasmtime.settings().cloned().chain(own), module, contender)
@@ -119,21 +146,39 @@ impl<'a> Track<'a> {
         Ok(())
     }
 
-    fn run(&self, file: &Path, harness: Option<(&Harness, u32)>, contender: Contender) -> Result<Run<Output>> {
+    /// Fails unless the program has ended by itself, with whatever status.
+    fn run_once(
+        &self,
+        file: &Path,
+        harness: Option<(&Harness, u32)>,
+        contender: Contender,
+        is_first: bool,
+    ) -> Result<Finished> {
         // Where a file's pages lie in memory can slow its code by a third for as long as it is cached, so each run gets a
         // new copy.
         let copy = self.wasmtime.write("running.cwasm", self.artifact(contender)?)?;
-        let setting = || format!("with Outrigger {}", if contender == Contender::On { "on" } else { "off" });
-        let finished =
-            self.wasmtime.run(file, &copy, harness, Streams::Hidden(self.options.timeout)).with_context(setting)?;
-        ensure!(
-            finished.status.success(),
-            "{}: it ended with {}\n{}{}",
-            setting(),
-            finished.status,
-            finished.last_words,
-            finished.advice
-        );
+        let streams = Streams::Hidden { limit: self.options.timeout, input: &self.input, is_first };
+        let finished = self.wasmtime.run(file, &copy, harness, streams).context(side(contender))?;
+        let Finished { status, report, last_words, advice, .. } = &finished;
+        let has_exited = match harness {
+            Some((harness, _)) => harness.outcome(report).is_some(),
+            // A component can only fail with 1, and so does Wasmtime, which then says why.
+            None => status.code() == Some(1) && !last_words.lines().any(|line| line.starts_with("Error: ")),
+        };
+        ensure!(status.success() || has_exited, "{}: it ended with {status}\n{last_words}{advice}", side(contender));
+        Ok(finished)
+    }
+
+    fn run(
+        &self,
+        file: &Path,
+        harness: Option<(&Harness, u32)>,
+        contender: Contender,
+        first_status: ExitStatus,
+    ) -> Result<Run<Output>> {
+        let finished = self.run_once(file, harness, contender, false)?;
+        let (status, side) = (finished.status, side(contender));
+        ensure!(status == first_status, "{side}: it ended with {status}, but its first run with {first_status}");
         let outcome = harness.and_then(|(harness, _)| harness.outcome(&finished.report));
         let nanoseconds = finished.stated_nanoseconds.or(outcome.as_ref().map(|outcome| outcome.nanoseconds));
         let (digest, results) = outcome.map(|outcome| (outcome.digest, outcome.results)).unwrap_or_default();
@@ -150,4 +195,8 @@ impl<'a> Track<'a> {
         ensure!(artifact.section_by_name(".text").is_some(), "the compiled module has no code");
         Ok(artifact.symbols().filter(|symbol| symbol.kind() == SymbolKind::Text).map(|symbol| symbol.size()).sum())
     }
+}
+
+fn side(contender: Contender) -> &'static str {
+    if contender == Contender::On { "with Outrigger on" } else { "with Outrigger off" }
 }

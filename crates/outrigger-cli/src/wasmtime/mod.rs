@@ -1,5 +1,6 @@
 //! Runs a module under a `wasmtime` command, for `bench` and `profile`.
 
+mod input;
 mod process;
 
 use std::ffi::{OsStr, OsString};
@@ -10,6 +11,7 @@ use std::{env, fs};
 use anyhow::{Context, Result};
 use outrigger_wasm::harness::{self, Harness, Stub};
 
+pub(crate) use self::input::Input;
 pub(crate) use self::process::{Finished, Streams};
 use crate::terminal::plain;
 

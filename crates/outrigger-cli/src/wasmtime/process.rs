@@ -2,12 +2,15 @@
 
 use std::hash::{DefaultHasher, Hasher};
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::process::{Command, ExitStatus, Stdio};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
+
+use super::Input;
 
 /// A longer line is taken in pieces, which overlap by more than a line of the driver's.
 const MAX_LINE: usize = 1 << 16;
@@ -17,9 +20,9 @@ const OVERLAP: usize = 1 << 13;
 const LAST_WORDS: usize = 4000;
 
 #[derive(Clone, Copy)]
-pub(crate) enum Streams {
-    /// No input. Output is hashed, and the process is killed after this long.
-    Hidden(Duration),
+pub(crate) enum Streams<'a> {
+    /// Output is hashed, and the process is killed after `limit`. A first run records the input that later ones get.
+    Hidden { limit: Duration, input: &'a Input, is_first: bool },
     /// The user's own, or with standard output sent to standard error.
     Shown { diverts_output: bool },
 }
@@ -45,7 +48,8 @@ struct Errors {
 
 pub(super) fn run(command: &mut Command, token: &str, streams: Streams) -> Result<Finished> {
     match streams {
-        Streams::Hidden(_) => command.stdin(Stdio::null()).stdout(Stdio::piped()),
+        Streams::Hidden { is_first: true, .. } => command.stdin(Stdio::piped()).stdout(Stdio::piped()),
+        Streams::Hidden { input, .. } => command.stdin(input.recorded()?).stdout(Stdio::piped()),
         Streams::Shown { diverts_output: true } => command.stdout(io::stderr()),
         Streams::Shown { diverts_output: false } => command,
     };
@@ -54,11 +58,26 @@ pub(super) fn run(command: &mut Command, token: &str, streams: Streams) -> Resul
         .stderr(Stdio::piped())
         .spawn()
         .with_context(|| format!("cannot run {}", command.get_program().display()))?;
+    let (Streams::Hidden { input, .. }, Some(pipe)) = (streams, child.stdin.take()) else {
+        return wait(child, start, token, streams);
+    };
+    let has_ended = AtomicBool::new(false);
+    thread::scope(|scope| {
+        let feeding = scope.spawn(|| input.feed(pipe, &has_ended));
+        let finished = wait(child, start, token, streams);
+        has_ended.store(true, Ordering::Relaxed);
+        feeding.join().expect("feeding does not panic").context("cannot read standard input")?;
+        finished
+    })
+}
+
+fn wait(mut child: Child, start: Instant, token: &str, streams: Streams) -> Result<Finished> {
     let (output, errors, token) = (child.stdout.take(), child.stderr.take().expect("it is piped"), token.to_string());
     let (sender, receiver) = mpsc::channel();
     let hashing = thread::spawn(|| output.map_or(Ok(0), hash));
-    thread::spawn(move || sender.send(read_errors(errors, token.as_bytes(), matches!(streams, Streams::Shown { .. }))));
-    let limit = if let Streams::Hidden(limit) = streams { limit } else { Duration::MAX };
+    let are_shown = matches!(streams, Streams::Shown { .. });
+    thread::spawn(move || sender.send(read_errors(errors, token.as_bytes(), are_shown)));
+    let limit = if let Streams::Hidden { limit, .. } = streams { limit } else { Duration::MAX };
     let Ok(errors) = receiver.recv_timeout(limit) else {
         child.kill().and_then(|()| child.wait())?;
         bail!("it was stopped after {} seconds; --timeout allows more", limit.as_secs_f64());
