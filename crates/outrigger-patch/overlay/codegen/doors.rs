@@ -4,8 +4,8 @@ use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::vec::Vec;
 
-pub use {cranelift_assembler_x64, regalloc2};
 use regalloc2::{OperandConstraint, OperandKind, OperandPos};
+pub use {cranelift_assembler_x64, regalloc2};
 
 use crate::control::ControlPlane;
 use crate::isa::TargetIsa;
