@@ -9,6 +9,7 @@ use cranelift_codegen::data_value::DataValue;
 use outrigger::Outrigger;
 use outrigger_exec::{ClifFile, Machine, Outcome, Runner};
 use outrigger_testkit::bounds;
+use outrigger_testkit::fuzz::Fuzzer;
 use outrigger_testkit::generate::Input;
 use outrigger_testkit::machine_code::{Listing, isa_with, reference_isa};
 use outrigger_testkit::oracle::Oracle;
@@ -171,4 +172,9 @@ fn a_branch_on_overflow_keeps_its_memory_operand() -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[test]
+fn the_tracer_goes_by_the_rewrites_of_the_code_that_it_traces() -> Result<()> {
+    Fuzzer::default().replay("late-canonical-nans.clif", include_str!("../faults/late-canonical-nans.clif"))
 }

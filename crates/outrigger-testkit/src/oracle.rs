@@ -93,15 +93,10 @@ impl Oracle {
             }
         }
         returning.truncate(1);
-        let did = |rules: &[&str]| report.remarks().iter().any(|remark| rules.contains(&remark.rule()));
-        // The tracer cannot see what `memset` and `memmove` touched.
-        if returning.is_empty() || !traces || did(&["inline-fill", "short-ranges"]) {
-            Ok(())
-        } else {
-            let drops_checks = did(&["implied-check", "vectorise-loop", "unroll-loop", "unroll-steps"]);
-            let drops_reads = did(&["forward-store", "carry-field", "broadcast-load", "extending-load"]);
-            trace::check(self, case, &returning, drops_reads, drops_checks).with_context(|| report.to_string())
+        if traces && !returning.is_empty() {
+            trace::check(self, case, &returning)?;
         }
+        Ok(())
     }
 
     /// Calls the first of `functions` on each input. The report is that function's.

@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use cranelift_codegen::Context;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::{Function, Inst, InstBuilder, InstructionData, MemFlagsData, Opcode, types};
@@ -34,18 +34,21 @@ struct Event {
     bytes: u64,
 }
 
-/// `inputs` must be ones that do not trap. If a pass `drops_checks` that cannot fail, those are no boundaries.
-pub(crate) fn check(
-    oracle: &mut Oracle,
-    case: &Case,
-    inputs: &[Input],
-    may_forward: bool,
-    drops_checks: bool,
-) -> Result<()> {
+/// `inputs` must be ones that do not trap.
+pub(crate) fn check(oracle: &mut Oracle, case: &Case, inputs: &[Input]) -> Result<()> {
     let outrigger = Outrigger::new(case.isa.clone(), case.spec.clone())?;
     let [mut before, mut after] = [(); 2].map(|()| Context::for_function(case.functions[0].clone()));
     before.optimize(&*case.isa, &mut Default::default())?;
-    outrigger.optimize(&mut after)?;
+    // Only this report will do: by another route NaNs are canonicalised earlier, and other rewrites fire.
+    let report = outrigger.optimize_with_report(&mut after)?;
+    let did = |rules: &[&str]| report.remarks().iter().any(|remark| rules.contains(&remark.rule()));
+    // The log cannot show what `memset` and `memmove` touched.
+    if did(&["inline-fill", "short-ranges"]) {
+        return Ok(());
+    }
+    // A check that cannot fail is no boundary, once a pass has dropped some.
+    let drops_checks = did(&["implied-check", "vectorise-loop", "unroll-loop", "unroll-steps"]);
+    let may_forward = did(&["forward-store", "carry-field", "broadcast-load", "extending-load"]);
 
     let memory = oracle.memory();
     let mut inputs = inputs.to_vec();
@@ -65,6 +68,7 @@ pub(crate) fn check(
         .zip(&after)
         .filter(|(before, _)| before.len() < CAPACITY)
         .try_for_each(|(before, after)| compare(before, after, may_forward))
+        .with_context(|| report.to_string())
 }
 
 fn instrument(mut func: Function, log: u64, drops_checks: bool) -> Function {
