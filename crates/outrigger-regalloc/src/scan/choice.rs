@@ -77,7 +77,7 @@ impl Scan<'_> {
         ];
         let register = lowest(narrow(free, preferences));
         if self.hints[web] == NO_REG && self.ranges.is_global(value) {
-            self.hints[web] = register;
+            self.set_hint(value, register);
         }
         register
     }

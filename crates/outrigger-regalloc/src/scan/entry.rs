@@ -72,24 +72,25 @@ impl Scan<'_> {
             self.loops.push(block);
             self.reserved |= self.occupied;
             for register in members(self.occupied) {
-                let web = self.webs.of(self.holder(register));
-                self.hints[web as usize] = register;
+                self.set_hint(self.holder(register), register);
             }
         }
     }
 
     /// After a loop, values should go back to where the one around it has them.
-    fn leave_loops(&mut self, block: Block) {
-        let has_ended =
-            |header: &mut Block| self.program.blocks[header.index()].last_latch < Some(block.index() as u32);
+    pub(super) fn leave_loops(&mut self, block: Block) {
+        let blocks = &self.program.blocks;
+        let has_ended = |header: &mut Block| blocks[header.index()].last_latch < Some(block.index() as u32);
         while let Some(ended) = self.loops.pop_if(has_ended) {
-            for held in self.decisions.at_entry(ended) {
-                let web = self.webs.of(held.value) as usize;
-                self.hints[web] =
-                    Some(self.colours.preferred[web]).filter(|&colour| colour != NO_REG).unwrap_or(held.register);
+            for index in self.decisions.entries[ended.index()].clone() {
+                let Held { value, register, .. } = self.decisions.held[index as usize];
+                let colour = self.colours.preferred[self.webs.of(value) as usize];
+                self.set_hint(value, if colour == NO_REG { register } else { colour });
             }
-            for held in self.loops.last().map_or(&[][..], |&outer| self.decisions.at_entry(outer)) {
-                self.hints[self.webs.of(held.value) as usize] = held.register;
+            let Some(outer) = self.loops.last() else { continue };
+            for index in self.decisions.entries[outer.index()].clone() {
+                let Held { value, register, .. } = self.decisions.held[index as usize];
+                self.set_hint(value, register);
             }
         }
     }

@@ -1,7 +1,7 @@
 //! One walk through the blocks that keeps track of what each register holds.
 //!
-//! A function with loops is walked twice, so that a header can start as its back edges ended the first time. That
-//! brings the reloads of what a loop keeps in registers out in front of it.
+//! Each loop nest is walked twice, so that a header can start as its back edges ended the first time. That brings the
+//! reloads of what a loop keeps in registers out in front of it.
 
 mod choice;
 mod entry;
@@ -85,6 +85,13 @@ struct Whereabouts {
     is_stored: bool,
 }
 
+/// How a web stood before the first walk of a loop nest changed it.
+struct Undo {
+    web: usize,
+    spilling: Spilling,
+    hint: Reg,
+}
+
 pub(crate) struct Scan<'a> {
     machine: Machine<'a>,
     registers: &'a Registers,
@@ -96,8 +103,10 @@ pub(crate) struct Scan<'a> {
     decisions: Decisions,
     /// By web: its colour, or where a loop around this place has it, or else where it was first put.
     hints: Vec<Reg>,
-    /// By web, whether the walk before would have stored it at each definition. Evicting it then costs no store.
+    /// By web, whether a first walk would have stored it at each definition. Evicting it then costs no store.
     is_always_stored: Vec<bool>,
+    is_first_walk: bool,
+    undo_log: Vec<Undo>,
     values: Vec<Whereabouts>,
     holders: [Value; COUNT],
     occupied: Mask,
@@ -140,6 +149,8 @@ impl<'a> Scan<'a> {
             decisions,
             hints: colours.preferred.clone(),
             is_always_stored: vec![false; values],
+            is_first_walk: false,
+            undo_log: Vec::new(),
             values: vec![Whereabouts::default(); values],
             holders: [NONE; COUNT],
             occupied: 0,
@@ -156,23 +167,46 @@ impl<'a> Scan<'a> {
     }
 
     pub(crate) fn run(mut self, code: &impl Function) -> Result<Decisions, Declined> {
-        self.walk(code)?;
-        if self.program.blocks.iter().any(|block| block.last_latch.is_some()) {
-            self.is_always_stored = self.decisions.spilling.iter().map(Spilling::is_at_definition).collect();
-            self.decisions.spilling.fill(Spilling::default());
-            self.decisions.moves.clear();
-            self.hints.copy_from_slice(&self.colours.preferred);
-            self.values.fill(Whereabouts::default());
-            (self.holders, self.occupied) = ([NONE; COUNT], 0);
-            self.loops.clear();
-            self.walk(code)?;
+        let blocks = &self.program.blocks;
+        let mut start = 0;
+        while start < blocks.len() {
+            // One block, or a header with every loop that overlaps its own.
+            let (mut end, mut next) = (start + 1, start);
+            while next < end {
+                end = end.max(blocks[next].last_latch.map_or(0, |latch| latch as usize + 1));
+                next += 1;
+            }
+            if blocks[start].last_latch.is_some() {
+                self.walk_and_undo(code, start..end)?;
+            }
+            self.walk(code, start..end)?;
+            start = end;
         }
         Ok(self.decisions)
     }
 
-    fn walk(&mut self, code: &impl Function) -> Result<(), Declined> {
+    /// The first walk of a loop nest. It leaves what the registers held as each block ended.
+    fn walk_and_undo(&mut self, code: &impl Function, nest: Range<usize>) -> Result<(), Declined> {
+        self.leave_loops(Block::new(nest.start));
+        let moves = self.decisions.moves.len();
+        self.is_first_walk = true;
+        self.walk(code, nest)?;
+        self.is_first_walk = false;
+        for undo in &self.undo_log {
+            self.is_always_stored[undo.web] = self.decisions.spilling[undo.web].is_at_definition();
+        }
+        while let Some(Undo { web, spilling, hint }) = self.undo_log.pop() {
+            (self.decisions.spilling[web], self.hints[web]) = (spilling, hint);
+        }
+        self.decisions.moves.truncate(moves);
+        self.loops.clear();
+        Ok(())
+    }
+
+    fn walk(&mut self, code: &impl Function, blocks: Range<usize>) -> Result<(), Declined> {
         let program = self.program;
-        for (index, facts) in program.blocks.iter().enumerate() {
+        for index in blocks {
+            let facts = &program.blocks[index];
             (self.inst, self.block_end, self.frequency) = (facts.insts.start, facts.insts.end, facts.frequency);
             self.events = &program.events[facts.events.start as usize..facts.events.end as usize];
             self.shunned = if facts.is_frameless { self.registers.of_frame } else { 0 };
@@ -214,7 +248,21 @@ impl<'a> Scan<'a> {
     }
 
     fn spilling(&mut self, value: Value) -> &mut Spilling {
-        &mut self.decisions.spilling[self.webs.of(value) as usize]
+        let web = self.web_to_change(value);
+        &mut self.decisions.spilling[web]
+    }
+
+    fn set_hint(&mut self, value: Value, register: Reg) {
+        let web = self.web_to_change(value);
+        self.hints[web] = register;
+    }
+
+    fn web_to_change(&mut self, value: Value) -> usize {
+        let web = self.webs.of(value) as usize;
+        if self.is_first_walk {
+            self.undo_log.push(Undo { web, spilling: self.decisions.spilling[web], hint: self.hints[web] });
+        }
+        web
     }
 
     /// Notes that `register`, which was free, holds `value`.
