@@ -87,7 +87,10 @@ impl Binary {
             let environment =
                 ModuleEnvironment::new(tunables, &mut validator, &mut types, StaticModuleIndex::from_u32(index));
             let translation = environment.translate(Parser::new(range.start as u64), &self.bytes[range.clone()]);
-            Ok(Module { translation: translation.map_err(|error| anyhow!("{}: {error:#}", self.name))?, types })
+            let mut translation = translation.map_err(|error| anyhow!("{}: {error:#}", self.name))?;
+            // As Wasmtime's translator of components does. Source locations are offsets in the whole binary.
+            translation.wasm_module_offset = range.start as u64;
+            Ok(Module { translation, types })
         });
         modules.collect()
     }
