@@ -1,12 +1,11 @@
 //! Shows Outrigger the module round a function that has just been translated.
 
-use std::cell::Cell;
 use std::sync::Mutex;
 
 use outrigger::cranelift_codegen::ir::{Function, UserExternalName};
 use outrigger::cranelift_codegen::isa::TargetIsa;
 use outrigger::cranelift_codegen::{CompiledCode, Context};
-use outrigger::{ModuleInfo, Outrigger};
+use outrigger::{ModuleInfo, Outrigger, Translating};
 use wasmtime_environ::wasmparser::{BinaryReader, FuncToValidate, FunctionBody, WasmModuleResources};
 use wasmtime_environ::{
     CompileError, CompiledFunctionBody, FuncKey, FunctionBodyData, Inlining, ModuleTranslation, Tunables,
@@ -26,19 +25,6 @@ pub struct Caller<'a, 'data> {
 pub struct Translated {
     pub func: Function,
     pub needs_gc_heap: bool,
-}
-
-thread_local! {
-    /// Set while Wasmtime translates a function for us, which is then not to be compiled.
-    static IS_TRANSLATING: Cell<bool> = const { Cell::new(false) };
-}
-
-struct Translating;
-
-impl Drop for Translating {
-    fn drop(&mut self) {
-        IS_TRANSLATING.set(false);
-    }
 }
 
 /// The context in what `compile_function` has returned. Its type differs between releases, and is that of the pool's.
@@ -61,7 +47,7 @@ impl<'a, 'data> Caller<'a, 'data> {
         key: FuncKey,
         input: &FunctionBodyData<'a>,
     ) -> Option<Self> {
-        let outrigger = hook.outrigger.as_ref().filter(|_| !IS_TRANSLATING.get())?;
+        let outrigger = hook.outrigger.as_ref().filter(|_| !Translating::is_under_way())?;
         Some(Self { hook, outrigger, translation, tunables, key, input: copy(input) })
     }
 
@@ -73,8 +59,7 @@ impl<'a, 'data> Caller<'a, 'data> {
         lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<CompiledCode, CompileError>,
     ) -> Result<Progress, CompileError> {
         let translate = |key, input| {
-            IS_TRANSLATING.set(true);
-            let _until_done = Translating;
+            let _until_done = Translating::start();
             translate(key, input)
         };
         let rebuild = || translate(self.key, copy(&self.input)).expect("it has been translated before").func;

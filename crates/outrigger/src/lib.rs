@@ -38,9 +38,9 @@ pub use crate::driver::label::{label, wasm_label};
 pub use crate::driver::pipeline::{refusal_names, rewrite_names};
 #[cfg(feature = "module")]
 pub use crate::driver::plugin::OptimizingModule;
-#[doc(hidden)]
-pub use crate::driver::plugin::Request;
 pub use crate::driver::plugin::{ModuleInfo, Outrigger};
+#[doc(hidden)]
+pub use crate::driver::plugin::{Request, Translating};
 pub use crate::driver::spec::{Spec, SpecError};
 #[doc(hidden)]
 pub use crate::model::module::Runtime;

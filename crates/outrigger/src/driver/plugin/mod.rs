@@ -21,7 +21,7 @@ use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{CodegenError, CodegenResult, CompiledCode, Context};
 use outrigger_backend::Holder;
 
-pub use self::prepare::ModuleInfo;
+pub use self::prepare::{ModuleInfo, Translating};
 use self::route::Routes;
 pub use self::run::Request;
 #[cfg(feature = "module")]

@@ -84,11 +84,25 @@ thread_local! {
     static IS_TRANSLATING: Cell<bool> = const { Cell::new(false) };
 }
 
-struct Translating;
+/// Marks this thread as translating a function for Outrigger, until it is dropped. Not a stable interface.
+#[doc(hidden)]
+pub struct Translating {
+    was_translating: bool,
+}
+
+impl Translating {
+    pub fn start() -> Self {
+        Self { was_translating: IS_TRANSLATING.replace(true) }
+    }
+
+    pub fn is_under_way() -> bool {
+        IS_TRANSLATING.get()
+    }
+}
 
 impl Drop for Translating {
     fn drop(&mut self) {
-        IS_TRANSLATING.set(false);
+        IS_TRANSLATING.set(self.was_translating);
     }
 }
 
@@ -129,8 +143,7 @@ impl Outrigger {
     ) -> Result<Notes, Error> {
         let facts = &module.facts;
         let build = |name: &UserExternalName| {
-            IS_TRANSLATING.set(true);
-            let _until_done = Translating;
+            let _until_done = Translating::start();
             self.callee(translate(name)?, facts)
         };
         let options = &self.spec.options;
