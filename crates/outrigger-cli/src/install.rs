@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use outrigger_patch::{Build, Flavour, Release, Step, install_wasmtime};
+use outrigger_patch::{Build, Flavour, Release, Step, install_c_api, install_wasmtime};
 
 use crate::build_options::BuildOptions;
 
@@ -18,6 +18,10 @@ pub(crate) struct InstallWasmtime {
     /// newest of 48 that is tested]
     #[arg(long, value_name = "X.0.N", default_value_t = Release::DEFAULT, hide_default_value = true)]
     release: Release,
+
+    /// Build the C library in place of the command, for hosts in Python, Go, .NET or C. It goes in DIR/lib and DIR/include
+    #[arg(long)]
+    c_api: bool,
 
     /// Build the same release without the flag, to compare against
     #[arg(long)]
@@ -33,16 +37,23 @@ impl InstallWasmtime {
         let flavour = if self.unmodified { Flavour::Unmodified } else { Flavour::Patched };
         let build =
             Build { folder: &build_dir, release: self.release, ignores_rust_version: self.build.ignore_rust_version };
-        let installed = install_wasmtime(&self.root, build, flavour, |step| match step {
+        let show = |step| match step {
             Step::Wait => eprintln!("Waiting for another build in {}", build_dir.display()),
             Step::Fetch => eprintln!("[1/3] Fetching and patching Wasmtime's sources"),
             Step::Build => eprintln!(
                 "[2/3] Building in {}; the first time takes about 25 minutes on two cores",
                 build_dir.display()
             ),
-            Step::Install => eprintln!("[3/3] Checking and installing"),
-        })?;
-        println!("Installed {}", installed.display());
+            Step::Install => eprintln!("[3/3] Installing"),
+        };
+        let installed = if self.c_api {
+            install_c_api(&self.root, build, flavour, show)?
+        } else {
+            vec![install_wasmtime(&self.root, build, flavour, show)?]
+        };
+        for file in installed {
+            println!("Installed {}", file.display());
+        }
         Ok(ExitCode::SUCCESS)
     }
 }

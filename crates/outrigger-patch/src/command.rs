@@ -58,16 +58,15 @@ pub(crate) struct Sources {
 pub(crate) fn sources(scratch: &Path, release: Release) -> Result<Sources, Error> {
     let command_release = newest_command(release);
     let is_later_series = command_release.series != release.series;
-    let (version, libraries_version) = (command_release.to_string(), release.to_string());
+    let version = command_release.to_string();
     let mut wanted = vec![(COMMAND, version.as_str())];
     wanted.extend(PINNING.map(|name| (name, version.as_str())));
     if is_later_series {
         wanted.extend(LAGGING.map(|name| (name, version.as_str())));
     }
-    // These two are for `allow_earlier_roots`.
-    if release.series.wasmtime > 48 {
-        wanted.push((HTTP, &libraries_version));
-        wanted.extend((!is_later_series).then_some((TLS, version.as_str())));
+    // For `allow_earlier_roots`.
+    if release.series.wasmtime > 48 && !is_later_series {
+        wanted.push((TLS, &version));
     }
 
     let mut crates = Vec::from_iter(wanted.iter().map(|&(name, _)| name).zip(cargo::sources(scratch, &wanted)?));
@@ -83,7 +82,8 @@ pub(crate) fn sources(scratch: &Path, release: Release) -> Result<Sources, Error
         }
     }
     let (_, mut command) = crates.remove(0);
-    if release.series.wasmtime > 48 {
+    if let Some(http) = http_with_earlier_roots(&scratch.with_file_name("http"), release)? {
+        crates.push(http);
         command.edit_toml("Cargo.lock", unlock_roots)?;
     }
     if is_later_series {
@@ -151,7 +151,20 @@ fn allow_earlier_roots(manifest: &mut DocumentMut) {
     }
 }
 
-fn unlock_roots(lock: &mut DocumentMut) {
+/// The library that has that bound, with its name, if this release needs the change.
+pub(crate) fn http_with_earlier_roots(scratch: &Path, release: Release) -> Result<Option<(&'static str, Tree)>, Error> {
+    if release.series.wasmtime == 48 {
+        return Ok(None);
+    }
+    let mut http = cargo::sources(scratch, &[(HTTP, &release.to_string())])?.remove(0);
+    http.edit_manifest(|manifest| {
+        cargo::drop_tests(manifest);
+        allow_earlier_roots(manifest);
+    })?;
+    Ok(Some((HTTP, http)))
+}
+
+pub(crate) fn unlock_roots(lock: &mut DocumentMut) {
     if let Some(packages) = lock["package"].as_array_of_tables_mut() {
         packages.retain(|package| package["name"].as_str() != Some(ROOTS));
     }

@@ -69,7 +69,7 @@ const CONFIG: &str = "src/config.rs";
 
 /// The path of the compiler for a release. It is built if this is its first use.
 pub fn compiler(what: Build, mut on: impl FnMut(Step)) -> Result<PathBuf, Error> {
-    let cached = what.folder.join(format!("bin/{}-{:016x}{EXE_SUFFIX}", what.release, fingerprint()));
+    let cached = compiler_path(what.folder, what.release);
     if cached.is_file() {
         return Ok(cached);
     }
@@ -80,10 +80,15 @@ pub fn compiler(what: Build, mut on: impl FnMut(Step)) -> Result<PathBuf, Error>
         on(Step::Fetch);
         let project = write_sources(&build_dir, what.release)?;
         on(Step::Build);
-        let built = install::build("building the compiler", &project, &[], what)?;
+        let built = install::build("building the compiler", &project, &[], what)?.remove(0);
         install::move_into_place(&built, &cached)?;
     }
     Ok(cached)
+}
+
+/// Where that compiler is, once it has been built in `folder`.
+pub fn compiler_path(folder: &Path, release: Release) -> PathBuf {
+    folder.join(format!("bin/{release}-{:016x}{EXE_SUFFIX}", fingerprint()))
 }
 
 /// Covers all of ours that goes into a compiler.
@@ -112,9 +117,6 @@ fn write_sources(build_dir: &Path, release: Release) -> Result<PathBuf, Error> {
         manifest["dependencies"]["wasmtime-environ"]["version"] = value(format!("={release}"));
         wasmtime::pin_and_patch(manifest, release, &["wasmtime", HOOK.name, CODEGEN.name, ASSEMBLER.name]);
     })?;
-    main.write(&project)?;
-    for (name, tree) in &crates {
-        tree.mirror(&project.join("crates").join(name))?;
-    }
+    wasmtime::write_project(&project, &main, &crates)?;
     Ok(project)
 }

@@ -25,6 +25,12 @@ pub enum Error {
     )]
     OldRust { release: String, needed: u32, found: String },
 
+    #[error(
+        "Wasmtime {release} has not published the sources of its C library. Choose 48 or 51 with `--release`, or give \
+        the host artifacts from `outrigger compile`"
+    )]
+    NoCApi { release: String },
+
     #[error("interrupted; every file is as it was")]
     Interrupted,
 

@@ -11,7 +11,7 @@ use crate::series::Release;
 use crate::wasmtime::{Flavour, write_sources};
 use crate::{Error, cargo};
 
-/// What `install_wasmtime` or `compiler` is about to do.
+/// What `install_wasmtime`, `install_c_api` or `compiler` is about to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     /// Another installation is using the build folder.
@@ -76,7 +76,7 @@ pub fn install_wasmtime(
     let project = write_sources(&build_dir, what.release, flavour)?;
     on(Step::Build);
     // `all-arch` lets the command compile for aarch64 on x86_64, and the other way round.
-    let built = build("building Wasmtime", &project, &["--features=all-arch", "--bin=wasmtime"], what)?;
+    let built = build("building Wasmtime", &project, &["--features=all-arch", "--bin=wasmtime"], what)?.remove(0);
     on(Step::Install);
     if flavour == Flavour::Patched {
         try_the_flag(&built, &build_dir)?;
@@ -86,7 +86,7 @@ pub fn install_wasmtime(
     Ok(installed)
 }
 
-/// Copies a program, which appears in one step or not at all.
+/// Copies a file, which appears in one step or not at all.
 pub(crate) fn move_into_place(built: &Path, to: &Path) -> Result<(), Error> {
     let folder = to.parent().expect("it is in a folder");
     let staged = folder.join(format!(".outrigger-{}", std::process::id()));
@@ -96,24 +96,30 @@ pub(crate) fn move_into_place(built: &Path, to: &Path) -> Result<(), Error> {
 }
 
 /// Fails now, and not after a long build, if `folder` could not be made or written. It leaves nothing behind.
-fn check_writable(folder: &Path) -> Result<(), Error> {
+pub(crate) fn check_writable(folder: &Path) -> Result<(), Error> {
     let nearest = folder.ancestors().find(|ancestor| ancestor.exists()).unwrap_or(Path::new("."));
     let probe = nearest.join(format!(".outrigger-{}", std::process::id()));
     File::create(&probe).and_then(|_| fs::remove_file(&probe)).map_err(Error::io("install into", folder))
 }
 
-/// Builds the project's one program, in a folder `target` beside the project.
-pub(crate) fn build(task: &'static str, project: &Path, options: &[&str], what: Build) -> Result<PathBuf, Error> {
+/// Builds the project's one program or library, in a folder `target` beside the project, and gives its files.
+pub(crate) fn build(task: &'static str, project: &Path, options: &[&str], what: Build) -> Result<Vec<PathBuf>, Error> {
     let mut command = cargo::command();
     command.args(["build", "--release", "--message-format=json-render-diagnostics"]).args(options);
     command.args(what.ignores_rust_version.then_some("--ignore-rust-version"));
     command.arg("--target-dir").arg(project.with_file_name("target"));
     let messages = cargo::output(task, command.current_dir(project).stderr(std::process::Stdio::inherit()))?;
-    let executables = Message::parse_stream(&messages[..]).filter_map(|message| match message {
-        Ok(Message::CompilerArtifact(artifact)) => artifact.executable.map(PathBuf::from),
-        _ => None,
-    });
-    executables.last().ok_or(Error::Command { what: task, output: "cargo named no executable".into() })
+    let mut files = Vec::new();
+    for message in Message::parse_stream(&messages[..]) {
+        // The project's own comes last.
+        if let Ok(Message::CompilerArtifact(artifact)) = message {
+            files = artifact.executable.map_or(artifact.filenames, |program| vec![program]);
+        }
+    }
+    if files.is_empty() {
+        return Err(Error::Command { what: task, output: "cargo named nothing that it built".into() });
+    }
+    Ok(files.into_iter().map(PathBuf::from).collect())
 }
 
 fn try_the_flag(wasmtime: &Path, scratch: &Path) -> Result<(), Error> {

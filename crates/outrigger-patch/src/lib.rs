@@ -2,6 +2,7 @@
 //!
 //! This crate serves the `outrigger` command, and is not a stable interface.
 
+mod c_api;
 mod cargo;
 mod command;
 mod compiler;
@@ -19,7 +20,8 @@ mod visibility;
 mod wasmtime;
 mod whole;
 
-pub use crate::compiler::compiler;
+pub use crate::c_api::install_c_api;
+pub use crate::compiler::{compiler, compiler_path};
 pub use crate::crates::review;
 pub use crate::error::Error;
 pub use crate::install::{Build, Step, install_wasmtime};

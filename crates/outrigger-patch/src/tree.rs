@@ -49,6 +49,19 @@ impl Tree {
         self.files.insert(file.into(), contents.into());
     }
 
+    /// The files under `folder` that have one of these extensions.
+    pub(crate) fn folder(&self, folder: &str, extensions: &[&str]) -> Self {
+        let mut part = Self::new(&self.package);
+        for (file, contents) in &self.files {
+            if let Ok(relative) = file.strip_prefix(folder)
+                && file.extension().is_some_and(|own| extensions.iter().any(|wanted| own == *wanted))
+            {
+                part.add(relative, contents.clone());
+            }
+        }
+        part
+    }
+
     pub(crate) fn edit(&mut self, edit: &Edit) -> Result<(), Error> {
         let text = self.text(edit.file)?;
         match text.matches(edit.find).count() {

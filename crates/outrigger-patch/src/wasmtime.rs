@@ -36,9 +36,17 @@ pub fn write_sources(build_dir: &Path, release: Release, flavour: Flavour) -> Re
     command.edit_manifest(|manifest| pin_and_patch(manifest, release, &names))?;
 
     // The command's own lock file comes along, so every other dependency is the one that it was released with.
-    command.write(&project)?;
-    crates.iter().try_for_each(|(name, tree)| tree.mirror(&project.join("crates").join(name)))?;
+    write_project(&project, &command, &crates)?;
     Ok(project)
+}
+
+/// Writes a package, and in its folder `crates` those that it patches.
+pub(crate) fn write_project(project: &Path, package: &Tree, crates: &[(&str, Tree)]) -> Result<(), Error> {
+    package.write(project)?;
+    for (name, tree) in crates {
+        tree.mirror(&project.join("crates").join(name))?;
+    }
+    Ok(())
 }
 
 /// The patched crates of `release` and our own, by the names of their folders.
