@@ -30,21 +30,21 @@ impl Wasmtime {
         self.outrigger_command(arguments).output().unwrap()
     }
 
-    fn outrigger_command(&self, arguments: &str) -> Command {
+    pub(crate) fn outrigger_command(&self, arguments: &str) -> Command {
         let mut command = Command::new(std::env::current_exe().unwrap().parent().unwrap().with_file_name("outrigger"));
         let runs = !["explain", "--instrument", "--merge"].iter().any(|word| arguments.contains(word));
         command.args(arguments.split(' ')).args(runs.then(|| format!("--wasmtime={}", self.program.display())));
-        command.current_dir(&self.folder);
+        command.current_dir(&self.folder).env("XDG_CACHE_HOME", self.folder.path());
         command
     }
 
-    fn prints(&self, arguments: &str) -> String {
+    pub(crate) fn prints(&self, arguments: &str) -> String {
         let output = self.outrigger(arguments);
         assert!(output.status.success(), "{output:?}");
         String::from_utf8_lossy(&output.stdout).into()
     }
 
-    fn refuses(&self, arguments: &str, cause: &str) {
+    pub(crate) fn refuses(&self, arguments: &str, cause: &str) {
         let output = self.outrigger(arguments);
         assert!(
             output.status.code() == Some(1) && String::from_utf8_lossy(&output.stderr).contains(cause),
@@ -62,7 +62,7 @@ fn an_export_is_profiled_as_the_stored_sample_was_and_a_second_run_adds_to_it() 
     assert!(
         fs::read(wasmtime.folder.path().join("tuned.wasm")).unwrap() == include_bytes!("../profiles/version-1.wasm")
     );
-    wasmtime.prints("profile tuned.wasm -o tuned.wasm --invoke run(256)");
+    wasmtime.prints("profile tuned.wasm -o tuned.wasm --invoke run(256) --wasmtime-arg=-Opooling-allocator");
     assert!(wasmtime.prints("explain tuned.wasm --function common").contains("in 99865 calls"));
 }
 

@@ -2,6 +2,7 @@
 
 mod code;
 mod commands;
+mod components;
 mod corpus;
 mod faults;
 mod flag;

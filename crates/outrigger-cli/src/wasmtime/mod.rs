@@ -12,7 +12,7 @@ use anyhow::{Context, Result};
 use outrigger_wasm::harness::{self, Harness, Stub};
 
 pub(crate) use self::input::Input;
-pub(crate) use self::process::{Finished, Streams};
+pub(crate) use self::process::{Finished, Streams, split_errors};
 use crate::terminal::plain;
 
 #[derive(clap::Args)]
@@ -48,10 +48,10 @@ const SETTINGS: [&str; 10] = ["-O", "-C", "-D", "-W", "-S", "--optimize", "--cod
 
 pub(crate) struct Wasmtime<'a> {
     pub program: PathBuf,
-    options: &'a Options,
+    pub options: &'a Options,
     scratch: tempfile::TempDir,
     /// Marks the driver's lines on standard error.
-    token: String,
+    pub token: String,
 }
 
 impl Options {
@@ -61,6 +61,15 @@ impl Options {
                 && self.invoke.is_empty()
                 && self.wasmtime_arg.is_empty()
                 && self.arguments.is_empty())
+    }
+
+    /// It goes after the user's, and so overrides them.
+    pub(crate) fn add_argument(&mut self, argument: &str) {
+        self.wasmtime_arg.push(argument.into());
+    }
+
+    pub(crate) fn has_argument(&self, start: &str) -> bool {
+        self.wasmtime_arg.iter().any(|argument| argument.to_string_lossy().starts_with(start))
     }
 
     /// Wasmtime's own options for stubs serve only its main module, so they ask for ours too.
@@ -119,6 +128,21 @@ impl<'a> Wasmtime<'a> {
         command
     }
 
+    /// With the user's arguments for Wasmtime, and their folders.
+    pub(crate) fn command_with_options(&self, subcommand: &str) -> Command {
+        let mut command = self.command(subcommand);
+        command.args(&self.options.wasmtime_arg);
+        command.args(self.options.dir.iter().flat_map(|dir| ["--dir".as_ref(), dir.as_os_str()]));
+        command
+    }
+
+    /// For a program that the user knows as `name`.
+    pub(crate) fn run_command(&self, name: &Path) -> Command {
+        let mut command = self.command_with_options("run");
+        command.args(["--allow-precompiled", "--argv0"]).arg(name.file_name().unwrap_or_default());
+        command
+    }
+
     /// Runs `program`, which the user knows as `name`. With a harness, its last call is made `repeats` times.
     pub(crate) fn run(
         &self,
@@ -127,12 +151,7 @@ impl<'a> Wasmtime<'a> {
         harness: Option<(&Harness, u32)>,
         streams: Streams,
     ) -> Result<Finished> {
-        let mut command = self.command("run");
-        command
-            .args(["--allow-precompiled", "--argv0"])
-            .arg(name.file_name().unwrap_or_default())
-            .args(&self.options.wasmtime_arg);
-        command.args(self.options.dir.iter().flat_map(|dir| ["--dir".as_ref(), dir.as_os_str()]));
+        let mut command = self.run_command(name);
         let mut main = program.to_path_buf();
         if let Some((harness, repeats)) = harness {
             let stubs = harness.stubs.as_ref().map(|stubs| self.write("stubs.wasm", stubs)).transpose()?;

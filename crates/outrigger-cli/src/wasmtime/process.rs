@@ -100,24 +100,37 @@ fn hash(mut output: impl Read) -> io::Result<u64> {
 }
 
 fn read_errors(errors: impl Read, token: &[u8], are_shown: bool) -> io::Result<Errors> {
-    let (mut errors, mut line, mut found) = (BufReader::new(errors), Vec::new(), Errors::default());
-    loop {
-        let is_end = errors.by_ref().take((MAX_LINE - line.len()) as u64).read_until(b'\n', &mut line)? == 0;
-        let is_cut = line.len() == MAX_LINE && !line.ends_with(b"\n");
-        let marked = line.windows(token.len()).position(|window| window == token).filter(|_| !is_cut);
-        let own = &line[..marked.unwrap_or(line.len() - if is_cut { OVERLAP } else { 0 })];
-        found.report.extend(marked.map_or(&[][..], |start| line[start + token.len()..].trim_ascii_end()));
+    let mut found = Errors::default();
+    split_errors(errors, token, |own, report| {
+        found.report.extend(report);
         let stated = own
             .split(u8::is_ascii_whitespace)
             .filter_map(|word| str::from_utf8(word.strip_prefix(b"ns=")?).ok()?.parse().ok());
         found.stated_nanoseconds = stated.chain(found.stated_nanoseconds).reduce(u64::saturating_add);
         found.last_words.extend(own);
         found.last_words.drain(..found.last_words.len().saturating_sub(LAST_WORDS));
-        if are_shown {
-            io::stderr().write_all(own)?;
+        if are_shown { io::stderr().write_all(own) } else { Ok(()) }
+    })?;
+    Ok(found)
+}
+
+/// Gives `each` every line in two parts: the program's own, and the report that follows `token`. Either may be empty.
+pub(crate) fn split_errors(
+    errors: impl Read,
+    token: &[u8],
+    mut each: impl FnMut(&[u8], &[u8]) -> io::Result<()>,
+) -> io::Result<()> {
+    let (mut errors, mut line) = (BufReader::new(errors), Vec::new());
+    loop {
+        let is_end = errors.by_ref().take((MAX_LINE - line.len()) as u64).read_until(b'\n', &mut line)? == 0;
+        let is_cut = line.len() == MAX_LINE && !line.ends_with(b"\n");
+        match line.windows(token.len()).position(|window| window == token) {
+            _ if is_cut => each(&line[..MAX_LINE - OVERLAP], &[])?,
+            Some(start) => each(&line[..start], line[start + token.len()..].trim_ascii_end())?,
+            None => each(&line, &[])?,
         }
         if is_end {
-            return Ok(found);
+            return Ok(());
         }
         line.drain(..if is_cut { MAX_LINE - OVERLAP } else { line.len() });
     }

@@ -24,6 +24,8 @@ pub(super) enum Probe {
     Table(u32),
     /// Before a `call_indirect`.
     Targets,
+    /// Before a call that ends a component's run. It has no counter.
+    Exit,
 }
 
 /// Hands out counters in order.
@@ -35,6 +37,8 @@ pub(super) struct Counters<'a> {
     /// For each body: where in it each probe goes, and the address of its first counter.
     pub probes: Vec<Vec<(usize, Probe, u64)>>,
     counts_targets: bool,
+    /// The imported functions that end a component's run.
+    exits: Vec<u32>,
 }
 
 struct Label {
@@ -61,10 +65,17 @@ pub(super) fn solve(module: &Sections, values: &[u64]) -> Result<Vec<(u32, Count
 impl<'a> Counters<'a> {
     fn new(module: &Sections, values: &'a [u64]) -> Result<Self> {
         // The entries of an imported table are not known anyway.
-        let imports_table = module.imports()?.iter().any(|import| matches!(import.ty, TypeRef::Table(_)));
+        let imports = module.imports()?;
+        let imports_table = imports.iter().any(|import| matches!(import.ty, TypeRef::Table(_)));
         let has_narrow_table =
             module.entries::<Table>(SectionId::Table)?.first().is_some_and(|table| !table.ty.table64);
-        Ok(Self { values, counts_targets: has_narrow_table && !imports_table, ..Self::default() })
+        let mut exits = Vec::new();
+        for (import, index) in imports.iter().filter(|import| matches!(import.ty, TypeRef::Func(_))).zip(0..) {
+            if ["exit", "exit-with-code"].contains(&import.name) {
+                exits.push(index);
+            }
+        }
+        Ok(Self { values, counts_targets: has_narrow_table && !imports_table, exits, ..Self::default() })
     }
 
     pub(super) fn bytes(&self) -> usize {
@@ -76,6 +87,7 @@ impl<'a> Counters<'a> {
             Probe::Count => 1,
             Probe::Table(entries) => entries + 1,
             Probe::Targets => 2 * BUCKETS,
+            Probe::Exit => 0,
         };
         let (first, address) = (self.used, self.bytes() as u64);
         self.probes.last_mut().expect("a body is being walked").push((position, probe, address));
@@ -103,6 +115,9 @@ impl<'a> Counters<'a> {
             let (before, after, reached) = (before - start, reader.original_position() - start, runs);
             counts.work = counts.work.saturating_add(runs);
             let mut site = None;
+            if matches!(operator, Call { function_index } if self.exits.contains(&function_index)) {
+                self.probe(before, Probe::Exit);
+            }
             match operator {
                 Block { .. } | Try { .. } => labels.push(label(false, 0)),
                 TryTable { try_table } => {

@@ -4,17 +4,28 @@ use anyhow::{Context, Result, ensure};
 use outrigger::profile::SECTION;
 use wasm_encoder::{
     BlockType, CodeSection, ConstExpr, DataCountSection, DataSection, Encode, ExportKind, ExportSection, Function,
-    FunctionSection, InstructionSink, MemArg, MemorySection, MemoryType, SectionId, TypeSection, ValType,
+    FunctionSection, InstructionSink, MemArg, MemorySection, MemoryType, RefType, SectionId, TableSection, TableType,
+    TypeSection, ValType,
 };
-use wasmtime_environ::wasmparser::{BinaryReader, Data, Export, FunctionBody, Validator};
+use wasmtime_environ::wasmparser::types::TypesRef;
+use wasmtime_environ::wasmparser::{BinaryReader, Data, Export, ExternalKind, FunctionBody, Validator};
 
 use super::flow::{self, BUCKETS, Probe};
-use super::{COUNTERS, HEADER_BYTES, identity};
+use super::{COUNTERS, HEADER_BYTES, header};
 use crate::binary::FEATURES;
 use crate::sections::Sections;
 
 /// A function that gives the address of the header's last two fields, for a component to lift.
 pub(super) const LIST: &str = "outrigger-counters-list";
+
+/// The export of a table, whose one entry is called when a run or a request is over.
+pub(super) const HOOK: &str = "outrigger-hook";
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Hook {
+    None,
+    Called,
+}
 
 /// The most locals that engines allow a function, with its parameters.
 const MAX_LOCALS: u32 = 50_000;
@@ -25,6 +36,7 @@ struct Added {
     memory: u32,
     count_target: u32,
     count_way: u32,
+    call_hook: Option<u32>,
 }
 
 impl Added {
@@ -33,14 +45,20 @@ impl Added {
     }
 }
 
-pub(super) fn module(bytes: &[u8]) -> Result<Vec<u8>> {
+pub(super) fn module(bytes: &[u8], hook: Hook) -> Result<Vec<u8>> {
     let (original, mut module) = (Sections::of(bytes)?, Sections::of(bytes)?);
     let exports = original.entries::<Export>(SectionId::Export)?;
     ensure!(exports.iter().all(|export| export.name != COUNTERS), "it has counters already; give the original");
     let (types, counters) = (Validator::new_with_features(FEATURES).validate_all(bytes)?, flow::plan(&original)?);
     let (types, bodies) = (types.as_ref(), original.entries::<FunctionBody>(SectionId::Code)?);
-    let [count_target_index, count_way_index, list_index] = [0, 1, 2].map(|added| types.function_count() + added);
-    let added = Added { memory: types.memory_count(), count_target: count_target_index, count_way: count_way_index };
+    let [count_target_index, count_way_index, list_index, call_hook_index] =
+        [0, 1, 2, 3].map(|added| types.function_count() + added);
+    let added = Added {
+        memory: types.memory_count(),
+        count_target: count_target_index,
+        count_way: count_way_index,
+        call_hook: (hook == Hook::Called).then_some(call_hook_index),
+    };
 
     let mut code = CodeSection::new();
     for ((body, probes), index) in
@@ -58,6 +76,9 @@ pub(super) fn module(bytes: &[u8]) -> Result<Vec<u8>> {
     signatures.ty().function([], [ValType::I32]);
     module.extend(&signatures)?;
     module.extend(FunctionSection::new().function(first_type).function(first_type + 1).function(first_type + 2))?;
+    if let Some(index) = added.call_hook {
+        add_hook(&mut module, &exports, types, index, first_type + 3)?;
+    }
 
     let pages = counters.bytes().div_ceil(1 << 16) as u64;
     let memory =
@@ -68,7 +89,7 @@ pub(super) fn module(bytes: &[u8]) -> Result<Vec<u8>> {
         ExportKind::Func,
         list_index,
     ))?;
-    let header = [&identity(&original)[..], &[0; 4], &u32::try_from(counters.bytes())?.to_le_bytes()].concat();
+    let header = header(&original, &counters)?;
     module.extend(DataSection::new().active(added.memory, &ConstExpr::i32_const(0), header))?;
     module.set(&DataCountSection { count: original.entries::<Data>(SectionId::Data)?.len() as u32 + 1 })?;
     // These speak of offsets in the code.
@@ -77,6 +98,48 @@ pub(super) fn module(bytes: &[u8]) -> Result<Vec<u8>> {
     let validated = Validator::new_with_features(FEATURES).validate_all(&counting);
     validated.context("with its counters it would pass a limit of WebAssembly engines")?;
     Ok(counting)
+}
+
+/// Adds the function that calls the hook, with this index and type, and wraps the exports that WASI's worlds enter by.
+fn add_hook(module: &mut Sections, exports: &[Export], types: TypesRef, call_hook: u32, own_type: u32) -> Result<()> {
+    let (mut signatures, mut functions, mut code) = (TypeSection::new(), FunctionSection::new(), CodeSection::new());
+    let (mut body, table) = (Function::new([]), types.table_count());
+    // It is still empty while start functions run.
+    body.instructions().i32_const(0).table_get(table).ref_is_null().br_if(0);
+    body.instructions().i32_const(0).call_indirect(table, own_type).end();
+    signatures.ty().function([], []);
+    functions.function(own_type);
+    code.function(&body);
+
+    let mut new_exports = ExportSection::new();
+    for &Export { name, kind, mut index } in exports {
+        if kind == ExternalKind::Func && is_entry(name) {
+            let signature = types[types.core_function_at(index)].unwrap_func();
+            let mut wrapper = Function::new([]);
+            for param in 0..signature.params().len() as u32 {
+                wrapper.instructions().local_get(param);
+            }
+            wrapper.instructions().call(index).call(call_hook).end();
+            index = call_hook + functions.len();
+            functions.function(own_type + signatures.len());
+            signatures.ty().func_type(&signature.clone().try_into()?);
+            code.function(&wrapper);
+        }
+        new_exports.export(name, kind.into(), index);
+    }
+    let one_entry =
+        TableType { element_type: RefType::FUNCREF, table64: false, minimum: 1, maximum: Some(1), shared: false };
+    module.extend(&signatures)?;
+    module.extend(&functions)?;
+    module.extend(&code)?;
+    module.extend(TableSection::new().table(one_entry))?;
+    module.set(new_exports.export(HOOK, ExportKind::Table, table))
+}
+
+/// By the names that the component tools give. A function that frees a result, `cabi_post_...`, may call no import.
+fn is_entry(export: &str) -> bool {
+    let function = export.split_once('#').filter(|(interface, _)| interface.starts_with("wasi:"));
+    ["run", "handle"].contains(&function.map_or(export, |(_, function)| function))
 }
 
 /// If it has room, the body gets two more locals, for a table's index and its counter's address.
@@ -110,6 +173,12 @@ fn with_probes(body: &FunctionBody, params: u32, probes: &[(usize, Probe, u64)],
                     .i32_lt_u()
                     .select();
                 code.i32_const(3).i32_shl().local_tee(address).local_get(address)
+            }
+            Probe::Exit => {
+                if let Some(call_hook) = added.call_hook {
+                    code.call(call_hook);
+                }
+                continue;
             }
             Probe::Targets => {
                 code.i32_const(first as i32).call(added.count_target);

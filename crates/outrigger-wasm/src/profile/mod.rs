@@ -6,6 +6,7 @@
 mod component;
 mod flow;
 mod instrument;
+mod reporting;
 mod section;
 
 use std::hash::Hasher;
@@ -14,6 +15,8 @@ use anyhow::{Context, Result, ensure};
 use wasm_encoder::{ComponentSectionId, SectionId};
 use wasmtime_environ::wasmparser::Parser;
 
+use self::instrument::Hook;
+pub use self::reporting::{Totals, World, with_reports};
 pub use self::section::encode;
 use crate::Binary;
 use crate::sections::Sections;
@@ -45,6 +48,10 @@ fn identity(module: &Sections) -> [u8; 16] {
     [*MAGIC, hasher.finish().to_le_bytes()].as_flattened().try_into().expect("there are 16 bytes")
 }
 
+fn header(module: &Sections, counters: &flow::Counters) -> Result<Vec<u8>> {
+    Ok([&identity(module)[..], &[0; 4], &u32::try_from(counters.bytes())?.to_le_bytes()].concat())
+}
+
 /// Changes the module, or each module at the top level of the component.
 fn change_modules(binary: &Binary, mut change: impl FnMut(&[u8]) -> Result<Vec<u8>>) -> Result<Vec<u8>> {
     if !binary.is_component() {
@@ -59,8 +66,8 @@ fn change_modules(binary: &Binary, mut change: impl FnMut(&[u8]) -> Result<Vec<u
 
 /// A copy that counts, and does all else as the original does.
 pub fn instrument(binary: &Binary) -> Result<Vec<u8>> {
-    let counting =
-        change_modules(binary, instrument::module).with_context(|| format!("cannot instrument {}", binary.name))?;
+    let counting = change_modules(binary, |module| instrument::module(module, Hook::None))
+        .with_context(|| format!("cannot instrument {}", binary.name))?;
     if binary.is_component() {
         component::export_counters(&counting).context(binary.name.clone())
     } else {
