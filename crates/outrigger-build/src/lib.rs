@@ -16,6 +16,10 @@ use std::{env, fs, io};
 /// The minor versions of Cranelift that the libraries build with. The first is the default.
 pub const SERIES: RangeInclusive<u32> = 135..=139;
 
+/// The series of Wasmtime that the patches fit. Those of Cranelift have run in step with them.
+pub const WASMTIME: [u32; 3] = [48, 51, 52];
+pub const CRANELIFT_AHEAD_BY: u32 = 87;
+
 /// This crate's files, as `(path, text)`, for the patcher to write out.
 pub static SOURCES: &[(&str, &str)] = &[("src/lib.rs", include_str!("lib.rs"))];
 

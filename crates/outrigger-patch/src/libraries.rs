@@ -3,6 +3,8 @@
 
 use std::fmt::Write;
 
+use outrigger_build::CRANELIFT_AHEAD_BY;
+
 use crate::series::Series;
 use crate::tree::Tree;
 
@@ -73,9 +75,6 @@ wasmtime-environ = { version = "WASMTIME", features = ["compile"] }
 "#,
     },
 ];
-
-/// The series of Cranelift have run in step with Wasmtime's.
-const CRANELIFT_AHEAD_BY: u32 = 87;
 
 impl Library {
     /// `dependency` spells one on another of our libraries.

@@ -1,6 +1,7 @@
 //! The series of Wasmtime and Cranelift that the patches fit, and their releases.
 
 use std::fmt;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 #[derive(Debug, PartialEq, Eq)]
@@ -20,7 +21,7 @@ pub struct Series {
 }
 
 /// What upstream supports: its long-term series, which is the default, and its newest two.
-pub static SERIES: [Series; 3] = [
+pub static SERIES: [Series; outrigger_build::WASMTIME.len()] = [
     Series { wasmtime: 48, cranelift: 135, rust: 95, wasm_tools: 254, tested: 11, latest: 12 },
     Series { wasmtime: 51, cranelift: 138, rust: 97, wasm_tools: 263, tested: 2, latest: 2 },
     Series { wasmtime: 52, cranelift: 139, rust: 98, wasm_tools: 264, tested: 1, latest: 1 },
@@ -61,6 +62,25 @@ pub struct Release {
 impl Release {
     pub const DEFAULT: Self = SERIES[0].tested();
 
+    /// The patch releases that may have stored `settings` in an artifact, if it names this release or its series. Those
+    /// that added the setting `enable_licm` also added a field to each module's description.
+    pub fn with_the_same_format(self, settings: &[u8]) -> RangeInclusive<u32> {
+        const SETTING: &[u8] = b"\x0benable_licm";
+        let has_setting = settings.windows(SETTING.len()).any(|bytes| bytes == SETTING);
+        match (self.series.wasmtime, has_setting) {
+            (48, false) => 0..=10,
+            (48, true) => 11..=u32::MAX,
+            (51, false) => 0..=0,
+            (51, true) => 1..=u32::MAX,
+            _ => self.patch..=self.patch,
+        }
+    }
+
+    /// Whether an instance's context has padding after an odd number of exception tags.
+    pub fn aligns_after_tags(self) -> bool {
+        (self.series.wasmtime, self.patch) >= (48, 7)
+    }
+
     pub(crate) fn cranelift(self) -> String {
         format!("0.{}.{}", self.series.cranelift, self.patch)
     }
@@ -99,6 +119,13 @@ impl FromStr for Release {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_series_are_those_that_the_tasks_test() {
+        let expected =
+            outrigger_build::WASMTIME.map(|wasmtime| (wasmtime, wasmtime + outrigger_build::CRANELIFT_AHEAD_BY));
+        assert_eq!(SERIES.each_ref().map(|series| (series.wasmtime, series.cranelift)), expected);
+    }
 
     #[test]
     fn a_release_is_named_in_full_or_by_its_series() {
