@@ -4,6 +4,7 @@ mod bench;
 mod bisect;
 mod build_options;
 mod compile;
+mod compiler;
 mod disassembly;
 mod explain;
 mod install;
@@ -51,6 +52,7 @@ enum Command {
     #[command(after_help = "Examples:
   outrigger explain app.wasm
   outrigger explain app.wasm --function decode --pass memory
+  outrigger explain app.wasm --like host.cwasm
   outrigger explain app.wasm --html app.html")]
     Explain(explain::Explain),
     /// Time modules, CLIF files or the built-in kernels, with Outrigger off and on
@@ -60,16 +62,18 @@ enum Command {
   outrigger bench lib.wasm --stub-imports --invoke 'malloc(65536)' --invoke 'hash($1, 65536)'
   outrigger bench app.wasm --wasmtime-arg=-Wfuel=100000000000")]
     Bench(bench::Bench),
-    /// Run a module once, and write it with its profile inside, for the flag to optimise by
+    /// Run a module or a component, and write it with its profile inside, to optimise by
     #[command(after_help = "Examples:
   outrigger profile app.wasm -o app.tuned.wasm --dir . -- input.txt
   outrigger profile lib.wasm -o lib.tuned.wasm --invoke 'run(1000)'
+  outrigger profile service.wasm -o service.tuned.wasm --port 8080
   outrigger profile plugin.wasm --instrument -o counting.wasm
   outrigger profile plugin.wasm --merge monday.counts tuesday.counts -o plugin.tuned.wasm")]
     Profile(profile::Profile),
     /// Build a Wasmtime that has the `-C cranelift-outrigger=SPEC` flag
     #[command(after_help = "Examples:
-  outrigger install-wasmtime --root ~/.local")]
+  outrigger install-wasmtime --root ~/.local
+  outrigger install-wasmtime --root wasmtime-c --c-api --release 48.0.0")]
     InstallWasmtime(install::InstallWasmtime),
     /// Give a Cargo project that embeds Cranelift or Wasmtime the backend tier, and Wasmtime the flag
     #[command(after_help = "Examples:

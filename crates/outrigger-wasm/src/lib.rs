@@ -8,5 +8,7 @@ pub mod profile;
 mod sections;
 mod translate;
 
+pub use outrigger_wasmtime::REMARKS_VARIABLE;
+
 pub use crate::binary::{Binary, FunctionName, is_wasm};
 pub use crate::translate::{Metering, Translator, flags};

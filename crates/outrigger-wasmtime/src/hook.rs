@@ -32,6 +32,15 @@ impl Setting {
 /// Names a file to which every function's remarks are appended.
 const REPORT_VARIABLE: &str = "OUTRIGGER_REPORT";
 
+/// The same for `outrigger explain`, in a format that is no stable interface.
+pub const REMARKS_VARIABLE: &str = "OUTRIGGER_REMARKS";
+
+struct ReportFile {
+    variable: &'static str,
+    path: OsString,
+    file: Mutex<File>,
+}
+
 /// How far a function has come when Wasmtime asks for its code.
 #[derive(Default)]
 pub enum Progress {
@@ -47,17 +56,18 @@ pub enum Progress {
 pub struct Hook {
     pub(crate) outrigger: Option<Outrigger>,
     pub(crate) modules: crate::modules::Modules,
-    report: Option<(OsString, Mutex<File>)>,
+    report: Option<ReportFile>,
 }
 
 impl Hook {
     pub fn new(isa: &OwnedTargetIsa, setting: &Setting) -> Result<Self> {
         let Some(spec) = &setting.0 else { return Ok(Self::default()) };
         let mut hook = Self { outrigger: Some(Outrigger::new(isa.clone(), spec.clone())?), ..Self::default() };
-        if let Some(path) = std::env::var_os(REPORT_VARIABLE) {
+        for variable in [REPORT_VARIABLE, REMARKS_VARIABLE] {
+            let Some(path) = std::env::var_os(variable) else { continue };
             let file = File::options().create(true).append(true).open(&path);
-            let file = file.map_err(|error| format_err!("{REPORT_VARIABLE}: {}: {error}", path.display()))?;
-            hook.report = Some((path, Mutex::new(file)));
+            let file = file.map_err(|error| format_err!("{variable}: {}: {error}", path.display()))?;
+            hook.report = Some(ReportFile { variable, path, file: Mutex::new(file) });
         }
         Ok(hook)
     }
@@ -92,8 +102,9 @@ impl Hook {
             outrigger::Error::Codegen(error) => CompileError::Codegen(pretty_error(&context.func, error)),
             error => CompileError::Codegen(format!("{}: {error}", outrigger::label(&context.func, notes))),
         })?;
-        if let (Some((path, file)), Some(report)) = (&self.report, report) {
-            let lines = report.log(&outrigger::label(&context.func, notes));
+        if let (Some(ReportFile { variable, path, file }), Some(report)) = (&self.report, report) {
+            let label = outrigger::label(&context.func, notes);
+            let lines = if *variable == REPORT_VARIABLE { report.log(&label) } else { report.table(&label) };
             let written = file.lock().unwrap().write_all(lines.as_bytes());
             written.map_err(|error| CompileError::Codegen(format!("{}: {error}", path.display())))?;
         }
@@ -111,7 +122,8 @@ impl Hook {
         if let Some(outrigger) = &self.outrigger {
             let mut hasher = DefaultHasher::new();
             // Code from the cache would leave a new report empty.
-            (outrigger.fingerprint(), crate::SOURCE_HASH, self.report.as_ref().map(|(path, _)| path)).hash(&mut hasher);
+            (outrigger.fingerprint(), crate::SOURCE_HASH, self.report.as_ref().map(|report| &report.path))
+                .hash(&mut hasher);
             flags.push((intern(format!("outrigger_{:016x}", hasher.finish())), FlagValue::Bool(false)));
         }
         flags

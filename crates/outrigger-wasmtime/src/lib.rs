@@ -9,6 +9,6 @@ mod hook;
 mod modules;
 
 pub use crate::caller::{Caller, Translated, take_context};
-pub use crate::hook::{Hook, Progress, Setting};
+pub use crate::hook::{Hook, Progress, REMARKS_VARIABLE, Setting};
 
 include!(concat!(env!("OUT_DIR"), "/sources.rs"));

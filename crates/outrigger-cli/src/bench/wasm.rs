@@ -15,8 +15,7 @@ use outrigger_wasm::harness::Harness;
 use super::race::{Contender, Run, race, repeats_for, time_both};
 use super::table::Row;
 use crate::build_options::BuildOptions;
-use crate::compile::compiler::{Compiler, Settings};
-use crate::compile::host::Host;
+use crate::compiler::{Compiler, Host, Settings, Tags};
 use crate::terminal;
 use crate::wasmtime::{self, Finished, Input, Streams, Wasmtime};
 
@@ -46,37 +45,52 @@ pub(super) struct Track<'a> {
     options: &'a Options,
     input: Input,
     /// For a Wasmtime without the flag. It compiles both sides.
-    compiler: Option<(Compiler, Host)>,
+    compiler: Option<(Compiler, Settings)>,
+}
+
+/// Wasmtime takes the file, and our own compiler the bytes.
+#[derive(Clone, Copy)]
+struct Module<'a> {
+    path: &'a Path,
+    bytes: &'a [u8],
 }
 
 /// A hash of standard output, a digest of memory, and the results.
 type Output = (u64, u64, Vec<String>);
 
 impl<'a> Track<'a> {
-    /// Tries each setting alone, so that a message can name the one at fault.
     pub(super) fn new(options: &'a Options) -> Result<Self> {
         let input = Input::new().context("cannot make a temporary file")?;
         let mut this = Self { wasmtime: Wasmtime::new(&options.wasmtime)?, options, input, compiler: None };
-        let empty = this.wasmtime.write("empty.wasm", EMPTY_MODULE)?;
-        this.compile_with([""; 0], &empty, Contender::On).context(
+        let empty = Module { path: &this.wasmtime.write("empty.wasm", EMPTY_MODULE)?, bytes: EMPTY_MODULE };
+        let on = "on".parse()?;
+        if this.compile(empty, Contender::On, &on).is_ok() {
+            return Ok(this);
+        }
+        if let Err(error) = this.compile(empty, Contender::Off, &on) {
+            this.blame_a_setting(empty.path)?;
+            return Err(error.context("Wasmtime does not accept a --wasmtime-arg"));
+        }
+        let name = this.wasmtime.program.display().to_string();
+        let host = Host::of_artifact(&format!("what {name} compiles"), &this.artifact(Contender::Off)?)?;
+        // It prints `wasmtime 48.0.11`, perhaps with more after that.
+        let version = this.wasmtime.command("--version").output()?.stdout;
+        let named = String::from_utf8_lossy(&version).split_whitespace().nth(1).and_then(|word| word.parse().ok());
+        let compiler = Compiler::for_release(host.release(named, Tags::MayBeOdd)?, &options.build)?;
+        this.compiler = Some((compiler, Settings::Like(host)));
+        Ok(this)
+    }
+
+    /// Fails if Wasmtime does with no setting, or with one of `--set` alone.
+    fn blame_a_setting(&self, empty: &Path) -> Result<()> {
+        self.compile_with([""; 0], empty, Contender::On).context(
             "found no Wasmtime; name one with --wasmtime, or build one with `outrigger install-wasmtime --root DIR`",
         )?;
-        for setting in &options.set {
-            let tried = this.compile_with([format!("-Ccranelift-{setting}")], &empty, Contender::On);
+        for setting in &self.options.set {
+            let tried = self.compile_with([format!("-Ccranelift-{setting}")], empty, Contender::On);
             tried.with_context(|| format!("Wasmtime does not accept `--set {setting}`"))?;
         }
-        this.compile_with(options.wasmtime.settings(), &empty, Contender::On)
-            .context("Wasmtime does not accept a --wasmtime-arg")?;
-        if this.compile_with(["-Ccranelift-outrigger=on"], &empty, Contender::On).is_err() {
-            this.compile(&empty, Contender::Off, &"off".parse()?)?;
-            let name = this.wasmtime.program.display().to_string();
-            let host = Host::of_artifact(&format!("what {name} compiles"), &this.artifact(Contender::Off)?)?;
-            // It prints `wasmtime 48.0.11`, perhaps with more after that.
-            let version = this.wasmtime.command("--version").output()?.stdout;
-            let named = String::from_utf8_lossy(&version).split_whitespace().nth(1).and_then(|word| word.parse().ok());
-            this.compiler = Some((Compiler::for_release(host.release(named, true)?, &options.build)?, host));
-        }
-        Ok(this)
+        Ok(())
     }
 
     pub(super) fn measure(
@@ -93,9 +107,10 @@ impl<'a> Track<'a> {
                 binary.name
             ));
         }
-        let module = self.wasmtime.write("program.wasm", harness.map_or(&binary.bytes, |harness| &harness.program))?;
-        self.compile(&module, Contender::Control, spec)?;
-        let compile_seconds = time_both(COMPILE_ROUNDS, |contender| self.compile(&module, contender, spec))?;
+        let bytes = harness.map_or(&binary.bytes, |harness| &harness.program);
+        let module = Module { path: &self.wasmtime.write("program.wasm", bytes)?, bytes };
+        self.compile(module, Contender::Control, spec)?;
+        let compile_seconds = time_both(COMPILE_ROUNDS, |contender| self.compile(module, contender, spec))?;
         let status = self.run_once(file, harness.map(|harness| (harness, 1)), Contender::Off, true)?.status;
         let run = |contender, repeats| self.run(file, harness.map(|harness| (harness, repeats)), contender, status);
         let repeats = if harness.is_some_and(|harness| !harness.is_command) {
@@ -117,15 +132,15 @@ impl<'a> Track<'a> {
         Ok(fs::read(self.wasmtime.path(&format!("{}.cwasm", contender as usize)))?)
     }
 
-    fn compile(&self, module: &Path, contender: Contender, spec: &Spec) -> Result<()> {
-        if let Some((compiler, host)) = &self.compiler {
+    fn compile(&self, module: Module, contender: Contender, spec: &Spec) -> Result<()> {
+        if let Some((compiler, settings)) = &self.compiler {
             let spec = if contender == Contender::On { spec } else { &"off".parse()? };
-            let compiled = compiler.compile(&fs::read(module)?, spec, Settings::Like(host))?;
+            let compiled = compiler.compile(module.bytes, spec, settings)?;
             return self.wasmtime.write(&format!("{}.cwasm", contender as usize), compiled.artifact).map(drop);
         }
         let flag = (contender == Contender::On).then(|| format!("outrigger={spec}"));
         let own = self.options.set.iter().chain(&flag).map(|setting| format!("-Ccranelift-{setting}").into());
-        self.compile_with(self.options.wasmtime.settings().cloned().chain(own), module, contender)
+        self.compile_with(self.options.wasmtime.settings().cloned().chain(own), module.path, contender)
     }
 
     fn compile_with(

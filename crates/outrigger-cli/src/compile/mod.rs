@@ -1,18 +1,17 @@
 //! `outrigger compile`: an artifact for Wasmtime, an object file, or a disassembly.
 
-pub(crate) mod compiler;
-pub(crate) mod host;
-mod wasm;
+mod artifact;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result};
 use cranelift_codegen::Context;
 use outrigger::Outrigger;
 use outrigger_exec::{ClifFile, describe_failure};
 
+use crate::compiler::HostOptions;
 use crate::output::Output;
 use crate::source::Source;
 use crate::{Codegen, disassembly, object_file};
@@ -31,7 +30,7 @@ pub(crate) struct Compile {
     output: Option<PathBuf>,
 
     #[command(flatten)]
-    wasm: wasm::Options,
+    host: HostOptions,
 }
 
 impl Compile {
@@ -40,15 +39,11 @@ impl Compile {
             Source::Clif(file) => file,
             Source::Wasm(binary) => {
                 let output = self.output.context("name the artifact to write, as in `-o app.cwasm`")?;
-                self.wasm.compile(&self.file, &binary, &self.codegen, &output)?;
+                artifact::compile(&self.file, &binary, &self.codegen, &self.host, &output)?;
                 return Ok(ExitCode::SUCCESS);
             }
         };
-        ensure!(
-            !self.wasm.is_given(),
-            "--like, --release and --wasmtime-arg are for WebAssembly, and {} is CLIF",
-            file.name
-        );
+        self.host.refuse_for_clif(&file.name)?;
         let outrigger = Outrigger::new(file.isa(&self.codegen.machine())?, self.codegen.passes)?;
         match &self.output {
             Some(path) => Output::new(path, [&self.file])?.write(&object_file::build(&file, &outrigger)?)?,

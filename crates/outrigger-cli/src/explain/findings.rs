@@ -2,19 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use cranelift_codegen::ir::entities::AnyEntity;
-use outrigger::Remark;
-
+use super::remarks::Remark;
 use crate::Codegen;
 use crate::source::Name;
 
 pub(super) struct Findings<'a> {
     pub file: String,
-    pub target: String,
+    pub origin: Origin,
     pub passes: String,
     pub functions: Vec<Explained<'a>>,
     /// Rewrites and then refusals, each by their weight.
-    pub rules: Vec<Total>,
+    pub rules: Vec<Total<'a>>,
     pub has_profile: bool,
 }
 
@@ -22,71 +20,73 @@ pub(super) struct Explained<'a> {
     /// Its position in the file.
     pub index: usize,
     pub name: &'a Name,
-    pub remarks: Vec<Remark>,
+    pub remarks: Vec<Remark<'a>>,
     /// From a profile: its calls, and its share of the instructions that were executed.
     pub heat: Option<(u64, f64)>,
 }
 
-pub(super) struct Total {
-    pub pass: &'static str,
-    pub rule: &'static str,
-    pub text: &'static str,
+/// What made the remarks: this command's own passes, or the compiler of a release.
+pub(super) struct Origin {
+    pub target: String,
+    pub tiers: Vec<&'static str>,
+    /// Each names a setting that takes some of the gain away.
+    pub costly_settings: Vec<String>,
+}
+
+pub(super) struct Total<'a> {
+    pub pass: &'a str,
+    pub rule: &'a str,
+    pub text: &'a str,
     pub count: usize,
     /// `None` for a refusal.
     pub gain: Option<f64>,
     pub weight: f64,
 }
 
-impl Explained<'_> {
+impl<'a> Explained<'a> {
     pub(super) fn share(&self) -> f64 {
         self.heat.map_or(0.0, |heat| heat.1)
     }
 
     /// How often a remark's code ran in the profile or, without one, is taken to run for one call.
     pub(super) fn runs(&self, remark: &Remark) -> f64 {
-        remark.frequency() * self.heat.map_or(1.0, |heat| heat.0 as f64)
+        remark.frequency * self.heat.map_or(1.0, |heat| heat.0 as f64)
     }
 
     /// The cycles that those runs save or, for a refusal, their number.
     pub(super) fn weight(&self, remark: &Remark) -> f64 {
-        self.runs(remark) * remark.gain().unwrap_or(1.0)
+        self.runs(remark) * remark.gain.unwrap_or(1.0)
     }
 
     pub(super) fn saved(&self) -> f64 {
-        self.remarks.iter().filter(|remark| remark.gain().is_some()).fold(0.0, |sum, remark| sum + self.weight(remark))
+        self.remarks.iter().filter(|remark| remark.gain.is_some()).fold(0.0, |sum, remark| sum + self.weight(remark))
     }
 
     /// For each rule, the weightiest remark and the total of all.
-    pub(super) fn folded(&self) -> Vec<(&Remark, Total)> {
-        let first = |total: &Total| {
-            self.remarks.iter().find(|remark| (remark.pass(), remark.rule()) == (total.pass, total.rule))
-        };
+    pub(super) fn folded(&self) -> Vec<(&Remark<'a>, Total<'a>)> {
+        let first =
+            |total: &Total| self.remarks.iter().find(|remark| (remark.pass, remark.rule) == (total.pass, total.rule));
         totals([self]).into_iter().filter_map(|total| Some((first(&total)?, total))).collect()
     }
 
     pub(super) fn gain(&self) -> f64 {
-        self.remarks.iter().filter_map(Remark::gain).fold(0.0, |sum, gain| sum + gain)
+        self.remarks.iter().filter_map(|remark| remark.gain).fold(0.0, |sum, gain| sum + gain)
     }
 
     pub(super) fn rewrites(&self) -> usize {
-        self.remarks.iter().filter_map(Remark::gain).count()
+        self.remarks.iter().filter_map(|remark| remark.gain).count()
     }
 }
 
-/// A wasm offset or a source location, or else the CLIF value concerned.
-pub(super) fn place(remark: &Remark) -> String {
-    if remark.srcloc().is_default() { remark.subject().to_string() } else { format!("{:#x}", remark.srcloc().bits()) }
-}
-
-fn totals<'a>(functions: impl IntoIterator<Item = &'a Explained<'a>>) -> Vec<Total> {
+fn totals<'a: 'b, 'b>(functions: impl IntoIterator<Item = &'b Explained<'a>>) -> Vec<Total<'a>> {
     let mut rules = BTreeMap::new();
     for (function, remark) in
         functions.into_iter().flat_map(|function| function.remarks.iter().map(move |remark| (function, remark)))
     {
-        let (pass, rule, text) = (remark.pass(), remark.rule(), remark.text());
+        let (pass, rule, text) = (remark.pass, remark.rule, remark.text);
         let total = rules.entry((pass, rule)).or_insert(Total { pass, rule, text, count: 0, gain: None, weight: 0.0 });
         total.count += 1;
-        total.gain = remark.gain().map(|gain| gain + total.gain.unwrap_or(0.0));
+        total.gain = remark.gain.map(|gain| gain + total.gain.unwrap_or(0.0));
         total.weight += function.weight(remark);
     }
     let mut rules: Vec<Total> = rules.into_values().collect();
@@ -95,28 +95,21 @@ fn totals<'a>(functions: impl IntoIterator<Item = &'a Explained<'a>>) -> Vec<Tot
 }
 
 impl<'a> Findings<'a> {
-    pub(super) fn new(file: String, codegen: &Codegen, mut functions: Vec<Explained<'a>>) -> Self {
+    pub(super) fn new(file: String, codegen: &Codegen, origin: Origin, mut functions: Vec<Explained<'a>>) -> Self {
         let (rules, has_profile) = (totals(&functions), functions.iter().any(|function| function.heat.is_some()));
         for function in &mut functions {
             let mut remarks = std::mem::take(&mut function.remarks);
             // What is done to every function as a whole says nothing of this one, and stays in the totals alone.
-            remarks.retain(|remark| remark.gain().is_none() || remark.subject() != AnyEntity::Function);
+            remarks.retain(|remark| remark.gain.is_none() || !remark.is_of_whole_function());
             remarks.sort_by(|a, b| {
-                b.gain().is_some().cmp(&a.gain().is_some()).then(function.weight(b).total_cmp(&function.weight(a)))
+                b.gain.is_some().cmp(&a.gain.is_some()).then(function.weight(b).total_cmp(&function.weight(a)))
             });
             function.remarks = remarks;
         }
         functions.sort_by_cached_key(|function| {
             (-(function.share() * 1e9) as i64, -(function.saved() * 1e3) as i64, function.remarks.is_empty())
         });
-        Self {
-            file,
-            target: codegen.machine().to_string(),
-            passes: codegen.passes.to_string(),
-            functions,
-            rules,
-            has_profile,
-        }
+        Self { file, origin, passes: codegen.passes.to_string(), functions, rules, has_profile }
     }
 
     pub(super) fn about_weights(&self) -> &'static str {
@@ -132,7 +125,7 @@ impl<'a> Findings<'a> {
 
     pub(super) fn headline(&self) -> String {
         let remarks = || self.functions.iter().flat_map(|function| &function.remarks);
-        let count = |are_rewrites| remarks().filter(|remark| remark.gain().is_some() == are_rewrites).count();
+        let count = |are_rewrites| remarks().filter(|remark| remark.gain.is_some() == are_rewrites).count();
         let changed = self.functions.iter().filter(|function| function.rewrites() > 0).count();
         format!(
             "{} rewritten and {} refused, which changes {changed} of {} functions",
@@ -143,7 +136,7 @@ impl<'a> Findings<'a> {
     }
 
     pub(super) fn settings(&self) -> String {
-        format!("target {}, passes {}, tiers {}", self.target, self.passes, outrigger::tiers().join(" and "))
+        format!("target {}, passes {}, tiers {}", self.origin.target, self.passes, self.origin.tiers.join(" and "))
     }
 }
 

@@ -13,7 +13,7 @@ use outrigger::Report;
 use outrigger_exec::describe_failure;
 use rayon::prelude::*;
 
-use super::findings::{Explained, Findings, place, rounded};
+use super::findings::{Explained, Findings, rounded};
 use super::tree;
 use crate::disassembly;
 use crate::source::Functions;
@@ -88,14 +88,14 @@ fn section(functions: &Functions, function: &Explained, shows: &impl Fn(&str) ->
         format!("<section id=\"f{}\"><h2>{}</h2>\n<p>At {}\n", function.index, text(&name), function.name.place);
     writeln!(html, "<details><summary>Remarks: {}</summary><table>", function.remarks.len())?;
     for remark in function.remarks.iter().take(MAX_REMARKS) {
-        let (gain, subject) = (weight(function.weight(remark), remark.gain()), remark.subject());
+        let (gain, subject) = (weight(function.weight(remark), remark.gain), remark.subject);
         writeln!(
             html,
             "<tr><td>{gain}<td>{}<td>{subject}<td>{}<td>{}<td>{}",
-            place(remark),
-            remark.pass(),
-            remark.rule(),
-            text(remark.text())
+            remark.place(),
+            remark.pass,
+            remark.rule,
+            text(remark.text)
         )?;
     }
     html += "</table></details>\n";

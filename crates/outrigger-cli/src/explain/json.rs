@@ -10,9 +10,7 @@ pub(super) fn of(findings: &Findings, verdict: &[String]) -> Value {
     });
     let functions = findings.functions.iter().map(|function| {
         let remarks = function.remarks.iter().map(|remark| {
-            let srcloc = (!remark.srcloc().is_default()).then(|| remark.srcloc().bits());
-            let subject = remark.subject().to_string();
-            json!({ "pass": remark.pass(), "rule": remark.rule(), "gain": remark.gain(), "frequency": remark.frequency(), "srcloc": srcloc, "subject": subject })
+            json!({ "pass": remark.pass, "rule": remark.rule, "gain": remark.gain, "frequency": remark.frequency, "srcloc": remark.srcloc, "subject": remark.subject })
         });
         json!({
             "name": function.name.shown,
@@ -27,9 +25,9 @@ pub(super) fn of(findings: &Findings, verdict: &[String]) -> Value {
     });
     json!({
         "file": findings.file,
-        "target": findings.target,
+        "target": findings.origin.target,
         "passes": findings.passes,
-        "tiers": outrigger::tiers(),
+        "tiers": findings.origin.tiers,
         "verdict": verdict,
         "rules": Vec::from_iter(rules),
         "functions": Vec::from_iter(functions),

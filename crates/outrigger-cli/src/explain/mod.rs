@@ -3,6 +3,7 @@
 mod findings;
 mod html;
 mod json;
+mod remarks;
 mod text;
 mod timings;
 mod tree;
@@ -12,14 +13,16 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use outrigger::{Report, Spec};
-use outrigger_wasm::Metering;
+use outrigger_wasm::{Binary, Metering};
 use rayon::prelude::*;
 
-use self::findings::{Explained, Findings};
+use self::findings::{Explained, Findings, Origin};
+use self::remarks::Remark;
+use crate::compiler::{Compiler, HostOptions, Settings};
 use crate::output::Output;
-use crate::source::{Name, Source};
+use crate::source::{Functions, Name, Source};
 use crate::{Codegen, terminal};
 
 #[derive(clap::Args)]
@@ -39,11 +42,11 @@ pub(crate) struct Explain {
     pass: Vec<String>,
 
     /// As Wasmtime compiles a module when it counts fuel
-    #[arg(long)]
+    #[arg(long, conflicts_with = "like")]
     fuel: bool,
 
     /// As Wasmtime compiles a module when it can be interrupted by epochs
-    #[arg(long)]
+    #[arg(long, conflicts_with = "like")]
     epochs: bool,
 
     /// How many functions to show in detail, by their share of a profile or else by their gain. JSON has all of them
@@ -55,12 +58,15 @@ pub(crate) struct Explain {
     json: bool,
 
     /// Print how long each row of the pipeline takes, and Cranelift before and after them, in place of the remarks
-    #[arg(long, conflicts_with_all = ["json", "html", "pass"])]
+    #[arg(long, conflicts_with_all = ["json", "html", "pass", "like", "release", "wasmtime_arg"])]
     timings: bool,
 
     /// Write a page with the CLIF after each pass, the machine code off and on, and pictures of the chains
-    #[arg(long, value_name = "OUT.html")]
+    #[arg(long, value_name = "OUT.html", conflicts_with_all = ["like", "release", "wasmtime_arg"])]
     html: Option<PathBuf>,
+
+    #[command(flatten)]
+    host: HostOptions,
 }
 
 impl Explain {
@@ -69,6 +75,9 @@ impl Explain {
         let page = self.html.as_deref().map(|path| Output::new(path, [&self.file])).transpose()?;
         let is_wasm = matches!(source, Source::Wasm(_));
         ensure!(is_wasm || !(self.fuel || self.epochs), "{file} is CLIF, and --fuel and --epochs are for WebAssembly");
+        if !is_wasm {
+            self.host.refuse_for_clif(&file)?;
+        }
         let functions = source.functions(&self.codegen, Metering { fuel: self.fuel, epochs: self.epochs })?;
         let wanted = self.wanted(&functions.names);
         ensure!(
@@ -81,23 +90,21 @@ impl Explain {
             return timings::print(&functions, &wanted).map(|()| ExitCode::SUCCESS);
         }
 
-        let progress = terminal::progress("Compiling", wanted.len());
-        let explained = wanted.into_par_iter().map(|index| {
-            let mut report = Report::default();
-            functions.attempt(index, || functions.optimize(index, &mut report))?;
-            progress.inc(1);
-            let remarks = report.remarks().iter().filter(|remark| self.shows(remark.pass()));
-            Ok(Explained {
-                index,
-                name: &functions.names[index],
-                remarks: remarks.cloned().collect(),
-                heat: functions.heat(index),
-            })
-        });
-        // Collected twice, so that the error is the first in the file whichever thread meets one.
-        let explained = explained.collect::<Vec<Result<_>>>().into_iter().collect::<Result<_>>()?;
-        drop(progress);
-        let findings = Findings::new(file, &self.codegen, explained);
+        let from_compiler = match &source {
+            Source::Wasm(binary) if page.is_none() => self.ask_compiler(binary)?,
+            _ => None,
+        };
+        let has_labels = from_compiler.is_some();
+        let (origin, table) = from_compiler.map_or_else(|| self.run_passes(&functions, &wanted), Ok)?;
+        let (mut remarks, mut explained) = (Remark::read_table(&table)?, Vec::new());
+        for index in wanted {
+            let name = &functions.names[index];
+            let label = if has_labels { &name.label } else { &index.to_string() };
+            let mut remarks = remarks.remove(label.as_str()).unwrap_or_default();
+            remarks.retain(|remark| self.shows(remark.pass));
+            explained.push(Explained { index, name, remarks, heat: functions.heat(index) });
+        }
+        let findings = Findings::new(file, &self.codegen, origin, explained);
 
         let verdict = verdict::lines(&findings, is_wasm);
         if let Some(page) = page {
@@ -108,6 +115,45 @@ impl Explain {
             text::write(&mut anstream::stdout().lock(), &findings, &verdict, self.top, !self.function.is_empty())?;
         }
         Ok(ExitCode::SUCCESS)
+    }
+
+    /// The remarks of the compiler that `outrigger compile` uses. It is built only if one of its options is given.
+    fn ask_compiler(&self, binary: &Binary) -> Result<Option<(Origin, String)>> {
+        let (release, mut settings) = self.host.choose(&self.file, binary, self.codegen.target.as_ref())?;
+        for (is_on, argument) in [(self.fuel, "-Wfuel=1"), (self.epochs, "-Wepoch-interruption")] {
+            if is_on && let Settings::Arguments(arguments) = &mut settings {
+                arguments.push(argument.into());
+            }
+        }
+        let compiler = match Compiler::if_built(release, &self.host.build) {
+            Some(compiler) => compiler,
+            None if self.host.is_given() => Compiler::for_release(release, &self.host.build)?,
+            None => return Ok(None),
+        };
+        let _progress = terminal::spinner("Compiling");
+        let compiled = compiler.compile_with_remarks(&binary.bytes, &self.codegen.passes, &settings);
+        let (compiled, table) = compiled.with_context(|| self.host.cannot_compile(binary))?;
+        let origin = Origin {
+            target: compiled.target.split(',').next().unwrap_or_default().into(),
+            tiers: vec!["clif", "backend"],
+            costly_settings: [compiled.warnings, compiled.notes].concat(),
+        };
+        Ok(Some((origin, table)))
+    }
+
+    /// The remarks of this command's own passes. Functions are labelled by position, since CLIF may repeat a name.
+    fn run_passes(&self, functions: &Functions, wanted: &[usize]) -> Result<(Origin, String)> {
+        let progress = terminal::progress("Compiling", wanted.len());
+        let tables = wanted.par_iter().map(|&index| {
+            let mut report = Report::default();
+            functions.attempt(index, || functions.optimize(index, &mut report))?;
+            progress.inc(1);
+            Ok(report.table(&index))
+        });
+        // Collected twice, so that the error is the first in the file whichever thread meets one.
+        let tables = tables.collect::<Vec<Result<_>>>().into_iter().collect::<Result<_>>()?;
+        let (target, tiers) = (self.codegen.machine().to_string(), outrigger::tiers().to_vec());
+        Ok((Origin { target, tiers, costly_settings: Vec::new() }, tables))
     }
 
     fn wanted(&self, names: &[Name]) -> Vec<usize> {

@@ -2,9 +2,8 @@
 
 use std::io::{self, Write};
 
-use outrigger::Remark;
-
-use super::findings::{Explained, Findings, Total, place, rounded};
+use super::findings::{Explained, Findings, Total, rounded};
+use super::remarks::Remark;
 use crate::terminal::{DOUBTFUL, GOOD, HEADING, plain};
 
 /// Unless functions were asked for by name: the rewrites and the refusals of the file, and of each function.
@@ -64,14 +63,14 @@ pub(super) fn write(
 }
 
 /// The first few rewrites, and as many refusals.
-fn weightiest<T>(items: &[T], total: impl Fn(&T) -> &Total, limit: usize) -> impl Iterator<Item = &T> {
+fn weightiest<'a, T>(items: &[T], total: impl Fn(&T) -> &Total<'a>, limit: usize) -> impl Iterator<Item = &T> {
     let (rewrites, refusals) = items.split_at(items.partition_point(|item| total(item).gain.is_some()));
     rewrites.iter().take(limit).chain(refusals.iter().take(limit))
 }
 
 /// With a `total`, it stands for all of its rule's remarks.
 fn line(out: &mut impl Write, function: &Explained, remark: &Remark, total: Option<&Total>) -> io::Result<()> {
-    let weight = weight(total.map_or(function.weight(remark), |total| total.weight), remark.gain());
+    let weight = weight(total.map_or(function.weight(remark), |total| total.weight), remark.gain);
     let others = total
         .filter(|total| total.count > 1)
         .map(|total| format!(" (and {} more)", total.count - 1))
@@ -79,9 +78,9 @@ fn line(out: &mut impl Write, function: &Explained, remark: &Remark, total: Opti
     writeln!(
         out,
         "{weight} {:>7}  {:11} {}{others}",
-        place(remark),
-        remark.pass(),
-        rule(remark.rule(), remark.text(), remark.gain())
+        remark.place(),
+        remark.pass,
+        rule(remark.rule, remark.text, remark.gain)
     )
 }
 

@@ -34,7 +34,7 @@ pub(super) fn lines(findings: &Findings, is_wasm: bool) -> Vec<String> {
             function
                 .remarks
                 .iter()
-                .filter(|remark| remark.rule() == total.rule)
+                .filter(|remark| remark.rule == total.rule)
                 .map(|remark| function.runs(remark))
                 .sum::<f64>()
         };
@@ -46,8 +46,16 @@ pub(super) fn lines(findings: &Findings, is_wasm: bool) -> Vec<String> {
         };
         lines.push(format!("What blocks more{place}: {} ({}).", total.text, total.rule));
     }
-    if !outrigger::tiers().contains(&"backend") {
-        lines.push("This command lacks the backend tier, so its rewrites are not listed. `outrigger compile` and the Wasmtime flag have it.".into());
+    for setting in &findings.origin.costly_settings {
+        lines.push(format!("A setting costs gain: {setting}."));
+    }
+    if !findings.origin.tiers.contains(&"backend") {
+        let advice = if is_wasm {
+            "`--release 48` or `--like` lists them, after building a compiler once"
+        } else {
+            "`outrigger compile` and the Wasmtime flag have it"
+        };
+        lines.push(format!("This command lacks the backend tier, so its rewrites are not listed. {advice}."));
     }
     lines
 }
@@ -55,7 +63,7 @@ pub(super) fn lines(findings: &Findings, is_wasm: bool) -> Vec<String> {
 const GENERAL: &str = "register allocation, block layout and instruction selection, which need the backend tier";
 
 fn having<'a, 'b>(functions: &'a [Explained<'b>], rules: &[&str]) -> Vec<&'a Explained<'b>> {
-    functions.iter().filter(|function| function.remarks.iter().any(|remark| rules.contains(&remark.rule()))).collect()
+    functions.iter().filter(|function| function.remarks.iter().any(|remark| rules.contains(&remark.rule))).collect()
 }
 
 fn by_profile(functions: &[Explained]) -> Vec<String> {

@@ -53,7 +53,9 @@ impl Folder {
     /// `FILE` in `arguments` stands for the input.
     fn outrigger(&self, arguments: &str) -> Output {
         let arguments = arguments.split(' ').map(|word| if word == "FILE" { "in put.clif" } else { word });
-        Command::new(env!("CARGO_BIN_EXE_outrigger")).args(arguments).current_dir(self.path()).output().unwrap()
+        let mut command = Command::new(env!("CARGO_BIN_EXE_outrigger"));
+        // `explain` would use a compiler from the user's cache.
+        command.args(arguments).env("XDG_CACHE_HOME", self.path()).current_dir(self.path()).output().unwrap()
     }
 
     fn succeeds(&self, arguments: &str) -> String {

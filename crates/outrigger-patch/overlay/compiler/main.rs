@@ -89,10 +89,18 @@ fn describe(settings: &Metadata) {
         }
     }
     eprintln!("target: {target}");
-    if settings.tunables.debug_native {
-        eprintln!("warning: debug information is on, which keeps Cranelift's allocator and loses most of the gain");
-    }
-    if settings.shared_flags.iter().any(|(name, value)| *name == "opt_level" && value.to_string() == "none") {
-        eprintln!("warning: opt-level is 0, so Cranelift's own optimiser does not run");
+
+    let has = |name: &str, value: &str| settings.shared_flags.iter().any(|own| own.0 == name && own.1.to_string() == value);
+    let tunables = &settings.tunables;
+    let has_guard_pages = tunables.signals_based_traps && tunables.memory_reservation >= 1 << 32;
+    for (applies, line) in [
+        (tunables.debug_native, "warning: debug information is on, which keeps Cranelift's allocator and loses most of the gain"),
+        (has("opt_level", "none"), "warning: opt-level is 0, so Cranelift's own optimiser does not run"),
+        (tunables.epoch_interruption, "note: epochs are on, so no loop is vectorised"),
+        (!has_guard_pages, "note: memory accesses have bounds checks in place of guard pages, so no loop is vectorised"),
+    ] {
+        if applies {
+            eprintln!("{line}");
+        }
     }
 }

@@ -79,6 +79,18 @@ impl Report {
         }
         log
     }
+
+    /// A line for each remark, with all that `outrigger explain` needs of it in columns.
+    pub fn table(&self, function: &impl fmt::Display) -> String {
+        let mut table = String::new();
+        for remark @ Remark { pass, subject, srcloc, .. } in &self.remarks {
+            let (rule, text, frequency) = (remark.rule(), remark.text(), f64::from(remark.frequency));
+            let gain = remark.gain().map(|gain| gain.to_string()).unwrap_or_default();
+            let srcloc = if srcloc.is_default() { String::new() } else { srcloc.bits().to_string() };
+            table += &format!("{function}\t{pass}\t{rule}\t{text}\t{gain}\t{frequency}\t{srcloc}\t{subject}\n");
+        }
+        table
+    }
 }
 
 impl Report {
@@ -258,12 +270,7 @@ impl Remark {
         self.subject
     }
 
-    /// How often its code is estimated to run for one call of the function.
-    pub fn frequency(&self) -> f64 {
-        self.frequency.into()
-    }
-
-    pub fn text(&self) -> &'static str {
+    fn text(&self) -> &'static str {
         match self.outcome {
             Outcome::Rewrote(rewrite, _) => rewrite.text,
             Outcome::Refused(refusal) => refusal.text(),

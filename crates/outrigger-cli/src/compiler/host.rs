@@ -1,7 +1,5 @@
 //! What an artifact says of the Wasmtime that made it.
 
-use std::ops::RangeInclusive;
-
 use anyhow::{Context, Result, bail, ensure};
 use object::{Object, ObjectSection};
 use outrigger_patch::Release;
@@ -16,6 +14,13 @@ pub(crate) struct Host {
     pub version: String,
     /// Their format is the series' own, so only its compiler reads them.
     pub settings: Vec<u8>,
+}
+
+/// How many exception tags each module defines.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Tags {
+    Even,
+    MayBeOdd,
 }
 
 impl Host {
@@ -38,7 +43,7 @@ impl Host {
     ///
     /// 48 and 51 store only their series and load any artifact of it, though its format changed between their patch
     /// releases. A host would misread one of the wrong format, so the release is never guessed where that matters.
-    pub(crate) fn release(&self, named: Option<Release>, has_odd_tags: bool) -> Result<Release> {
+    pub(crate) fn release(&self, named: Option<Release>, tags: Tags) -> Result<Release> {
         let Self { name, version, .. } = self;
         let stated = match (version.parse::<Release>(), named) {
             (Ok(stated), _) => stated,
@@ -48,7 +53,7 @@ impl Host {
             }
             (Err(_), _) => bail!("{name} has the host's own version, {version:?}, so give --release"),
         };
-        let (series, patches) = (stated.series, self.possible_patches(stated));
+        let (series, patches) = (stated.series, stated.with_the_same_format(&self.settings));
         let [first, last] = [*patches.start(), *patches.end()].map(|patch| Release { series, patch });
         let span = match last.patch {
             u32::MAX => format!("{first} or later"),
@@ -60,26 +65,12 @@ impl Host {
             ensure!(fits, "{name} is from Wasmtime {span}, which cannot use an artifact of {named}");
             return Ok(named);
         }
-        // 48.0.7 aligned the fields that follow the tags in an instance's context.
         ensure!(
-            !(has_odd_tags && series.wasmtime == 48 && first.patch < 7),
+            tags == Tags::Even || first.aligns_after_tags() == last.aligns_after_tags(),
             "{name} is from Wasmtime {span}, and those lay out this module's exception tags in two ways. \
             Name the host's release with --release"
         );
         Ok(Release { series, patch: series.tested().patch.clamp(first.patch, last.patch) })
-    }
-
-    /// The releases that added the setting `enable_licm` also added a field to each module's description.
-    fn possible_patches(&self, stated: Release) -> RangeInclusive<u32> {
-        const SETTING: &[u8] = b"\x0benable_licm";
-        let has_setting = self.settings.windows(SETTING.len()).any(|bytes| bytes == SETTING);
-        match (stated.series.wasmtime, has_setting) {
-            (48, false) => 0..=10,
-            (48, true) => 11..=u32::MAX,
-            (51, false) => 0..=0,
-            (51, true) => 1..=u32::MAX,
-            _ => stated.patch..=stated.patch,
-        }
     }
 }
 
@@ -87,30 +78,30 @@ impl Host {
 mod tests {
     use super::*;
 
-    fn release(version: &str, settings: &[u8], named: &str, has_odd_tags: bool) -> String {
+    fn release(version: &str, settings: &[u8], named: &str, tags: Tags) -> String {
         let host = Host { name: "host".into(), version: version.into(), settings: settings.into() };
-        host.release(named.parse().ok(), has_odd_tags).map_or_else(|error| error.to_string(), |it| it.to_string())
+        host.release(named.parse().ok(), tags).map_or_else(|error| error.to_string(), |it| it.to_string())
     }
 
     #[test]
     fn the_release_has_the_hosts_format() {
         let (early, late) = (&b"\x09opt_level"[..], &b"\x09opt_level\x01\x0benable_licm"[..]);
         let cases = [
-            ("48", early, "", false, "48.0.10"),
-            ("48", early, "48.0.3", true, "48.0.3"),
-            ("48", late, "", true, "48.0.11"),
-            ("51", early, "", true, "51.0.0"),
-            ("51", late, "", false, "51.0.2"),
-            ("52.0.0", late, "", false, "52.0.0"),
-            ("1.2.3", late, "52.0.1", false, "52.0.1"),
-            ("48", early, "", true, "Name the host's release with --release"),
-            ("48", early, "48", false, "48.0.0 to 48.0.10, which cannot use an artifact of 48.0.11"),
-            ("48", late, "48.0.0", false, "48.0.11 or later, which cannot use an artifact of 48.0.0"),
-            ("nightly", late, "51.0.0", false, "51.0.1 or later, which cannot use an artifact of 51.0.0"),
-            ("52.0.0", late, "52", false, "52.0.0, which cannot use an artifact of 52.0.1"),
+            ("48", early, "", Tags::Even, "48.0.10"),
+            ("48", early, "48.0.3", Tags::MayBeOdd, "48.0.3"),
+            ("48", late, "", Tags::MayBeOdd, "48.0.11"),
+            ("51", early, "", Tags::MayBeOdd, "51.0.0"),
+            ("51", late, "", Tags::Even, "51.0.2"),
+            ("52.0.0", late, "", Tags::Even, "52.0.0"),
+            ("1.2.3", late, "52.0.1", Tags::Even, "52.0.1"),
+            ("48", early, "", Tags::MayBeOdd, "Name the host's release with --release"),
+            ("48", early, "48", Tags::Even, "48.0.0 to 48.0.10, which cannot use an artifact of 48.0.11"),
+            ("48", late, "48.0.0", Tags::Even, "48.0.11 or later, which cannot use an artifact of 48.0.0"),
+            ("nightly", late, "51.0.0", Tags::Even, "51.0.1 or later, which cannot use an artifact of 51.0.0"),
+            ("52.0.0", late, "52", Tags::Even, "52.0.0, which cannot use an artifact of 52.0.1"),
         ];
-        for (version, settings, named, has_odd_tags, expected) in cases {
-            let found = release(version, settings, named, has_odd_tags);
+        for (version, settings, named, tags, expected) in cases {
+            let found = release(version, settings, named, tags);
             assert!(found.ends_with(expected), "{version} as {named}: {found}");
         }
     }
