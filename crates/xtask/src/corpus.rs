@@ -29,6 +29,11 @@ pub(crate) fn table(wasmtime: &Path, options: &[OsString]) -> Result<()> {
         .args(options))
 }
 
+pub(crate) fn applications(wasmtime: &Path, options: &[OsString]) -> Result<()> {
+    let script = root().join("corpus/applications.py");
+    run(Command::new("python3").arg(script).arg(wasmtime).arg(target_dir().join("corpus/applications")).args(options))
+}
+
 pub(crate) fn loops(wasmtime: &Path) -> Result<()> {
     let corpus = target_dir().join("corpus");
     // For the Rust toolchain that it brings.

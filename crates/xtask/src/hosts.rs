@@ -1,13 +1,13 @@
 //! Runs what `outrigger compile` makes in hosts that know nothing of Outrigger.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 
 use crate::commands::{root, run, target_dir};
-use crate::corpus;
+use crate::{corpus, wasmtime};
 
 /// PyPI's oldest release that is supported, and its newest.
 const ON_PYPI: [&str; 2] = ["48.0.0", "51.0.0"];
@@ -39,13 +39,10 @@ pub(crate) fn test(outrigger: &Path, series: Option<&str>) -> Result<()> {
 
     let mut expected = None;
     for release in ON_PYPI.into_iter().filter(|release| series.is_none_or(|series| release.starts_with(series))) {
-        let site = scratch.join(release);
-        let package = format!("wasmtime=={release}");
-        run(Command::new("python3").args(["-m", "pip", "install", "--quiet", &package, "--target"]).arg(&site))?;
+        let (site, package) = (install_from_pypi(scratch, release)?, format!("wasmtime=={release}"));
         for mode in ["plain", "fuel", "epochs"] {
             let host = |action: &str, file: &Path| {
-                let mut command = Command::new("python3");
-                command.arg(root().join("corpus/stock_host.py")).arg(&site).args([mode, action]).arg(file);
+                let mut command = python_host(&site, [mode, action], file);
                 printed_by(command.current_dir(scratch)).with_context(|| format!("{package}, {mode}, {action}"))
             };
             if expected.is_none() {
@@ -60,6 +57,18 @@ pub(crate) fn test(outrigger: &Path, series: Option<&str>) -> Result<()> {
                 host("component", "out.cwasm".as_ref())? == SUM_OF_1000_SQUARES,
                 "a wrong sum in {package}, {mode}"
             );
+
+            let sample = root().join("tests/profiles/version-1.wasm");
+            fs::write(scratch.join("own.cwasm"), host("compile", &sample)?)?;
+            compile(&sample, &["--like=host.cwasm"])?;
+            let [own, ours] = ["own.cwasm", "out.cwasm"].map(|artifact| host("module", artifact.as_ref()));
+            ensure!(own? == ours?, "the stored profile's module differs in {package}, {mode}");
+            let mut explain = Command::new(outrigger);
+            let explained =
+                printed_by(explain.args(["explain", "--like=host.cwasm"]).arg(&sample).current_dir(scratch))?;
+            let explained = String::from_utf8(explained)?;
+            ensure!(explained.contains("regalloc") && explained.contains("of the work"), "explain said:\n{explained}");
+            ensure!(explained.contains("epochs are on") == (mode == "epochs"), "explain said:\n{explained}");
         }
     }
     let expected = expected.with_context(|| format!("PyPI is tested at {ON_PYPI:?}"))?;
@@ -73,6 +82,49 @@ pub(crate) fn test(outrigger: &Path, series: Option<&str>) -> Result<()> {
     let printed = printed_by(Command::new("qemu-aarch64").arg(runner).arg(scratch.join("out.cwasm")))?;
     ensure!(printed == expected, "QuickJS differs on aarch64");
     Ok(())
+}
+
+/// Puts our C library in PyPI's package, as the manual says to.
+pub(crate) fn test_c_api(outrigger: &Path) -> Result<()> {
+    let (scratch, corpus) = (tempfile::tempdir()?, target_dir().join("corpus"));
+    let (scratch, program) = (scratch.path(), corpus.join("wasm/lz4.wasm"));
+    corpus::build(&corpus, &["lz4".into()], None)?;
+    let site = install_from_pypi(scratch, ON_PYPI[0])?;
+    let run_with = |options: &[&str]| -> Result<(Vec<u8>, Vec<u8>)> {
+        let artifact = printed_by(python_host(&site, ["plain", "compile"], &program).args(options))?;
+        fs::write(scratch.join("out.cwasm"), &artifact)?;
+        Ok((artifact, printed_by(&mut python_host(&site, ["plain", "command"], &scratch.join("out.cwasm")))?))
+    };
+    let (_, expected) = run_with(&[])?;
+
+    let mut install = Command::new(outrigger);
+    install.args(["install-wasmtime", "--c-api", "--root"]).arg(scratch);
+    run(install.arg("--build-dir").arg(wasmtime::quick_build_dir()?))?;
+    let library = site.join(format!("wasmtime/linux-{}/_libwasmtime.so", std::env::consts::ARCH));
+    fs::copy(scratch.join("lib/libwasmtime.so"), library)?;
+    let (off, on) = (run_with(&[])?, run_with(&["--outrigger=on+verify"])?);
+    ensure!(off.0 != on.0, "the flag changes nothing in the C library");
+    ensure!(off.1 == expected && on.1 == expected, "a program prints something else with our C library");
+
+    let source = "#include <wasmtime.h>\nint main(void) { wasm_engine_delete(wasm_engine_new()); }\n";
+    fs::write(scratch.join("host.c"), source)?;
+    run(Command::new("cc")
+        .args(["-Iinclude", "host.c", "lib/libwasmtime.a", "-lm", "-o", "host"])
+        .current_dir(scratch))?;
+    run(&mut Command::new(scratch.join("host")))
+}
+
+/// Gives the folder that it is in.
+fn install_from_pypi(scratch: &Path, release: &str) -> Result<PathBuf> {
+    let (site, package) = (scratch.join(release), format!("wasmtime=={release}"));
+    run(Command::new("python3").args(["-m", "pip", "install", "--quiet", &package, "--target"]).arg(&site))?;
+    Ok(site)
+}
+
+fn python_host(site: &Path, mode_and_action: [&str; 2], file: &Path) -> Command {
+    let mut command = Command::new("python3");
+    command.arg(root().join("corpus/stock_host.py")).arg(site).args(mode_and_action).arg(file);
+    command
 }
 
 fn printed_by(command: &mut Command) -> Result<Vec<u8>> {

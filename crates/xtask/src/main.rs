@@ -7,6 +7,7 @@ mod corpus;
 mod fuzz;
 mod hosts;
 mod packages;
+mod readme;
 mod release;
 mod series;
 mod wasmtime;
@@ -82,18 +83,34 @@ enum Task {
         /// Only this series: 48 or 51
         series: Option<String>,
     },
+    /// Build Wasmtime's C library with the flag, lightly optimised, and use it from PyPI's `wasmtime`
+    TestCApi,
+    /// Run the README's commands as they are written
+    TestReadme {
+        /// An unmodified Wasmtime of the default release
+        wasmtime: PathBuf,
+    },
     /// Install the command from its packages and from git, and check that both write the same patched sources
     TestInstalls,
     /// As `test-installs` and `test-wasmtime` but fully optimised, with the Wasmtime example, an unmodified Wasmtime,
-    /// `test-backend` on the oldest and the newest Cranelift, every later series, and `test-hosts`
+    /// `test-backend` on the oldest and the newest Cranelift, every later series, `test-hosts`, `test-c-api` and
+    /// `test-readme`
     ReleaseCheck(Corpora),
     /// Run the fuzz targets, and count how often each rewrite and each refusal fires
     Fuzz(fuzz::Fuzz),
-    /// Race the corpus off, on, with a profile, under fuel and epochs, and under V8
+    /// Race the corpus off, on, with a profile, under fuel and epochs, and under V8 and Wasmer
     Table {
         /// A Wasmtime with the flag
         wasmtime: PathBuf,
         /// For corpus/table.py, such as `--seconds 2`
+        #[arg(last = true)]
+        options: Vec<OsString>,
+    },
+    /// Race large applications from PyPI, off and on
+    Applications {
+        /// A Wasmtime with the flag
+        wasmtime: PathBuf,
+        /// For corpus/applications.py, such as `--only python`
         #[arg(last = true)]
         options: Vec<OsString>,
     },
@@ -145,9 +162,7 @@ fn execute(task: Task) -> Result<()> {
         }
         Task::TestBackend { upstream, filter } => backend::test(upstream, filter),
         Task::TestSeries { minor: Some(minor) } => series::test_library(minor),
-        Task::TestSeries { minor: None } => {
-            series::LATER.iter().try_for_each(|&(minor, _)| series::test_library(minor))
-        }
+        Task::TestSeries { minor: None } => series::later().try_for_each(series::test_library),
         Task::BuildBackend { root } => backend::install(&root),
         Task::LintBackend => backend::lint(),
         Task::CheckUpstream { release, accept } => {
@@ -168,10 +183,13 @@ fn execute(task: Task) -> Result<()> {
         Task::TestWasmtime { series: Some(series), corpora } => series::test_wasmtime(&series, &corpora.also),
         Task::TestWasmtime { series: None, corpora } => wasmtime::test(&wasmtime::for_tests()?, None, &corpora.also),
         Task::TestHosts { series } => hosts::test(&commands::outrigger()?, series.as_deref()),
+        Task::TestCApi => hosts::test_c_api(&commands::outrigger()?),
+        Task::TestReadme { wasmtime } => readme::run_commands(tempfile::tempdir()?.path(), &wasmtime),
         Task::TestInstalls => release::compare_routes(tempfile::tempdir()?.path(), true).map(drop),
         Task::ReleaseCheck(corpora) => release::check(tempfile::tempdir()?.path(), &corpora.also),
         Task::Fuzz(fuzz) => fuzz.execute(),
         Task::Table { wasmtime, options } => corpus::table(&wasmtime, &options),
+        Task::Applications { wasmtime, options } => corpus::applications(&wasmtime, &options),
         Task::Loops { wasmtime } => corpus::loops(&wasmtime),
         Task::Counts { wasmtime, arguments } => corpus::counts(&wasmtime, &arguments),
         Task::Scaling { filter } => run(commands::cargo_in(commands::root(), "run")

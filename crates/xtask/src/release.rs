@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 use crate::backend::{self, Upstream};
 use crate::commands::{cargo_in, root, run, target_dir};
-use crate::{hosts, series, wasmtime};
+use crate::{hosts, readme, series, wasmtime};
 
 /// The crates that the command is made of, the command last.
 const CRATES: [&str; 11] = [
@@ -90,10 +90,10 @@ pub(crate) fn check(scratch: &Path, corpora: &[PathBuf]) -> Result<()> {
     for upstream in [Upstream::Oldest, Upstream::Newest] {
         backend::test(upstream, None)?;
     }
-    for (cranelift, wasmtime) in series::LATER {
+    for cranelift in series::later() {
         series::test_library(cranelift)?;
-        if let Some(wasmtime) = wasmtime {
-            series::test_wasmtime(wasmtime, corpora)?;
+        if let Some(wasmtime) = series::wasmtime_on(cranelift) {
+            series::test_wasmtime(&wasmtime.to_string(), corpora)?;
         }
     }
     let commands = compare_routes(scratch, false)?;
@@ -127,7 +127,9 @@ pub(crate) fn check(scratch: &Path, corpora: &[PathBuf]) -> Result<()> {
     prints("user", &[], "clif")?;
 
     hosts::test(&commands[0], None)?;
-    let patched = wasmtime::install(&commands[0], "wasmtime", &[])?;
+    hosts::test_c_api(&commands[0])?;
     let unmodified = wasmtime::install_quickly(&commands[1], "wasmtime-unmodified", &["--unmodified".as_ref()])?;
-    wasmtime::test(&patched, Some(&unmodified), corpora)
+    let home = scratch.join("home");
+    readme::run_commands(&home, &unmodified)?;
+    wasmtime::test(&home.join(".local/bin/wasmtime"), Some(&unmodified), corpora)
 }

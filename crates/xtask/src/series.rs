@@ -10,8 +10,15 @@ use crate::backend::cargo_with_tier;
 use crate::commands::{outrigger, root, run, target_dir};
 use crate::wasmtime;
 
-/// Each series of Cranelift, with that of the Wasmtime which the backend tier supports on it.
-pub(crate) const LATER: [(u32, Option<&str>); 4] = [(136, None), (137, None), (138, Some("51")), (139, Some("52"))];
+/// The minor versions of Cranelift after the default.
+pub(crate) fn later() -> impl Iterator<Item = u32> {
+    outrigger_build::SERIES.skip(1)
+}
+
+/// The series of Wasmtime that the backend tier supports on that Cranelift.
+pub(crate) fn wasmtime_on(minor: u32) -> Option<u32> {
+    outrigger_build::WASMTIME.into_iter().find(|wasmtime| wasmtime + outrigger_build::CRANELIFT_AHEAD_BY == minor)
+}
 
 /// Builds `tests/suite/series.rs` as an embedder of that series would, with the backend tier if there is one for it.
 pub(crate) fn test_library(minor: u32) -> Result<()> {
@@ -29,7 +36,7 @@ pub(crate) fn test_library(minor: u32) -> Result<()> {
     }
     fs::create_dir_all(&folder)?;
     fs::write(folder.join("Cargo.toml"), manifest)?;
-    if LATER.iter().any(|&(own, wasmtime)| own == minor && wasmtime.is_some()) {
+    if wasmtime_on(minor).is_some() {
         run(Command::new(outrigger()?).arg("patch").arg(&folder))?;
     }
     run(cargo_with_tier(&folder, "test").arg("--ignore-rust-version"))

@@ -14,7 +14,7 @@ const VARIABLE: &str = "OUTRIGGER_WASMTIME";
 pub(crate) const HOST_VARIABLE: &str = "OUTRIGGER_WASM_HOST";
 
 /// Wasmtime itself is built in the user's cache folder, which outlives the checkout.
-pub(crate) fn install(outrigger: &Path, name: &str, options: &[&OsStr]) -> Result<PathBuf> {
+fn install(outrigger: &Path, name: &str, options: &[&OsStr]) -> Result<PathBuf> {
     let folder = target_dir().join(name);
     run(Command::new(outrigger).args(["install-wasmtime", "--root"]).arg(&folder).args(options))?;
     Ok(folder.join("bin/wasmtime"))
@@ -99,7 +99,7 @@ fn run_with_corpora(tests: &mut Command, also: &[PathBuf], series: &str) -> Resu
 }
 
 /// A folder in which cargo optimises only the compiler, and that lightly. It builds Wasmtime in half the time.
-fn quick_build_dir() -> Result<PathBuf> {
+pub(crate) fn quick_build_dir() -> Result<PathBuf> {
     // With assertions, Cranelift's build script splits its huge generated functions, which then compile sooner.
     const PROFILE: &str = "opt-level = 0\nlto = 'off'\nbuild-override.debug-assertions = true\n";
     const OPTIMISED: [&str; 9] = [
