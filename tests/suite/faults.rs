@@ -178,3 +178,11 @@ fn a_branch_on_overflow_keeps_its_memory_operand() -> Result<()> {
 fn the_tracer_goes_by_the_rewrites_of_the_code_that_it_traces() -> Result<()> {
     Fuzzer::default().replay("late-canonical-nans.clif", include_str!("../faults/late-canonical-nans.clif"))
 }
+
+#[test]
+fn a_field_is_not_read_for_a_loop_that_is_skipped() -> Result<()> {
+    let mut fuzzer = Fuzzer::default();
+    fuzzer.replay("field-of-a-skipped-loop.clif", include_str!("../faults/field-of-a-skipped-loop.clif"))?;
+    assert_eq!(fuzzer.rules().get("carry-field"), Some(&1));
+    Ok(())
+}

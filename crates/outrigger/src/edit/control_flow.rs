@@ -115,6 +115,22 @@ pub(crate) fn redirect(func: &mut Function, branch: Inst, position: usize, block
     });
 }
 
+/// Puts a new block on the edges from `branch` to `header`, and gives the jump that ends it.
+pub(crate) fn add_preheader(func: &mut Function, branch: Inst, header: Block) -> Inst {
+    let (preheader, mut arguments) = (func.dfg.make_block(), Vec::new());
+    func.layout.insert_block(preheader, header);
+    for param in func.dfg.block_params(header).to_vec() {
+        let ty = func.dfg.value_type(param);
+        arguments.push(BlockArg::from(func.dfg.append_block_param(preheader, ty)));
+    }
+    redirect_edges(func, branch, |_, target, _| {
+        if *target == header {
+            *target = preheader;
+        }
+    });
+    super::cursor(func, branch, branch).at_bottom(preheader).ins().jump(header, &arguments)
+}
+
 /// Makes `branch` a jump along one of its edges.
 pub(crate) fn fold(func: &mut Function, branch: Inst, taken: usize) {
     let (target, arguments) = edge(func, branch, taken);

@@ -10,7 +10,8 @@
 //! ```
 //!
 //! Safe because: the stores stay, so a trap or an exit sees the same memory, and nothing else in the loop can write to the
-//! field. A field that is only read stays in memory: it may be a flag that another thread sets, as the epoch is.
+//! field. A field that is only read stays in memory: it may be a flag that another thread sets, as the epoch is. The
+//! first load is on the edge into the loop, so a run that skips the loop does not read the field.
 //! Pays when: always, since the value no longer waits for its own store.
 
 use cranelift_codegen::ir::{ArgumentPurpose, BlockArg, Function, Inst, InstructionData, Opcode};
@@ -19,9 +20,10 @@ use outrigger_ir::refusal::{BARRIER, MAY_ALIAS};
 use crate::analysis::effects::{Access, Effect};
 use crate::analysis::index::Kinds;
 use crate::analysis::loops::InnerLoop;
+use crate::edit::control_flow::add_preheader;
 use crate::edit::{self, Editor, Pass, Scope};
 use crate::model::Cycles;
-use crate::model::rules::{Refusal, rewrites};
+use crate::model::rules::{Refusal, Spoils, rewrites};
 
 rewrites! {
     CARRY_FIELD: Values = "carry-field", "kept a field that a loop updates in a register, and only stored it";
@@ -42,9 +44,8 @@ const MAX_FIELDS: usize = 3;
 const FORWARDING_CYCLES: Cycles = Cycles(2.0);
 
 fn run(cx: &mut Editor) {
-    // Its fields can be loaded at any time.
     let Some(context) = cx.func().special_param(ArgumentPurpose::VMContext) else { return };
-    for inner in InnerLoop::all(cx.func(), &cx.flow) {
+    for mut inner in InnerLoop::all(cx.func(), &cx.flow) {
         let func = cx.func();
         let is_field = |&inst: &Inst| match func.dfg.insts[inst] {
             InstructionData::Load { opcode: Opcode::Load, arg, flags, .. } => {
@@ -55,7 +56,12 @@ fn run(cx: &mut Editor) {
         for load in Vec::from_iter(func.layout.block_insts(inner.header).filter(is_field).take(MAX_FIELDS)) {
             match plan(cx, &inner, load) {
                 Ok(Some(store)) => {
-                    _ = cx.rewrite(load, CARRY_FIELD, FORWARDING_CYCLES, |func| apply(func, &inner, load, store))
+                    let Some(accepted) = cx.accept(load, CARRY_FIELD, FORWARDING_CYCLES) else { continue };
+                    if cx.func().dfg.insts[inner.entry].opcode() != Opcode::Jump {
+                        let (entry, header) = (inner.entry, inner.header);
+                        inner.entry = cx.maintain(Spoils::ControlFlow, |func| add_preheader(func, entry, header));
+                    }
+                    cx.apply(accepted, |func| apply(func, &inner, load, store));
                 }
                 Ok(None) => {}
                 Err(refusal) => cx.refuse(load, refusal),
