@@ -43,7 +43,7 @@ pub use crate::driver::plugin::{ModuleInfo, Outrigger};
 pub use crate::driver::plugin::{Request, Translating};
 pub use crate::driver::spec::{Spec, SpecError};
 #[doc(hidden)]
-pub use crate::model::module::Runtime;
+pub use crate::model::module::{Runtime, Stepping};
 #[doc(hidden)]
 pub use crate::model::notes::Notes;
 #[doc(hidden)]

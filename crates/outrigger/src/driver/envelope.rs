@@ -6,6 +6,7 @@
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{Block, ConstantPool, FuncRef, Function, SourceLoc, UserExternalNameRef};
 
+use crate::Stepping;
 use crate::model::notes::{BlockCounts, Event, EventKind, Notes, Runs, RuntimeNotes};
 
 const TAG: &[u8; 20] = b"notes for outrigger ";
@@ -48,7 +49,7 @@ fn find(func: &Function) -> Option<&[u8]> {
 fn encode(notes: &Notes) -> Vec<u32> {
     let Notes { wasm_index, counts, memory32, runtime, ignore_second_argument, events } = notes;
     let float = |number: Option<f32>| number.map_or(NONE, f32::to_bits);
-    let mut words = vec![wasm_index.unwrap_or(NONE), u32::from(*memory32)];
+    let mut words = vec![wasm_index.unwrap_or(NONE), u32::from(*memory32), runtime.stepping as u32];
     words.extend([runtime.memory_copy, runtime.memory_fill].map(|name| name.map_or(NONE, |name| name.as_u32())));
     words.extend(runtime.memory_fields.map_or([NONE; 2], |fields| fields.map(i32::cast_unsigned)));
     words.extend([float(counts.calls), float(counts.program_work), counts.branches.len() as u32]);
@@ -69,6 +70,7 @@ fn decode(words: &mut impl Iterator<Item = u32>) -> Option<Notes> {
     let float = |word: u32| optional(word).map(f32::from_bits);
     let name = |word: u32| optional(word).map(|number| UserExternalNameRef::new(number as usize));
     let (wasm_index, memory32) = (optional(words.next()?), words.next()? != 0);
+    let stepping = *[Stepping::Anywhere, Stepping::InMemories, Stepping::Nowhere].get(words.next()? as usize)?;
     let (memory_copy, memory_fill) = (name(words.next()?), name(words.next()?));
     let (base, length) = (optional(words.next()?), optional(words.next()?));
     let memory_fields = base.zip(length).map(|(base, length)| [base, length].map(u32::cast_signed));
@@ -86,7 +88,7 @@ fn decode(words: &mut impl Iterator<Item = u32>) -> Option<Notes> {
         let kind = *EventKind::ALL.get(words.next()? as usize)?;
         events.push(Event { kind, srcloc: SourceLoc::new(words.next()?), callee: FuncRef::with_number(words.next()?) });
     }
-    let runtime = RuntimeNotes { memory_copy, memory_fill, memory_fields };
+    let runtime = RuntimeNotes { memory_copy, memory_fill, memory_fields, stepping };
     let mut notes = Notes { wasm_index, counts, memory32, runtime, events, ..Notes::default() };
     notes.ignore_second_argument.extend(words.filter_map(FuncRef::with_number));
     Some(notes)
@@ -102,7 +104,11 @@ mod tests {
             wasm_index: Some(4),
             counts: BlockCounts { calls: Some(8.0), program_work: None, branches: vec![(Block::new(1), runs)] },
             memory32: true,
-            runtime: RuntimeNotes { memory_fields: Some([56, 64]), ..RuntimeNotes::default() },
+            runtime: RuntimeNotes {
+                memory_fields: Some([56, 64]),
+                stepping: Stepping::Nowhere,
+                ..RuntimeNotes::default()
+            },
             events: vec![Event { kind: EventKind::Inlined, srcloc: SourceLoc::new(9), callee: Some(FuncRef::new(1)) }],
             ..Notes::default()
         };

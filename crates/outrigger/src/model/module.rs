@@ -90,6 +90,19 @@ pub(crate) struct IndirectCall {
     pub is_from_profile: bool,
 }
 
+/// Where a new loop may step a pointer of its own, which speculation can carry past the last turn. Not a stable interface.
+#[doc(hidden)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Stepping {
+    /// There is no sandbox.
+    #[default]
+    Anywhere,
+    /// Only those have guard regions.
+    InMemories,
+    /// Even theirs are too thin.
+    Nowhere,
+}
+
 /// What Wasmtime's CLIF means. Not a stable interface.
 #[doc(hidden)]
 #[derive(Clone, Debug, Default)]
@@ -109,6 +122,7 @@ pub struct Runtime {
     pub lazy_table_entry: Option<UserExternalName>,
     /// Where the context has the base and the current length of the module's only memory, which never shrinks.
     pub memory_fields: Option<[i32; 2]>,
+    pub stepping: Stepping,
 }
 
 impl Wasm {

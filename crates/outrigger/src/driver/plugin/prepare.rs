@@ -240,6 +240,7 @@ impl ModuleInfo {
 
 /// Tells the passes what holds for every function of a wasm module.
 fn add_promises(notes: &mut Notes, func: &Function, Facts { wasm, runtime }: &Facts) {
+    notes.runtime.stepping = runtime.stepping;
     let Some(wasm) = wasm.as_ref().filter(|_| !runtime.mixes_modules) else { return };
     let names = func.params.user_named_funcs();
     let reference = |name: &Option<UserExternalName>| names.keys().find(|&own| Some(&names[own]) == name.as_ref());
@@ -248,6 +249,7 @@ fn add_promises(notes: &mut Notes, func: &Function, Facts { wasm, runtime }: &Fa
         memory_copy: reference(&runtime.memory_copy),
         memory_fill: reference(&runtime.memory_fill),
         memory_fields: runtime.memory_fields,
+        ..notes.runtime
     };
     for (callee, data) in &func.dfg.ext_funcs {
         if runtime.ignores_caller && matches!(data.name, ExternalName::User(name) if wasm.body(&names[name]).is_some())

@@ -26,16 +26,17 @@ mod unroll;
 mod vector_loop;
 mod vectors;
 
-use cranelift_codegen::ir::{Function, Inst, Opcode};
+use cranelift_codegen::ir::{Function, Inst, Opcode, TrapCode};
 
 use self::lanes::Lanes;
 use self::lift::Turn;
 use self::model::Counted;
 use self::narrow_steps::{NARROW_LOADS, NarrowSteps};
 use self::prefix::Prefix;
-use self::refusals::{NO_VECTOR_FORM, SHORT_LOOP};
+use self::refusals::{NO_VECTOR_FORM, SHORT_LOOP, UNGUARDED};
 use self::unroll::Unrolled;
 use self::vector_loop::VectorLoop;
+use crate::Stepping;
 use crate::analysis::index::Kinds;
 use crate::analysis::linear::Term;
 use crate::analysis::loop_path::{IRREGULAR_LOOP, LARGE_LOOP};
@@ -139,6 +140,14 @@ fn run(cx: &mut Editor) {
     }
 }
 
+fn may_step(stepping: Stepping, trap: Option<TrapCode>) -> bool {
+    match stepping {
+        Stepping::Anywhere => true,
+        Stepping::InMemories => trap == Some(TrapCode::HEAP_OUT_OF_BOUNDS),
+        Stepping::Nowhere => false,
+    }
+}
+
 /// In a function that `is_vectorised`, some loop has vectors already.
 fn plan<'a>(
     cx: &Editor,
@@ -163,6 +172,9 @@ fn plan<'a>(
         return Err(SHORT_LOOP);
     }
     let counted = Counted::of(cx, inner)?;
+    if !counted.places.values().all(|place| may_step(cx.runtime.stepping, place.flags.trap_code())) {
+        return Err(UNGUARDED);
+    }
     let steps = may_take_steps.then(|| NarrowSteps::of(func, &counted)).flatten();
     if is_leftover && steps.is_none() {
         return Err(NO_VECTOR_FORM);

@@ -5,6 +5,7 @@ use outrigger_ir::refusals;
 refusals! {
     pub(super) SHORT_LOOP = "short-loop", "the loop is known to turn few times, or looks like a remainder; a profile would tell";
     pub(super) POLLS = "polls", "every turn loads from a fixed address, as an epoch check does; load a bound or a factor before the loop";
+    pub(super) UNGUARDED = "unguarded", "a mispredicted turn could step out of a table, the GC heap or a memory with under 1 MiB of guard on a side";
     pub(super) STRIDED = "strided", "the loop does not do the same to each element of contiguous arrays, going upwards";
     pub(super) RECURRENCE = "recurrence", "a value that the loop carries is no sum, product, minimum, maximum or bitwise join, or is used on the way";
     pub(super) NO_VECTOR_FORM = "no-vector-form", "an operation of the loop has no vector form here, or is a vector operation already";
