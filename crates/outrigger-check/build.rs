@@ -1,0 +1,5 @@
+//! See `outrigger-build`.
+
+fn main() -> std::io::Result<()> {
+    outrigger_build::run()
+}

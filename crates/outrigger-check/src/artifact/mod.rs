@@ -1,0 +1,191 @@
+//! Reads an artifact into plain tables, so that nothing later depends on its being well formed.
+
+mod builtins;
+mod imports;
+mod instance;
+mod layout;
+mod records;
+mod regions;
+mod settings;
+mod types;
+
+use std::fmt;
+use std::panic::{self, AssertUnwindSafe};
+
+use foldhash::HashMap;
+use object::read::elf::ElfFile64;
+use object::{Endianness, Object, ObjectSection};
+use wasmtime_environ::component::ComponentArtifacts;
+use wasmtime_environ::{
+    Abi, BuiltinFunctionIndex, CompiledFunctionsTable, CompiledModuleInfo, FuncKey, ModuleStartup, ModuleTypes,
+    StaticModuleIndex, obj,
+};
+
+pub(crate) use self::builtins::Builtin;
+pub(crate) use self::instance::{Content, Field, FuncField, Instance, Structure};
+pub(crate) use self::layout::guards_ranges;
+pub(crate) use self::records::Records;
+pub(crate) use self::regions::{References, Region, RegionId, RegionKind};
+pub(crate) use self::settings::Settings;
+pub(crate) use self::types::{FuncType, Location, Signature, TypeId, Types};
+
+/// Offsets in the text section are kept in 32 bits, with room to spare.
+const MAX_TEXT_BYTES: usize = 1 << 31;
+
+/// Why an artifact could not be checked at all. It completes a sentence that starts with the file's name.
+#[derive(Debug)]
+pub struct Error(String);
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Error {}
+
+fn damaged(part: &str) -> Error {
+    Error(format!("is cut short or damaged, or not of Wasmtime {}: its {part} cannot be read", crate::RELEASE))
+}
+
+pub(crate) struct Function {
+    pub start: u32,
+    pub end: u32,
+    pub module: usize,
+    /// In its module, with the imports first. `None` for the code that initialises an instance.
+    pub index: Option<u32>,
+    pub ty: TypeId,
+}
+
+pub struct Artifact<'a> {
+    pub(crate) target: String,
+    pub(crate) text: &'a [u8],
+    pub(crate) settings: Settings,
+    pub(crate) records: Records,
+    pub(crate) types: Types,
+    /// By module.
+    pub(crate) instances: Vec<Instance>,
+    /// In order of address.
+    pub(crate) functions: Vec<Function>,
+    /// By the address of its trampoline.
+    pub(crate) builtins: HashMap<u32, Builtin>,
+    /// By module and function.
+    names: HashMap<(usize, u32), &'a [u8]>,
+}
+
+struct Elf<'a>(ElfFile64<'a, Endianness>);
+
+impl<'a> Elf<'a> {
+    /// Empty if there is none. With two, it would be open which of them the runtime takes.
+    fn section(&self, name: &str) -> Result<&'a [u8], Error> {
+        let mut sections = self.0.sections().filter(|section| section.name() == Ok(name));
+        match (sections.next(), sections.next()) {
+            (None, _) => Ok(&[]),
+            (Some(only), None) if only.relocations().next().is_none() => only.data().map_err(|_| damaged(name)),
+            _ => Err(damaged(name)),
+        }
+    }
+}
+
+impl<'a> Artifact<'a> {
+    pub fn read(bytes: &'a [u8]) -> Result<Self, Error> {
+        // Wasmtime's types trust their own format, and panic where its indices do not agree.
+        panic::catch_unwind(AssertUnwindSafe(|| Self::parse(bytes))).unwrap_or_else(|_| Err(damaged("description")))
+    }
+
+    fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
+        let elf = Elf(ElfFile64::parse(bytes).map_err(|_| damaged("header"))?);
+        let (settings, target) = Settings::read(elf.section(obj::ELF_WASM_ENGINE)?)?;
+        let info = elf.section(obj::ELF_WASMTIME_INFO)?;
+        if elf.0.elf_header().e_flags.get(elf.0.endian()) & layout::COMPONENT_FLAG != 0 {
+            let Ok((component, [])) = postcard::take_from_bytes::<ComponentArtifacts>(info) else {
+                return Err(damaged("description"));
+            };
+            let modules = Vec::from_iter(component.static_modules.values());
+            let mut this =
+                Self::new(&elf, settings, target, &modules, &component.table, component.types.module_types())?;
+            imports::resolve(&component.info.component, &modules, &mut this.instances);
+            return Ok(this);
+        }
+        type Description = (CompiledModuleInfo, CompiledFunctionsTable, ModuleTypes);
+        let Ok(((module, table, types), [])) = postcard::take_from_bytes::<Description>(info) else {
+            return Err(damaged("description"));
+        };
+        Self::new(&elf, settings, target, &[&module], &table, &types)
+    }
+
+    fn new(
+        elf: &Elf<'a>,
+        settings: Settings,
+        target: String,
+        modules: &[&CompiledModuleInfo],
+        table: &CompiledFunctionsTable,
+        types: &ModuleTypes,
+    ) -> Result<Self, Error> {
+        let (text, name_data) = (elf.section(".text")?, elf.section(obj::ELF_NAME_DATA)?);
+        if text.len() > MAX_TEXT_BYTES {
+            return Err(Error("has over 2 GiB of code, which is more than can be checked".into()));
+        }
+        let (mut functions, mut instances, mut names) = (Vec::new(), Vec::new(), HashMap::default());
+        for (position, CompiledModuleInfo { module, func_names, .. }) in modules.iter().enumerate() {
+            let own = StaticModuleIndex::from_u32(position as u32);
+            if module.module_index != own {
+                return Err(damaged("description"));
+            }
+            let mut add = |key, index, ty: wasmtime_environ::EngineOrModuleTypeIndex| {
+                let place = table.func_loc(key).ok_or_else(|| damaged("table of functions"))?;
+                let (start, end) = (place.start, place.start.saturating_add(place.length));
+                functions.push(Function { start, end, module: position, index, ty: types::id(ty) });
+                Ok(())
+            };
+            for (index, function) in module.functions.iter() {
+                if let Some(defined) = module.defined_func_index(index) {
+                    add(FuncKey::DefinedWasmFunction(own, defined), Some(index.as_u32()), function.signature)?;
+                }
+            }
+            if let ModuleStartup::Always(ty) | ModuleStartup::IfMemoriesNeedInit(ty) = module.startup {
+                add(FuncKey::ModuleStartup(Abi::Wasm, own), None, ty)?;
+            }
+            instances.push(Instance::new(module, table, &settings).ok_or_else(|| damaged("description"))?);
+            for name in func_names.iter() {
+                if let Some(bytes) = name_data.get(name.offset as usize..name.offset as usize + name.len as usize) {
+                    names.insert((position, name.idx.as_u32()), bytes);
+                }
+            }
+        }
+        functions.sort_by_key(|function| function.start);
+        let are_apart = functions.windows(2).all(|pair| pair[0].end <= pair[1].start);
+        if !are_apart || functions.last().is_some_and(|last| last.end as usize > text.len()) {
+            return Err(damaged("table of functions"));
+        }
+
+        let mut builtins = HashMap::default();
+        for index in (0..BuiltinFunctionIndex::len()).map(BuiltinFunctionIndex::from_u32) {
+            if let Some(place) = table.func_loc(FuncKey::WasmToBuiltinTrampoline(index)) {
+                builtins.insert(place.start, Builtin::named(index.name()));
+            }
+        }
+        let (records, types) = (Records::read(elf)?, Types::new(types, settings.target.convention()));
+        Ok(Self { target, text, settings, records, types, instances, functions, builtins, names })
+    }
+
+    pub(crate) fn function_around(&self, address: u32) -> Option<&Function> {
+        let function = self.functions.get(self.functions.partition_point(|function| function.end <= address))?;
+        (function.start <= address).then_some(function)
+    }
+
+    pub(crate) fn function_at(&self, entry: u32) -> Option<&Function> {
+        self.function_around(entry).filter(|function| function.start == entry)
+    }
+
+    /// As in the artifact's symbols.
+    pub(crate) fn name(&self, function: &Function) -> String {
+        const MAX_NAME_BYTES: usize = 200;
+        let Some(index) = function.index else { return format!("wasm[{}]::startup", function.module) };
+        let mut name = format!("wasm[{}]::function[{index}]", function.module);
+        if let Some(own) = self.names.get(&(function.module, index)) {
+            name = name + "::" + &String::from_utf8_lossy(&own[..own.len().min(MAX_NAME_BYTES)]);
+        }
+        name
+    }
+}

@@ -1,0 +1,128 @@
+//! Merges values that are always equal: first phis, by Simpson's optimistic iteration, and then like operations.
+//!
+//! A bounds check is often made on one copy of an index, and the access with another.
+
+use std::hash::{BuildHasher, Hasher};
+
+use foldhash::HashMap;
+use foldhash::fast::RandomState;
+
+use super::ssa::{JUNK, Node, Ssa, Value};
+use super::{BlockId, Dominators, Graph};
+use crate::machine::{Arithmetic, Comparison, Operator};
+use crate::report::{Budget, Checked};
+
+/// A phi that has not been reached, and may still turn out equal to anything.
+const UNREACHED: Value = Value::MAX;
+
+struct Phi {
+    value: Value,
+    block: BlockId,
+    operands: std::ops::Range<usize>,
+    closes_loop: bool,
+}
+
+pub(super) fn run(ssa: &mut Ssa, graph: &Graph, dominators: &Dominators, budget: &Budget) -> Checked {
+    let mut numbers = number_phis(ssa, graph, dominators, budget)?;
+    let mut known: HashMap<Node, Value> = HashMap::with_capacity_and_hasher(ssa.nodes.len() / 2, Default::default());
+    for value in 0..ssa.nodes.len() {
+        let number = |input: Value| numbers[input as usize];
+        let node = match ssa.nodes[value] {
+            Node::Binary(arithmetic @ Arithmetic { operator: Operator::Add, .. }, left, right) => {
+                Node::Binary(arithmetic, number(left).min(number(right)), number(left).max(number(right)))
+            }
+            Node::Binary(arithmetic, left, right) => Node::Binary(arithmetic, number(left), number(right)),
+            Node::Extend { from, bits, is_signed } => Node::Extend { from: number(from), bits, is_signed },
+            Node::Flags { comparison, bits, left, right } => {
+                let (left, right) = (number(left), number(right));
+                // A test of a mask says something of the masked value too, where that has been computed.
+                let masked = Node::Binary(Arithmetic { operator: Operator::And, bits }, left, right);
+                match known.get(&masked).filter(|_| comparison == Comparison::And) {
+                    Some(&masked) => Node::Flags { comparison, bits, left: masked, right: masked },
+                    None => Node::Flags { comparison, bits, left, right },
+                }
+            }
+            // Each has upper bits of its own.
+            Node::Partial { from, bits } => {
+                ssa.nodes[value] = Node::Partial { from: number(from), bits };
+                continue;
+            }
+            Node::FlagsIf { condition, flags, nzcv } => {
+                Node::FlagsIf { condition: number(condition), flags: number(flags), nzcv }
+            }
+            Node::Test { flags, condition, holds } => Node::Test { flags: number(flags), condition, holds },
+            Node::Select { condition, then, otherwise } => {
+                // It keeps its place, since a branch above it may decide it.
+                ssa.nodes[value] =
+                    Node::Select { condition: number(condition), then: number(then), otherwise: number(otherwise) };
+                continue;
+            }
+            Node::Phi { .. } if numbers[value] != value as Value => {
+                (numbers[value], ssa.nodes[value]) = (number(numbers[value]), Node::Unused);
+                continue;
+            }
+            _ => continue,
+        };
+        numbers[value] = *known.entry(node).or_insert(value as Value);
+        ssa.nodes[value] = if numbers[value] == value as Value { node } else { Node::Unused };
+    }
+
+    let renumber = |value: &mut Value| *value = numbers[*value as usize];
+    ssa.phi_operands.iter_mut().chain(&mut ssa.exits).for_each(renumber);
+    for access in &mut ssa.accesses {
+        access.generations.0.iter_mut().chain(&mut access.stored).chain([&mut access.base]).for_each(renumber);
+    }
+    for call in &mut ssa.calls {
+        call.generations.0.iter_mut().chain(&mut call.arguments).chain([&mut call.target]).for_each(renumber);
+    }
+    for requirement in &mut ssa.requirements {
+        renumber(&mut requirement.value);
+    }
+    Ok(())
+}
+
+/// Gives each value itself, or an earlier one that it equals.
+fn number_phis(ssa: &Ssa, graph: &Graph, dominators: &Dominators, budget: &Budget) -> Checked<Vec<Value>> {
+    let (mut numbers, mut phis) = (Vec::from_iter(0..ssa.nodes.len() as Value), Vec::<Phi>::new());
+    for (node, value) in ssa.nodes.iter().zip(0..) {
+        if let Node::Phi { block, first } = *node {
+            let predecessors = graph.predecessors.of(block);
+            let closes_loop = match phis.last() {
+                Some(previous) if previous.block == block => previous.closes_loop,
+                _ => predecessors.iter().any(|&from| dominators.goes_back(from, block)),
+            };
+            phis.push(Phi { value, block, operands: first as usize..first as usize + predecessors.len(), closes_loop });
+            numbers[value as usize] = UNREACHED;
+        }
+    }
+    let (has_loop, seed) = (phis.iter().any(|phi| phi.closes_loop), RandomState::default());
+    // By a hash of its operands, the first phi of the block that has them.
+    let mut firsts: HashMap<u64, &Phi> = HashMap::default();
+    loop {
+        budget.spend(phis.len() + ssa.phi_operands.len() / 4)?;
+        let mut has_changed = false;
+        firsts.clear();
+        for phi in &phis {
+            let operands =
+                |phi: &Phi| ssa.phi_operands[phi.operands.clone()].iter().map(|&operand| numbers[operand as usize]);
+            let mut reached = operands(phi).filter(|&number| number != UNREACHED);
+            let first = reached.next().unwrap_or(JUNK);
+            let mut number = if first < phi.value && reached.all(|number| number == first) { first } else { phi.value };
+            if operands(phi).any(|number| number == JUNK) || number == JUNK {
+                number = phi.value;
+            } else if number == phi.value {
+                let mut hasher = seed.build_hasher();
+                hasher.write_u32(phi.block);
+                operands(phi).for_each(|number| hasher.write_u32(number));
+                let twin = *firsts.entry(hasher.finish()).or_insert(phi);
+                if twin.block == phi.block && operands(twin).eq(operands(phi)) {
+                    number = twin.value;
+                }
+            }
+            has_changed |= std::mem::replace(&mut numbers[phi.value as usize], number) != number;
+        }
+        if !has_changed || !has_loop {
+            return Ok(numbers);
+        }
+    }
+}

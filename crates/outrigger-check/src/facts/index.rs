@@ -1,0 +1,107 @@
+//! Finds the relations that hold in a block and mention a value. Most functions need none, so it is made on first use.
+
+use std::cell::OnceCell;
+
+use foldhash::HashMap;
+
+use super::sums::Sums;
+use super::{Facts, Relation, RelationKind};
+use crate::code::{BlockId, Node, Value};
+use crate::machine::{Arithmetic, Operator};
+
+/// Of the relations that mention a value, this many are looked at, from the nearest.
+const MAX_SCANNED: usize = 128;
+
+/// A guard follows the branch that decides it within this many blocks.
+const MAX_DISTANCE: usize = 24;
+
+/// The Spectre guards that repeat a branch above them, each with what it then chooses.
+pub(super) type Decided = HashMap<Value, Value>;
+
+#[derive(Default)]
+pub(crate) struct FactIndex {
+    decided: OnceCell<Decided>,
+    /// Each relation has the block below which it holds. They are in the dominator tree's order.
+    by_value: OnceCell<HashMap<Value, Vec<(BlockId, Relation)>>>,
+}
+
+impl FactIndex {
+    pub(super) fn sums<'a>(&'a self, facts: &'a Facts<'a>) -> Sums<'a> {
+        Sums { facts, decided: Some(self.decided.get_or_init(|| decided(facts))) }
+    }
+
+    pub(super) fn holding<'a>(
+        &'a self,
+        facts: &'a Facts<'a>,
+        value: Value,
+        block: BlockId,
+    ) -> impl Iterator<Item = Relation> {
+        let dominators = &facts.code.dominators;
+        let all = self.by_value.get_or_init(|| by_value(self.sums(facts))).get(&value).map_or(&[][..], Vec::as_slice);
+        let earlier = &all[..all.partition_point(|&(own, _)| dominators.position(own) <= dominators.position(block))];
+        earlier
+            .iter()
+            .rev()
+            .take(MAX_SCANNED)
+            .filter(move |&&(own, _)| dominators.dominates(own, block))
+            .map(|&(_, relation)| relation)
+    }
+}
+
+fn by_value(sums: Sums) -> HashMap<Value, Vec<(BlockId, Relation)>> {
+    let (facts, mut by_value) = (sums.facts, HashMap::<Value, Vec<_>>::default());
+    for &block in facts.code.dominators.order.iter().filter(|&&block| !facts.code.graph.only_traps(block)) {
+        for relation in facts.on_entering(block).into_iter().flat_map(|outcome| facts.implied_by(outcome).relations) {
+            for value in sums.mentioned(relation) {
+                by_value.entry(value).or_default().push((block, relation));
+            }
+        }
+    }
+    by_value
+}
+
+fn decided(facts: &Facts) -> Decided {
+    let (mut decided, newest_used) = (Decided::default(), newest_used(facts));
+    for value in 0..facts.code.ssa.nodes.len() as Value {
+        let Some((chosen, keeps)) = facts.guard(value) else { continue };
+        let mut needed = facts.implied_by(keeps);
+        // A scheduler may put the guard just ahead of its check. Nothing then uses it until that is passed.
+        let own = facts.block_of(value);
+        let passed = facts.unless_trapped(own).filter(|_| newest_used[own as usize] < value);
+        for outcome in
+            [passed].into_iter().chain(facts.branches_above(own).take(MAX_DISTANCE).map(|(_, outcome)| outcome))
+        {
+            for known in outcome.into_iter().flat_map(|outcome| facts.implied_by(outcome).relations) {
+                needed.relations.retain(|needed| *needed != known && !says_no_carry(facts, *needed, known));
+            }
+            if needed.is_exact && needed.relations.is_empty() {
+                decided.insert(value, chosen);
+                break;
+            }
+        }
+    }
+    decided
+}
+
+/// By block, the newest value that a proof for one of its accesses or calls may start from.
+fn newest_used(facts: &Facts) -> Vec<Value> {
+    let mut newest = vec![0; facts.code.graph.blocks.len()];
+    for access in &facts.code.ssa.accesses {
+        newest[access.block as usize] = access.base.max(newest[access.block as usize]);
+    }
+    for call in &facts.code.ssa.calls {
+        newest[call.block as usize] = Value::MAX;
+    }
+    newest
+}
+
+/// Whether `needed` is that a sum is no less than its operand, and `known` that the sum did not carry.
+fn says_no_carry(facts: &Facts, needed: Relation, known: Relation) -> bool {
+    let Node::Binary(Arithmetic { operator: Operator::Add, bits }, a, b) = facts.node(needed.left) else {
+        return false;
+    };
+    let no_carry = |left, right| known == Relation { kind: RelationKind::Carries, holds: false, left, right, bits };
+    (needed.kind, needed.holds, needed.bits) == (RelationKind::Below, false, bits)
+        && [a, b].contains(&needed.right)
+        && (no_carry(a, b) || no_carry(b, a))
+}

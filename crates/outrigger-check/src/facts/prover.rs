@@ -1,0 +1,474 @@
+//! Proves that a sum of values is not negative at a place.
+//!
+//! It takes the newest unknown in the sum, and replaces it by a bound: from a dominating branch, from its own definition,
+//! by each case of a select or a phi, or by its range. The search has a fixed depth and a fixed number of steps.
+
+use smallvec::SmallVec;
+
+use super::edges::{Outcome, Place};
+use super::linear::{Atom, Linear, Part};
+use super::sums::Sums;
+use super::{FactIndex, Facts, Kind, Relation, RelationKind};
+use crate::artifact::{RegionId, RegionKind};
+use crate::code::{BlockId, JUNK, Node, Value};
+use crate::machine::{Arithmetic, Operator, mask};
+
+const MAX_STEPS: u32 = 3000;
+
+/// Most proofs are short, and one wrong turn can take many steps. So the search is repeated to these depths.
+const DEPTHS: [u32; 3] = [3, 7, 14];
+
+/// Caps the relations that are tried for one unknown, the operands of a phi, and the like.
+const MAX_CASES: usize = 8;
+
+/// How many of the branches above a block are tried for one that cannot go its way.
+const MAX_BRANCHES: usize = 32;
+
+/// Sums that are not negative.
+type Inequalities = SmallVec<[Linear; 2]>;
+
+/// None, if one was too large to make.
+fn all<const N: usize>(sums: [Option<Linear>; N]) -> Inequalities {
+    sums.into_iter().collect::<Option<_>>().unwrap_or_default()
+}
+
+pub(crate) struct Prover<'a> {
+    facts: &'a Facts<'a>,
+    pub sums: Sums<'a>,
+    /// `None` to trust no branch, as speculation does not.
+    index: Option<&'a FactIndex>,
+    block: BlockId,
+    assumed: SmallVec<[Relation; 4]>,
+    assumed_sums: Vec<Linear>,
+    /// What has been used on the way to the present goal, and would only lead back to it.
+    in_use: SmallVec<[(Relation, Atom); 4]>,
+    /// Whose length `Linear::region_length` is, and in which generation.
+    region: Option<(RegionId, Value)>,
+    steps: u32,
+    /// How much deeper the search may go, and whether it has wanted to.
+    depth_left: u32,
+    was_too_deep: bool,
+    /// Whether a failure may be for want of steps, or of an invariant for a loop.
+    pub has_given_up: bool,
+}
+
+impl<'a> Prover<'a> {
+    pub(crate) fn new(facts: &'a Facts<'a>, index: Option<&'a FactIndex>, block: BlockId) -> Self {
+        Self {
+            facts,
+            sums: index.map_or(Sums { facts, decided: None }, |index| index.sums(facts)),
+            index,
+            block,
+            assumed: SmallVec::new(),
+            assumed_sums: Vec::new(),
+            in_use: SmallVec::new(),
+            region: None,
+            steps: 0,
+            depth_left: 0,
+            was_too_deep: false,
+            has_given_up: false,
+        }
+    }
+
+    pub(crate) fn set_region(&mut self, region: RegionId, generation: Value) {
+        self.region = Some((region, generation));
+    }
+
+    pub(crate) fn assume(&mut self, outcome: Outcome) {
+        self.assumed.extend(self.facts.implied_by(outcome).relations);
+    }
+
+    /// Whether any of the goals is surely not negative. `None` stands for a sum that was too large to make.
+    pub(crate) fn proves_any(&mut self, goals: &[Option<Linear>]) -> bool {
+        self.deepening(|this| goals.iter().any(|goal| this.proves(goal.clone())))
+            || self.deepening(|this| goals.iter().flatten().any(|goal| this.on_every_path(goal)))
+    }
+
+    /// Threading a jump copies a check, so that each path to a join has its own.
+    fn on_every_path(&mut self, goal: &Linear) -> bool {
+        let (facts, code) = (self.facts, self.facts.code);
+        let newest = goal.terms.last().map_or(JUNK, |term| term.0.value);
+        let above = facts.branches_above(self.block).take(MAX_BRANCHES).map(|(block, _)| block);
+        let is_join = |&block: &BlockId| (2..=MAX_CASES).contains(&code.graph.predecessors.of(block).len());
+        let mut joins = above.take_while(|&block| newest < code.ssa.first_values[block as usize]).filter(is_join);
+        self.index.is_some()
+            && joins.any(|join| {
+                let mut ways_in =
+                    code.graph.predecessors.of(join).iter().filter(|&&from| !code.dominators.dominates(join, from));
+                ways_in.all(|&from| {
+                    let search = |this: &mut Self| this.proves(Some(goal.clone())) || this.on_every_path(goal);
+                    self.nested(|this| this.at(facts.edge(from, join), search))
+                })
+            })
+    }
+
+    /// Whether a guard never selects null here.
+    pub(crate) fn proves_kept(&mut self, guard: Value) -> bool {
+        self.deepening(|this| this.is_kept(guard))
+    }
+
+    /// Whether one of the nearest branches on the way here cannot go as it would have to.
+    pub(crate) fn proves_unreachable(mut self) -> bool {
+        let facts = self.facts;
+        facts.branches_above(self.block).take(MAX_BRANCHES).any(|(block, outcome)| {
+            (self.block, self.steps) = (facts.code.dominators.parent(block), MAX_STEPS - MAX_STEPS / 16);
+            outcome.is_some_and(|outcome| self.proves_impossible(outcome))
+        })
+    }
+
+    pub(crate) fn proves_impossible(&mut self, (condition, is_set): Outcome) -> bool {
+        self.deepening(|this| {
+            let relations = this.facts.implied_by((condition, is_set)).relations;
+            let needed = Vec::from_iter(relations.into_iter().flat_map(|relation| this.inequalities(relation)));
+            let is_negative = |sum: &Linear| sum.times(-1)?.plus(-1);
+            needed.iter().any(|sum| this.proves(is_negative(sum))) || this.holds((condition, !is_set))
+        })
+    }
+
+    fn deepening(&mut self, search: impl Fn(&mut Self) -> bool) -> bool {
+        for depth in DEPTHS {
+            (self.depth_left, self.was_too_deep) = (depth, false);
+            if search(self) {
+                return true;
+            } else if !self.was_too_deep {
+                break;
+            }
+        }
+        false
+    }
+
+    /// One step deeper, if the search may go on.
+    fn nested(&mut self, search: impl FnOnce(&mut Self) -> bool) -> bool {
+        self.steps += 1;
+        if self.steps > MAX_STEPS || self.facts.subject.budget.spend(4).is_err() {
+            self.has_given_up = true;
+            return false;
+        } else if self.depth_left == 0 {
+            self.was_too_deep = true;
+            return false;
+        }
+        self.depth_left -= 1;
+        let is_proved = search(self);
+        self.depth_left += 1;
+        is_proved
+    }
+
+    /// Those that hold here, and may mention `value`.
+    fn relations(&self, value: Value) -> SmallVec<[Relation; 8]> {
+        let mut found = SmallVec::from_slice(&self.assumed);
+        for relation in self.index.into_iter().flat_map(|index| index.holding(self.facts, value, self.block)) {
+            if !found.contains(&relation) && found.len() < self.assumed.len() + MAX_CASES {
+                found.push(relation);
+            }
+        }
+        found
+    }
+
+    fn is_kept(&mut self, guard: Value) -> bool {
+        self.sums.chosen(guard).is_some() || self.facts.guard(guard).is_some_and(|(_, keeps)| self.holds(keeps))
+    }
+
+    /// Whether a pointer is never the null that a guard would select.
+    fn is_never_null(&mut self, pointer: Value) -> bool {
+        if !self.facts.shape(pointer).may_be_null {
+            return true;
+        }
+        let (origin, _) = self.facts.origin(pointer);
+        self.facts
+            .guard(origin)
+            .is_some_and(|(inner, _)| self.nested(|this| this.is_kept(origin) && this.is_never_null(inner)))
+    }
+
+    /// What a relation gives. They are also enough for it to hold, unless there are none.
+    fn inequalities(&mut self, Relation { kind, holds, left, right, bits }: Relation) -> Inequalities {
+        let (facts, sums) = (self.facts, self.sums);
+        let maxima = [left, right].map(|side| sums.bounds_of(side, bits).1);
+        let are_small = maxima.iter().all(|&max| max <= mask(bits) >> 1);
+        let is_meaningful = match (facts.shape(left).kind, facts.shape(right).kind) {
+            // No region reaches the upper half of the address space, so such offsets compare as their addresses do.
+            (own @ Kind::Region { .. }, other) if bits == 64 => {
+                own == other
+                    && are_small
+                    && kind == RelationKind::Below
+                    && self.is_never_null(left)
+                    && self.is_never_null(right)
+            }
+            (own, other) => own.is_number() && other.is_number() && (kind != RelationKind::Less || are_small),
+        };
+        if !is_meaningful {
+            return Inequalities::new();
+        }
+        let least_unless_zero = 1i64 << facts.shape(left).range.zeros.min(bits - 1).min(32);
+        let (left, right) = (sums.of(left, bits), sums.of(right, bits));
+        match (kind, holds) {
+            (RelationKind::Below | RelationKind::Less, _) => {
+                let (small, large, large_max) = if holds { (left, right, maxima[1]) } else { (right, left, maxima[0]) };
+                let gap = |small: &Linear| large.minus(small)?.plus(-i32::from(holds));
+                match sums.unwrapped(&small, large_max) {
+                    Some(unwrapped) => all([gap(&unwrapped), Some(unwrapped), gap(&small)]),
+                    None => all([gap(&small)]),
+                }
+            }
+            (RelationKind::Equal, true) => all([left.minus(&right), right.minus(&left)]),
+            (RelationKind::Equal, false) => all([left.plus(-least_unless_zero).filter(|_| maxima[1] == 0)]),
+            (RelationKind::Carries, _) => {
+                let room = Linear::constant(mask(bits)).minus(&left).and_then(|room| room.minus(&right));
+                all([if holds { room.and_then(|room| room.times(-1)?.plus(-1)) } else { room }])
+            }
+        }
+    }
+
+    fn holds(&mut self, outcome: Outcome) -> bool {
+        let implied = self.facts.implied_by(outcome);
+        implied.is_exact && implied.relations.into_iter().all(|relation| self.relation_holds(relation))
+    }
+
+    fn relation_holds(&mut self, relation: Relation) -> bool {
+        let newest = self.sums.mentioned(relation).last().copied().unwrap_or(JUNK);
+        if self.relations(newest).contains(&relation) {
+            return true;
+        }
+        let needed = self.inequalities(relation);
+        !needed.is_empty() && needed.into_iter().all(|sum| self.proves(Some(sum)))
+    }
+
+    fn proves(&mut self, goal: Option<Linear>) -> bool {
+        let Some(mut goal) = goal else { return false };
+        // Any length that has been read is at most the present one.
+        while let Some(&(atom, _)) = goal.terms.iter().find(|&&(atom, times)| times < 0 && self.is_length(atom)) {
+            let Some(rest) =
+                goal.replace(atom, &Linear::region_length()).filter(|_| goal.times_of(Atom::REGION_LENGTH) > 0)
+            else {
+                break;
+            };
+            goal = rest;
+        }
+        let Some((min, max)) = self.sums.range(&goal, self.region.map(|own| own.0)) else { return false };
+        match goal.terms.last() {
+            _ if min >= 0 || max < 0 => min >= 0,
+            Some(&(Atom::REGION_LENGTH, _)) => self.nested(|this| this.by_relations(&goal, Atom::REGION_LENGTH)),
+            Some(&(atom, times)) => self.nested(|this| {
+                this.by_relations(&goal, atom)
+                    || this.by_assumption(&goal, atom)
+                    || this.by_own_bound(&goal, atom, times)
+                    || this.by_definition(&goal, atom, times)
+                    || this.by_cases(&goal, atom)
+                    || this.by_range(&goal, atom, times)
+                    || this.by_edges_of_header(&goal, atom)
+            }),
+            None => false,
+        }
+    }
+
+    fn is_length(&self, atom: Atom) -> bool {
+        let (Part::Bits(_), Kind::Length { region, generation }) = (atom.part, self.facts.shape(atom.value).kind)
+        else {
+            return false;
+        };
+        self.region.is_some_and(|own| own.0 == region && (generation == JUNK || generation == own.1))
+    }
+
+    fn by_range(&mut self, goal: &Linear, atom: Atom, times: i64) -> bool {
+        let Some((min, max)) = self.sums.atom_range(atom, None) else { return false };
+        goal.terms.len() > 1 && self.proves(goal.replace(atom, &Linear::constant(if times > 0 { min } else { max })))
+    }
+
+    /// The upper bound that a loop's exit, an allocation, a shift or a mask gives.
+    fn by_own_bound(&mut self, goal: &Linear, atom: Atom, times: i64) -> bool {
+        let bound = match (atom.part, self.facts.node(atom.value)) {
+            _ if times > 0 => None,
+            (Part::Turns(header), _) => self.limit_of_turns(header),
+            _ if let Some(size) = self.sums.size_of_new_object(atom) => {
+                let is_gc_heap =
+                    self.region.is_some_and(|own| self.facts.subject.instance.region(own.0).kind == RegionKind::GcHeap);
+                Linear::region_length().minus(&size).and_then(|room| room.minus(&atom.into())).filter(|_| is_gc_heap)
+            }
+            _ if let Some((whole, divisor)) = self.sums.quotient(atom).or_else(|| self.sums.low_quotient(atom)) => {
+                return self.by_quotient(goal, atom, whole, divisor);
+            }
+            (Part::Bits(64), Node::Binary(Arithmetic { operator: Operator::And, bits }, left, _))
+                if self.facts.shape(left).kind.is_number() =>
+            {
+                self.sums.of(left, bits).minus(&atom.into())
+            }
+            _ => None,
+        };
+        self.proves(bound.and_then(|bound| goal.eliminate(atom, &bound)))
+    }
+
+    /// `atom` is at most `whole / divisor`. Unless it is zero, `whole` is at least the divisor.
+    fn by_quotient(&mut self, goal: &Linear, atom: Atom, whole: Linear, divisor: i64) -> bool {
+        let rest = whole.clone().add(-divisor, &atom.into()).and_then(|bound| goal.eliminate(atom, &bound));
+        let known = self.assumed_sums.len();
+        self.assumed_sums.extend(whole.plus(-divisor));
+        let holds_unless_zero = self.proves(rest);
+        self.assumed_sums.truncate(known);
+        holds_unless_zero && self.proves(goal.replace(atom, &Linear::default()))
+    }
+
+    fn by_relations(&mut self, goal: &Linear, atom: Atom) -> bool {
+        if (0..self.assumed_sums.len()).any(|index| self.proves(goal.eliminate(atom, &self.assumed_sums[index]))) {
+            return true;
+        }
+        self.by_any_of(self.relations(atom.value), goal, atom)
+    }
+
+    /// The case of a select may bound an older unknown by a newer one.
+    fn by_assumption(&mut self, goal: &Linear, newest: Atom) -> bool {
+        let mut older =
+            goal.terms.iter().map(|term| term.0).filter(|&atom| atom != newest && atom != Atom::REGION_LENGTH);
+        older.any(|atom| self.by_any_of(self.assumed.last().copied(), goal, atom))
+    }
+
+    fn by_any_of(&mut self, relations: impl IntoIterator<Item = Relation>, goal: &Linear, atom: Atom) -> bool {
+        for relation in relations {
+            if self.in_use.contains(&(relation, atom)) {
+                continue;
+            }
+            self.in_use.push((relation, atom));
+            let is_proved = self.inequalities(relation).iter().any(|fact| self.by_fact(goal, atom, fact));
+            self.in_use.pop();
+            if is_proved {
+                return true;
+            }
+        }
+        false
+    }
+
+    fn by_fact(&mut self, goal: &Linear, atom: Atom, fact: &Linear) -> bool {
+        if fact.times_of(atom) != 0 {
+            return self.proves(goal.eliminate(atom, fact));
+        }
+        if atom == Atom::REGION_LENGTH {
+            let length = fact.terms.iter().find(|&&(own, times)| times > 0 && self.is_length(own));
+            let of_present_length = length.and_then(|&(own, _)| fact.replace(own, &Linear::region_length()));
+            return self.proves(of_present_length.and_then(|fact| goal.eliminate(atom, &fact)));
+        }
+        // The fact may be of a result that `atom` went into.
+        fact.terms.iter().any(|&(result, times)| {
+            if let (Some((whole, divisor)), -1) = (self.sums.quotient(result), times) {
+                // What was divided is less than the next multiple.
+                let room = Linear::constant(divisor - 1).add(divisor, &result.into()).and_then(|top| top.minus(&whole));
+                return self.proves(room.and_then(|room| goal.eliminate(atom, &room.add(divisor, fact)?)));
+            }
+            let Some((sum, bits)) = self.sums.definition(result) else { return false };
+            // Or it may be the same sum in another order, which wraps alike.
+            if self.sums.definition(atom).is_some_and(|own| own.1 == bits && own.0 == sum) {
+                return self.proves(fact.replace(result, &atom.into()).and_then(|fact| goal.eliminate(atom, &fact)));
+            }
+            let rest = fact.replace(result, &sum).and_then(|widened| goal.eliminate(atom, &widened));
+            self.proves(rest) && self.is_bound(times < 0, &sum, bits)
+        })
+    }
+
+    /// Whether `sum` is a lower bound, or else an upper bound, of what it leaves in this many bits.
+    fn is_bound(&mut self, is_lower: bool, sum: &Linear, bits: u8) -> bool {
+        self.proves(if is_lower { Linear::constant(mask(bits)).minus(sum) } else { Some(sum.clone()) })
+    }
+
+    fn by_definition(&mut self, goal: &Linear, atom: Atom, times: i64) -> bool {
+        let Some((sum, bits)) = self.sums.definition(atom) else { return false };
+        self.proves(goal.replace(atom, &sum)) && self.is_bound(times > 0, &sum, bits)
+    }
+
+    fn by_cases(&mut self, goal: &Linear, atom: Atom) -> bool {
+        let (facts, sums, Part::Bits(bits)) = (self.facts, self.sums, atom.part) else { return false };
+        match facts.node(atom.value) {
+            Node::Select { condition, then, otherwise } => {
+                [(then, true), (otherwise, false)].into_iter().all(|(choice, is_then)| {
+                    let known = self.assumed.len();
+                    self.assume((condition, is_then));
+                    let is_proved = self.proves(sums.choose(goal, atom, bits, choice));
+                    self.assumed.truncate(known);
+                    is_proved || self.holds((condition, !is_then))
+                })
+            }
+            Node::Phi { block, .. } if !facts.is_header(block) => self.on_each_edge(goal, block),
+            _ => false,
+        }
+    }
+
+    /// Rotating a loop leaves the check for its first access on each way to its header. No invariant is guessed.
+    fn by_edges_of_header(&mut self, goal: &Linear, atom: Atom) -> bool {
+        let Node::Phi { block, .. } = self.facts.node(atom.value) else { return false };
+        if !self.facts.is_header(block) || !matches!(atom.part, Part::Bits(_)) {
+            return false;
+        }
+        self.has_given_up |= !self.facts.shape(atom.value).kind.is_number();
+        let counts_turns = goal.times_of(self.sums.turns(block)) != 0;
+        !counts_turns && self.facts.induction(atom.value).is_none() && self.on_each_edge(goal, block)
+    }
+
+    /// The goal's newest unknown is a phi of `block`.
+    fn on_each_edge(&mut self, goal: &Linear, block: BlockId) -> bool {
+        let (facts, sums, predecessors) = (self.facts, self.sums, self.facts.code.graph.predecessors.of(block));
+        let on_edge = |position: usize| {
+            let mut rest = Linear::constant(goal.constant);
+            for &(atom, times) in &goal.terms {
+                let term = match (facts.node(atom.value), atom.part) {
+                    (Node::Phi { block: own, first }, Part::Bits(bits)) if own == block => {
+                        sums.choose(&atom.into(), atom, bits, facts.code.ssa.phi_operands[first as usize + position])?
+                    }
+                    _ => atom.into(),
+                };
+                rest = rest.add(times, &term)?;
+            }
+            Some(rest)
+        };
+        let mut edges = predecessors.iter().enumerate();
+        predecessors.len() <= MAX_CASES
+            && edges.all(|(position, &from)| self.at(facts.edge(from, block), |this| this.proves(on_edge(position))))
+    }
+
+    /// Values that are defined later than that place may differ by then, so nothing that is assumed goes along.
+    fn at(&mut self, place: Place, search: impl FnOnce(&mut Self) -> bool) -> bool {
+        let block = std::mem::replace(&mut self.block, place.block);
+        let assumed = (std::mem::take(&mut self.assumed), std::mem::take(&mut self.assumed_sums));
+        if let Some(outcome) = place.outcome.filter(|_| self.index.is_some()) {
+            self.assume(outcome);
+        }
+        let is_proved = search(self);
+        (self.block, (self.assumed, self.assumed_sums)) = (block, assumed);
+        is_proved
+    }
+
+    /// A loop that goes on while two values differ ends, at the latest, in the turn that makes them equal.
+    fn limit_of_turns(&mut self, header: BlockId) -> Option<Linear> {
+        let (facts, sums, turns) = (self.facts, self.sums, self.sums.turns(header));
+        let latch = facts
+            .code
+            .graph
+            .predecessors
+            .of(header)
+            .iter()
+            .copied()
+            .find(|&from| facts.code.dominators.goes_back(from, header))?;
+        let inside = facts.branches_above(latch).take_while(|&(block, _)| block != header).take(MAX_CASES);
+        let outcomes = facts.edge(latch, header).outcome.into_iter().chain(inside.filter_map(|(_, outcome)| outcome));
+        self.index?;
+        for relation in outcomes.flat_map(|outcome| facts.implied_by(outcome).relations) {
+            let Relation { kind: RelationKind::Equal, holds: false, left, right, bits: 64 } = relation else {
+                continue;
+            };
+            let Some(gap) = sums.in_turns(left, header).and_then(|left| left.minus(&sums.in_turns(right, header)?))
+            else {
+                continue;
+            };
+            let step = gap.times_of(turns);
+            let Some(gap) = gap.times(-step.signum()).filter(|_| step != 0) else { continue };
+            let Some(at_first) = gap.replace(turns, &Linear::default()) else { continue };
+            let is_fixed_multiple = |&(atom, times): &(Atom, i64)| {
+                let shape = facts.shape(atom.value);
+                let is_multiple = (i128::from(times) << shape.range.zeros.min(32)) % i128::from(step) == 0;
+                matches!(atom.part, Part::Bits(_)) && atom.value < turns.value && shape.kind.is_number() && is_multiple
+            };
+            if at_first.constant % i128::from(step) == 0
+                && at_first.terms.iter().all(is_fixed_multiple)
+                && self.proves(Some(at_first))
+            {
+                return Some(gap);
+            }
+        }
+        None
+    }
+}

@@ -1,0 +1,103 @@
+//! The rules that a function must keep. `code::frames` has those that need no values.
+
+mod accesses;
+mod bounds;
+mod calls;
+mod jumps;
+mod stack;
+
+use std::cell::OnceCell;
+
+use foldhash::HashMap;
+
+use crate::artifact::{Artifact, FuncType, Function};
+use crate::code::{BlockId, Code, Learnt, Subject, Value};
+use crate::facts::{FactIndex, Facts, Prover};
+use crate::report::{Budget, Checked, Finding, Problem, Verdict, require, undecided};
+
+/// Each attempt learns all the tables and signatures that the one before has made reachable.
+const MAX_ATTEMPTS: usize = 24;
+
+struct Rules<'a> {
+    facts: &'a Facts<'a>,
+    subject: Subject<'a>,
+    index: FactIndex,
+    /// The addresses that have a trap record.
+    traps: &'a [u32],
+    /// For a function reference, the latest block that loads from it, and so shows that it is not null.
+    dereferenced: HashMap<Value, BlockId>,
+    /// By block, the address of an access to null that comes before its end, or 0 if that is in a block above.
+    sure_faults: OnceCell<HashMap<BlockId, u32>>,
+    /// An unsafe one is kept in place of one that is undecided.
+    worst: Option<Problem>,
+}
+
+/// `None` if the function is safe.
+pub(crate) fn check(artifact: &Artifact, function: &Function) -> Option<Finding> {
+    let problem = |guesses_tables: bool| {
+        let budget = &Budget::for_bytes(function.end - function.start);
+        let subject = Subject { artifact, function, instance: &artifact.instances[function.module], budget };
+        let problem = attempts(subject, Learnt { guesses_tables, ..Learnt::default() }).err()?;
+        // A proof that was cut short says nothing.
+        Some(budget.spend(1).map_or_else(|spent| Problem { address: problem.address, ..spent }, |()| problem))
+    };
+    // Guessing the tables' lengths is quicker, but too long a guess takes data for code.
+    problem(true)?;
+    let problem @ Problem { verdict, reason, .. } = problem(false)?;
+    let (address, settings) = (problem.address.unwrap_or(function.start), &artifact.settings);
+    let instruction =
+        settings.target.lifter(&artifact.text[..function.end as usize], &settings.features).disassemble(address);
+    Some(Finding { verdict, function: artifact.name(function), address, instruction, reason: reason.into() })
+}
+
+fn attempts(subject: Subject, mut learnt: Learnt) -> Checked {
+    for _ in 0..MAX_ATTEMPTS {
+        let code = &Code::read(subject, &learnt)?;
+        let facts = &Facts::find(subject, code)?;
+        let traps = subject.artifact.records.traps_in(subject.function.start, subject.function.end);
+        let mut rules = Rules {
+            facts,
+            subject,
+            index: FactIndex::default(),
+            traps,
+            dereferenced: HashMap::default(),
+            sure_faults: OnceCell::new(),
+            worst: None,
+        };
+        let has_learnt = [rules.check_jumps(&mut learnt), rules.check_calls(&mut learnt)];
+        if has_learnt == [false; 2] {
+            rules.check_stack();
+            rules.check_accesses();
+            return rules.worst.map_or(Ok(()), Err);
+        }
+    }
+    Err(undecided("too many jump tables and calls depend on each other"))
+}
+
+impl Rules<'_> {
+    /// Whether a search for more would be wasted.
+    fn is_unsafe(&self) -> bool {
+        self.worst.is_some_and(|worst| worst.verdict == Verdict::Unsafe)
+    }
+
+    /// Code that cannot run breaks no rule. Wasmtime leaves some after a check that must fail.
+    fn note(&mut self, checked: Checked, block: BlockId, address: u32) {
+        if let Err(problem) = checked
+            && self.worst.is_none_or(|worst| worst.verdict < problem.verdict)
+            && !self.follows_a_fault(block, address)
+            && !self.prover(block).proves_unreachable()
+        {
+            self.worst = Some(problem.at(address));
+        }
+    }
+
+    fn prover(&self, block: BlockId) -> Prover<'_> {
+        Prover::new(self.facts, Some(&self.index), block)
+    }
+
+    fn require_reference(&self, value: Value, wanted: FuncType, block: BlockId) -> Checked {
+        let fits = |ty| self.subject.artifact.types.is_subtype(ty, wanted);
+        let is_right = self.facts.reference_type(value, block.into(), fits).is_some_and(fits);
+        require(is_right, "a value is passed on as a function reference of a type that it may not have")
+    }
+}
