@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 
 use toml_edit::{Array, DocumentMut, value};
 
-use crate::crates::{ASSEMBLER, CODEGEN, HOOK};
 use crate::install::{self, Build, Step};
 use crate::series::Release;
 use crate::tree::Tree;
@@ -42,7 +41,7 @@ pub fn install_c_api(
     }
     if flavour == Flavour::Patched {
         crates.extend(wasmtime::patched_compiler(&build_dir, what.release)?);
-        names.extend([HOOK.name, CODEGEN.name, ASSEMBLER.name]);
+        names.extend(crate::crates::ALL.map(|upstream| upstream.name));
     }
     library.edit_manifest(|manifest| {
         make_c_library(manifest, what.release);

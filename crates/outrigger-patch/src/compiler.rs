@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use toml_edit::value;
 
-use crate::crates::{self, ASSEMBLER, CODEGEN, HOOK};
+use crate::crates::{self, ENGINE};
 use crate::install::{self, Build, Step};
 use crate::series::Release;
 use crate::tree::{Edit, Tree};
-use crate::{Error, cargo, command, wasmtime};
+use crate::{Error, command, wasmtime};
 
 const NAME: &str = "outrigger-compiler";
 const MAIN: &str = include_str!("../overlay/compiler/main.rs");
@@ -23,6 +23,7 @@ edition = "2024"
 [dependencies]
 clap = { version = "4", default-features = false, features = ["std", "derive", "error-context"] }
 cranelift-codegen = { default-features = false, features = ["x86", "arm64"] }
+outrigger-check = { package = "outrigger-check-in-wasmtime", path = "crates/outrigger-check" }
 postcard = { version = "1", default-features = false }
 wasmtime = { default-features = false, features = ["std"] }
 wasmtime-environ = { features = ["stack-switching"] }
@@ -38,11 +39,11 @@ strip = true
 wasmtime.opt-level = 1
 wasmtime-cli-flags.opt-level = 0
 clap_builder.opt-level = 0
+yaxpeax-arm.opt-level = 1
 "#;
 
 /// The edits to the crate `wasmtime`, by which an engine can be given a host's stored settings.
-const DOORS: [Edit; 3] = [
-    Edit { file: "src/lib.rs", find: "#![deny(missing_docs)]", replace: "#![allow(warnings)]" },
+const DOORS: [Edit; 2] = [
     Edit {
         file: "src/engine.rs",
         find: "\nmod serialization;\n",
@@ -95,19 +96,18 @@ pub fn compiler_path(folder: &Path, release: Release) -> PathBuf {
 fn fingerprint() -> u64 {
     let mut hasher = fnv::FnvHasher::default();
     let libraries = (outrigger::SOURCE_HASH, outrigger_backend::TIER_HASH, outrigger_wasmtime::SOURCE_HASH);
-    (libraries, outrigger_build::SOURCES, crate::SOURCE_HASH, crates::OVERLAY, MAIN).hash(&mut hasher);
+    (libraries, outrigger_check::SOURCE_HASH, outrigger_build::SOURCES, crate::SOURCE_HASH, crates::OVERLAY, MAIN)
+        .hash(&mut hasher);
     hasher.finish()
 }
 
 fn write_sources(build_dir: &Path, release: Release) -> Result<PathBuf, Error> {
     let mut crates = wasmtime::patched_compiler(build_dir, release)?;
-    let mut engine = cargo::sources(&build_dir.join("fetch/engine"), &[("wasmtime", &release.to_string())])?.remove(0);
+    let (_, engine) = crates.iter_mut().find(|(name, _)| *name == ENGINE.name).expect("it is among the patched crates");
     for edit in DOORS.iter().chain(&CONCURRENCY) {
         engine.edit(edit)?;
     }
     engine.make_public("src/engine/serialization.rs")?;
-    engine.edit_manifest(cargo::drop_tests)?;
-    crates.push(("wasmtime", engine));
     crates.push(("wasmtime-cli-flags", command::options_parser(&build_dir.join("fetch/options"), release)?));
 
     let (mut main, project) = (Tree::new(NAME), build_dir.join("project"));
@@ -115,7 +115,7 @@ fn write_sources(build_dir: &Path, release: Release) -> Result<PathBuf, Error> {
     main.add("src/main.rs", MAIN);
     main.edit_manifest(|manifest| {
         manifest["dependencies"]["wasmtime-environ"]["version"] = value(format!("={release}"));
-        wasmtime::pin_and_patch(manifest, release, &["wasmtime", HOOK.name, CODEGEN.name, ASSEMBLER.name]);
+        wasmtime::pin_and_patch(manifest, release, &crates::ALL.map(|upstream| upstream.name));
     })?;
     wasmtime::write_project(&project, &main, &crates)?;
     Ok(project)

@@ -18,6 +18,7 @@ struct Library {
 }
 
 const BUILD: &str = "outrigger-build";
+const CHECK: &str = "outrigger-check";
 const IR: &str = "outrigger-ir";
 const REGALLOC: &str = "outrigger-regalloc";
 const GLUE: &str = "outrigger-wasmtime";
@@ -27,7 +28,7 @@ log = { version = "0.4", default-features = false }
 smallvec = "1.15"
 "#;
 
-const LIBRARIES: [Library; 6] = [
+const LIBRARIES: [Library; 7] = [
     Library { name: BUILD, sources: outrigger_build::SOURCES, needs: &[], manifest: "fnv = \"1\"\n" },
     Library {
         name: REGALLOC,
@@ -66,9 +67,25 @@ wasm = ["dep:wasmparser"]
 "#,
     },
     Library {
+        name: CHECK,
+        sources: outrigger_check::SOURCES,
+        needs: &[],
+        manifest: r#"foldhash = "0.2"
+iced-x86 = { version = "1.21", default-features = false, features = ["std", "decoder", "instr_info", "intel"] }
+object = { version = "0.39", default-features = false, features = ["read_core", "elf", "std"] }
+postcard = { version = "1", default-features = false, features = ["alloc"] }
+serde = { version = "1", features = ["derive"] }
+smallvec = "1.15"
+wasmtime-environ = { version = "WASMTIME", features = ["component-model"] }
+wasmtime-unwinder = { version = "WASMTIME", package = "wasmtime-internal-unwinder" }
+yaxpeax-arch = { version = "0.3", default-features = false }
+yaxpeax-arm = { version = "0.5", default-features = false, features = ["std", "fmt"] }
+"#,
+    },
+    Library {
         name: GLUE,
         sources: outrigger_wasmtime::SOURCES,
-        needs: &[],
+        needs: &[CHECK],
         manifest: r#"log = { version = "0.4", default-features = false }
 outrigger = { package = "outrigger-in-wasmtime", path = "../outrigger", default-features = false, features = ["wasm"] }
 wasmtime-environ = { version = "WASMTIME", features = ["compile"] }
@@ -126,7 +143,7 @@ fn series_manifests() -> Vec<(u32, &'static str, String)> {
             BUILD | REGALLOC => format!("{{ version = \"{version}\", path = \"../../../crates/{name}\" }}"),
             _ => format!("{{ package = \"{name}-cranelift-{minor}\", version = \"{version}\", path = \"../{name}\" }}"),
         };
-        for library in LIBRARIES.iter().filter(|library| ![BUILD, REGALLOC, GLUE].contains(&library.name)) {
+        for library in LIBRARIES.iter().filter(|library| ![BUILD, REGALLOC, CHECK, GLUE].contains(&library.name)) {
             let package = format!("{}-cranelift-{minor}", library.name);
             manifests.push((minor, library.name, library.manifest(&package, minor, dependency)));
         }

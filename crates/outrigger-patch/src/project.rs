@@ -4,11 +4,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::AtomicBool;
 
-use crate::crates::{self, ASSEMBLER, CODEGEN, Crate, HOOK};
+use crate::crates::{self, CODEGEN, Crate};
 use crate::manifest::{FOLDER, Manifest};
 use crate::{Error, cargo, series, transaction};
-
-const CRATES: [&Crate; 3] = [&CODEGEN, &ASSEMBLER, &HOOK];
 
 /// Also shows that the folder is ours to overwrite.
 const NOTICE: (&str, &str) = (
@@ -54,7 +52,7 @@ pub fn patch_project(project: &Path, interrupted: &AtomicBool) -> Result<Patched
 pub fn unpatch_project(project: &Path, interrupted: &AtomicBool) -> Result<Patched, Error> {
     change(project, interrupted, |manifest, folder| {
         let mut crates = Vec::new();
-        for upstream in CRATES {
+        for upstream in crates::ALL {
             if manifest.remove_patch(upstream.name)? {
                 let patched = Manifest::read(&folder.join(upstream.name).join("Cargo.toml")).ok();
                 crates.push((upstream.name, patched.and_then(|patched| patched.version()).unwrap_or_default()));
@@ -105,7 +103,7 @@ fn save(manifest: &Manifest) -> Result<Vec<cargo::Package>, Error> {
 }
 
 fn is_patchable(package: &cargo::Package) -> bool {
-    CRATES.iter().any(|ours| ours.name == package.name && (ours.series)(&package.version).is_some())
+    crates::ALL.iter().any(|ours| ours.name == package.name && (ours.series)(&package.version).is_some())
 }
 
 fn is_inside(package: &cargo::Package, folder: &Path) -> bool {
@@ -145,7 +143,7 @@ fn releases(manifest: &Manifest) -> Result<Vec<(&'static Crate, String)>, Error>
             .refuse(format!("uses {uses}; Outrigger needs one Cranelift {cranelift}, as in Wasmtime {wasmtime}")));
     };
     let mut found = Vec::new();
-    for upstream in CRATES {
+    for upstream in crates::ALL {
         let Some(package) = versions(upstream.name).find(|package| (upstream.series)(&package.version) == Some(series))
         else {
             continue;

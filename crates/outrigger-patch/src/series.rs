@@ -76,6 +76,11 @@ impl Release {
         }
     }
 
+    /// Whether the checker that is linked into this program reads the release's artifacts.
+    pub fn has_the_linked_format(self) -> bool {
+        self.series == Self::DEFAULT.series && self.patch >= Self::DEFAULT.patch
+    }
+
     /// Whether an instance's context has padding after an odd number of exception tags.
     pub fn aligns_after_tags(self) -> bool {
         (self.series.wasmtime, self.patch) >= (48, 7)

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use toml_edit::{Array, DocumentMut, InlineTable, Item, Table, value};
 
-use crate::crates::{self, ASSEMBLER, CODEGEN, HOOK};
+use crate::crates::{self, ASSEMBLER, CODEGEN, ENGINE, HOOK};
 use crate::series::Release;
 use crate::tree::{Edit, Tree};
 use crate::{Error, command};
@@ -29,7 +29,7 @@ pub fn write_sources(build_dir: &Path, release: Release, flavour: Flavour) -> Re
     let command::Sources { mut command, mut crates } = command::sources(&build_dir.join("fetch/command"), release)?;
     let mut names = Vec::from_iter(crates.iter().map(|&(name, _)| name));
     if flavour == Flavour::Patched {
-        names.extend([HOOK.name, CODEGEN.name, ASSEMBLER.name]);
+        names.extend(crates::ALL.map(|upstream| upstream.name));
         crates.extend(patched_compiler(build_dir, release)?);
         command.edit(&NAME_IN_VERSION)?;
     }
@@ -52,7 +52,8 @@ pub(crate) fn write_project(project: &Path, package: &Tree, crates: &[(&str, Tre
 /// The patched crates of `release` and our own, by the names of their folders.
 pub(crate) fn patched_compiler(build_dir: &Path, release: Release) -> Result<Vec<(&'static str, Tree)>, Error> {
     let versions = [release.to_string(), release.cranelift(), release.assembler()];
-    let releases = [(&HOOK, &*versions[0]), (&CODEGEN, &*versions[1]), (&ASSEMBLER, &*versions[2])];
+    let releases =
+        [(&ENGINE, &*versions[0]), (&HOOK, &*versions[0]), (&CODEGEN, &*versions[1]), (&ASSEMBLER, &*versions[2])];
     crates::patched(&build_dir.join("fetch/libraries"), &releases)
 }
 

@@ -44,7 +44,7 @@ struct ReportFile {
 /// How far a function has come when Wasmtime asks for its code.
 #[derive(Default)]
 pub enum Progress {
-    /// A trampoline, or any function with the setting off.
+    /// A trampoline, or any function with the setting off. It is left to Cranelift, since no checker reads trampolines.
     #[default]
     Built,
     /// Wasmtime's own inlining was still to run.
@@ -82,7 +82,7 @@ impl Hook {
     ) -> Result<CompiledCode, CompileError> {
         let Some(outrigger) = &self.outrigger else { return lower(context, isa) };
         match progress {
-            Progress::Built => self.compile(outrigger, context, &Notes::default(), None, lower),
+            Progress::Built => lower(context, isa),
             Progress::Prepared(notes) => self.compile(outrigger, context, &notes, None, lower),
             Progress::Compiled(code) => *code,
         }
@@ -122,9 +122,17 @@ impl Hook {
         if let Some(outrigger) = &self.outrigger {
             let mut hasher = DefaultHasher::new();
             // Code from the cache would leave a new report empty.
-            (outrigger.fingerprint(), crate::SOURCE_HASH, self.report.as_ref().map(|report| &report.path))
+            (
+                outrigger.fingerprint(),
+                crate::SOURCE_HASH,
+                outrigger_check::SOURCE_HASH,
+                self.report.as_ref().map(|report| &report.path),
+            )
                 .hash(&mut hasher);
             flags.push((intern(format!("outrigger_{:016x}", hasher.finish())), FlagValue::Bool(false)));
+            if outrigger.checks_artifacts() {
+                flags.push((crate::check::FLAG, FlagValue::Bool(false)));
+            }
         }
         flags
     }

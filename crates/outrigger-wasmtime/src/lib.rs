@@ -4,11 +4,13 @@
 //! can still be translated again. `Hook::finish` hands that code over, and compiles whatever came by another way.
 
 mod caller;
+mod check;
 pub mod describe;
 mod hook;
 mod modules;
 
 pub use crate::caller::{Caller, Translated, take_context};
+pub use crate::check::check_if_asked;
 pub use crate::hook::{Hook, Progress, REMARKS_VARIABLE, Setting};
 
 include!(concat!(env!("OUT_DIR"), "/sources.rs"));

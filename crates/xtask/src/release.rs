@@ -11,12 +11,13 @@ use crate::commands::{cargo_in, root, run, target_dir};
 use crate::{hosts, readme, series, wasmtime};
 
 /// The crates that the command is made of, the command last.
-const CRATES: [&str; 11] = [
+const CRATES: [&str; 12] = [
     "outrigger-build",
     "outrigger-regalloc",
     "outrigger-ir",
     "outrigger-backend",
     "outrigger",
+    "outrigger-check",
     "outrigger-wasmtime",
     "outrigger-exec",
     "outrigger-patch",

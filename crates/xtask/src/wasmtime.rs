@@ -102,11 +102,13 @@ fn run_with_corpora(tests: &mut Command, also: &[PathBuf], series: &str) -> Resu
 pub(crate) fn quick_build_dir() -> Result<PathBuf> {
     // With assertions, Cranelift's build script splits its huge generated functions, which then compile sooner.
     const PROFILE: &str = "opt-level = 0\nlto = 'off'\nbuild-override.debug-assertions = true\n";
-    const OPTIMISED: [&str; 9] = [
+    const OPTIMISED: [&str; 11] = [
         "cranelift-codegen",
         "cranelift-entity",
         "cranelift-frontend",
+        "iced-x86",
         "outrigger-backend-in-wasmtime",
+        "outrigger-check-in-wasmtime",
         "outrigger-in-wasmtime",
         "outrigger-ir-in-wasmtime",
         "outrigger-regalloc-in-wasmtime",

@@ -1,6 +1,7 @@
 //! Wasmtime's compiler with Outrigger and no runtime, which `outrigger compile` builds and runs.
 //!
-//! It reads a module or a component on standard input, and writes the artifact on standard output.
+//! It reads a module or a component on standard input, and writes the artifact on standard output. With `--check` it
+//! reads an artifact of its release, and writes the checker's report.
 
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
@@ -13,8 +14,11 @@ use wasmtime_cli_flags::CommonOptions;
 #[derive(Parser)]
 #[command(name = "--wasmtime-arg")]
 struct Arguments {
-    #[arg(long, hide = true)]
+    #[arg(long, hide = true, default_value = "on")]
     spec: String,
+
+    #[arg(long, hide = true)]
+    check: bool,
 
     /// The settings that a host has stored in an artifact
     #[arg(long, hide = true)]
@@ -29,14 +33,29 @@ struct Arguments {
 }
 
 fn main() -> ExitCode {
-    let Err(error) = compile(Arguments::parse()) else { return ExitCode::SUCCESS };
+    let Err(error) = run(Arguments::parse()) else { return ExitCode::SUCCESS };
     eprintln!("{error:#}");
     ExitCode::FAILURE
 }
 
-fn compile(mut arguments: Arguments) -> Result<()> {
-    let mut wasm = Vec::new();
-    io::stdin().read_to_end(&mut wasm)?;
+fn run(arguments: Arguments) -> Result<()> {
+    let mut input = Vec::new();
+    io::stdin().read_to_end(&mut input)?;
+    let output = if arguments.check { check(&input)? } else { compile(arguments, &input)? };
+    io::stdout().write_all(&output)?;
+    Ok(io::stdout().flush()?)
+}
+
+fn check(artifact: &[u8]) -> Result<Vec<u8>> {
+    // A panic in reading is the artifact's fault, and comes back as an error.
+    let report_panic = std::panic::take_hook();
+    std::panic::set_hook(Box::new(|_| {}));
+    let artifact = outrigger_check::Artifact::read(artifact);
+    std::panic::set_hook(report_panic);
+    Ok(artifact?.check().to_bytes())
+}
+
+fn compile(mut arguments: Arguments, wasm: &[u8]) -> Result<Vec<u8>> {
     let mut config = arguments.options.config(None)?;
     set(&mut config, "outrigger", &arguments.spec);
     let engine = match &arguments.settings {
@@ -49,13 +68,11 @@ fn compile(mut arguments: Arguments) -> Result<()> {
     describe(&Metadata::new(&engine)?);
 
     let mut code = CodeBuilder::new(&engine);
-    code.wasm_binary(&wasm, None)?;
-    let artifact = match code.hint() {
-        Some(CodeHint::Component) => code.compile_component_serialized()?,
-        _ => code.compile_module_serialized()?,
-    };
-    io::stdout().write_all(&artifact)?;
-    Ok(io::stdout().flush()?)
+    code.wasm_binary(wasm, None)?;
+    match code.hint() {
+        Some(CodeHint::Component) => code.compile_component_serialized(),
+        _ => code.compile_module_serialized(),
+    }
 }
 
 fn set(config: &mut Config, name: &str, value: &str) {
@@ -90,14 +107,26 @@ fn describe(settings: &Metadata) {
     }
     eprintln!("target: {target}");
 
-    let has = |name: &str, value: &str| settings.shared_flags.iter().any(|own| own.0 == name && own.1.to_string() == value);
+    let has =
+        |name: &str, value: &str| settings.shared_flags.iter().any(|own| own.0 == name && own.1.to_string() == value);
     let tunables = &settings.tunables;
     let has_guard_pages = tunables.signals_based_traps && tunables.memory_reservation >= 1 << 32;
+    let has_thin_guards = !tunables.guard_before_linear_memory || tunables.memory_guard_size < 1 << 20;
     for (applies, line) in [
-        (tunables.debug_native, "warning: debug information is on, which keeps Cranelift's allocator and loses most of the gain"),
+        (
+            tunables.debug_native,
+            "warning: debug information is on, which keeps Cranelift's allocator and loses most of the gain",
+        ),
         (has("opt_level", "none"), "warning: opt-level is 0, so Cranelift's own optimiser does not run"),
         (tunables.epoch_interruption, "note: epochs are on, so no loop is vectorised"),
-        (!has_guard_pages, "note: memory accesses have bounds checks in place of guard pages, so no loop is vectorised"),
+        (
+            has_guard_pages && has_thin_guards,
+            "note: a guard region is under 1 MiB or missing, so no loop is vectorised",
+        ),
+        (
+            !has_guard_pages,
+            "note: memory accesses have bounds checks in place of guard pages, so no loop is vectorised",
+        ),
     ] {
         if applies {
             eprintln!("{line}");

@@ -82,6 +82,8 @@ const EDITS: &[Edit] = &[
         find: "crate::clif_flags_to_wasmtime(self.isa.isa_flags())",
         replace: "self.outrigger.mark($0)",
     },
+    // For the crate `wasmtime`.
+    Edit { file: "src/lib.rs", find: "\nmod builder;\n", replace: "$0pub use outrigger_wasmtime::check_if_asked;\n" },
 ];
 
 /// A function is translated with the component round it.

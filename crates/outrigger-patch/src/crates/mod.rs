@@ -2,6 +2,7 @@
 
 mod assembler;
 mod codegen;
+mod engine;
 mod hook;
 
 use std::path::Path;
@@ -24,6 +25,9 @@ pub(crate) const ASSEMBLER: Crate =
     Crate { name: "cranelift-assembler-x64-meta", series: Series::of_cranelift, apply: assembler::apply };
 pub(crate) const HOOK: Crate =
     Crate { name: "wasmtime-internal-cranelift", series: Series::of_wasmtime, apply: hook::apply };
+pub(crate) const ENGINE: Crate = Crate { name: "wasmtime", series: Series::of_wasmtime, apply: engine::apply };
+
+pub(crate) const ALL: [&Crate; 4] = [&CODEGEN, &ASSEMBLER, &HOOK, &ENGINE];
 
 /// The files that are added to them.
 pub(crate) const OVERLAY: [&str; 2] = [codegen::OVERLAY, assembler::OVERLAY];
@@ -50,7 +54,7 @@ pub(crate) fn patched(scratch: &Path, releases: &[(&Crate, &str)]) -> Result<Vec
 /// edit does not fit.
 pub fn review(scratch: &Path, release: Release) -> Result<Vec<(String, Difference)>, Error> {
     let (wasmtime, cranelift) = (release.to_string(), release.cranelift());
-    let releases = [(&CODEGEN, &cranelift), (&ASSEMBLER, &cranelift), (&HOOK, &wasmtime)];
+    let releases = [(&CODEGEN, &cranelift), (&ASSEMBLER, &cranelift), (&HOOK, &wasmtime), (&ENGINE, &wasmtime)];
     let wanted = releases.map(|(upstream, version)| (upstream.name, version.as_str()));
     let mut found = Vec::new();
     for ((upstream, _), mut tree) in releases.iter().zip(cargo::sources(scratch, &wanted)?) {

@@ -20,6 +20,7 @@ pub(super) fn spec_seed(random: &mut fastrand::Rng) -> Vec<u8> {
         "no-order",
         "cpu=zen4",
         "max-width=4",
+        "check",
         "verify",
         "chaos=7",
         "stop-after=u0:1@2",

@@ -27,7 +27,8 @@ use crate::model::options::Options;
 /// | `relaxed-traps` | Which neighbouring in-bounds stores happened before a trap is unspecified |
 /// | `linear-memory` | A promise that every `heap_oob` access is to a memory like WebAssembly's. Wasmtime makes it |
 /// | `memory32` | A further promise, that such an access traps if its index and offset reach past 4 GiB |
-/// | `verify` | Run Cranelift's verifier and Outrigger's checks after every pass, and fail if one is broken |
+/// | `check` | Under Wasmtime, check the sandbox in the finished machine code, and fail if a function is unsafe |
+/// | `verify` | Run Cranelift's verifier and Outrigger's checks after every pass, and fail if one is broken. It includes `check` |
 /// | `stress` | Take legal rewrites whatever they cost, to test them |
 /// | `small-limits` | Shrink the limits that only huge functions meet, to test what happens past them |
 /// | `chaos=N` | Take or leave each legal rewrite at random, from the seed N, which is not 0 |
@@ -53,12 +54,13 @@ const ON: Spec = Spec { off: false, left_out: 0, cpu: None, options: Options::DE
 
 type Field<T> = fn(&mut Spec) -> &mut T;
 
-const SWITCHES: [(&str, Field<bool>); 8] = [
+const SWITCHES: [(&str, Field<bool>); 9] = [
     ("fast-math", |spec| &mut spec.options.fast_math),
     ("contract", |spec| &mut spec.options.contract),
     ("relaxed-traps", |spec| &mut spec.options.relaxed_traps),
     ("linear-memory", |spec| &mut spec.options.linear_memory),
     ("memory32", |spec| &mut spec.options.memory32),
+    ("check", |spec| &mut spec.options.check),
     ("verify", |spec| &mut spec.options.verify),
     ("stress", |spec| &mut spec.options.stress),
     ("small-limits", |spec| &mut spec.options.small_limits),

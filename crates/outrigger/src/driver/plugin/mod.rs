@@ -90,6 +90,12 @@ impl Outrigger {
         Self::new(builder.finish(settings::Flags::new(flags))?, spec)
     }
 
+    /// Whether Wasmtime is to check its artifacts. On a target that has no checker, only `check` itself asks for that.
+    #[doc(hidden)]
+    pub fn checks_artifacts(&self) -> bool {
+        self.spec.options.check || (self.spec.options.verify && self.active.is_some())
+    }
+
     /// The ISA to build a `Module` on, or to pass to `Context::compile` after [`optimize`](Self::optimize). A function
     /// that is compiled with it directly is not optimised, but computes the same as with the embedder's own ISA.
     ///
