@@ -3,6 +3,7 @@
 mod bench;
 mod bisect;
 mod build_options;
+mod check;
 mod compile;
 mod compiler;
 mod disassembly;
@@ -30,6 +31,7 @@ use outrigger_exec::Machine;
 #[derive(Parser)]
 #[command(name = "outrigger", version = version(), after_help = "Examples:
   outrigger compile app.wasm -o app.cwasm
+  outrigger check app.cwasm
   outrigger explain app.wasm
   outrigger bench app.wasm
   outrigger profile app.wasm -o app.tuned.wasm -- input.txt
@@ -48,6 +50,13 @@ enum Command {
   outrigger compile sum.clif
   outrigger compile sum.clif --target aarch64 -o sum.o")]
     Compile(compile::Compile),
+    /// Confirm from an artifact's machine code that each function keeps to its sandbox
+    #[command(after_help = "It exits with 0 if all are safe, with 1 if one is unsafe, and with 3 if one is undecided.
+
+Examples:
+  outrigger check app.cwasm
+  outrigger check app.cwasm --release 48.0.3 --json")]
+    Check(check::Check),
     /// Say what is rewritten in a CLIF, wasm or wat file, what is refused, and why
     #[command(after_help = "Examples:
   outrigger explain app.wasm
@@ -149,6 +158,7 @@ fn main() -> ExitCode {
         Command::Completions { shell } => completions(shell),
         Command::Opt(command) => command.execute(),
         Command::Compile(command) => command.execute(),
+        Command::Check(command) => command.execute(),
         Command::Run(command) => command.execute(),
         Command::Bench(command) => command.execute(),
         Command::Profile(command) => command.execute(),

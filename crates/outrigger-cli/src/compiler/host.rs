@@ -67,7 +67,7 @@ impl Host {
         }
         ensure!(
             tags == Tags::Even || first.aligns_after_tags() == last.aligns_after_tags(),
-            "{name} is from Wasmtime {span}, and those lay out this module's exception tags in two ways. \
+            "{name} is from Wasmtime {span}, and those lay out exception tags in two ways. \
             Name the host's release with --release"
         );
         Ok(Release { series, patch: series.tested().patch.clamp(first.patch, last.patch) })

@@ -8,8 +8,9 @@ use std::io::{Seek, Write};
 use std::path::PathBuf;
 use std::process::{Command, Output};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use outrigger::Spec;
+use outrigger_check::Report;
 use outrigger_patch::{Build, Release, Step};
 use tempfile::NamedTempFile;
 
@@ -72,6 +73,16 @@ impl Compiler {
         command.env(outrigger_wasm::REMARKS_VARIABLE, remarks.path());
         let compiled = self.compile_by(command, wasm, spec, settings)?;
         Ok((compiled, std::fs::read_to_string(remarks).context("cannot read the compiler's remarks")?))
+    }
+
+    /// An error completes a sentence that starts with the artifact's name.
+    pub(crate) fn check(&self, artifact: &[u8]) -> Result<Report> {
+        let mut command = Command::new(&self.program);
+        command.arg("--check");
+        let Output { status, stdout, stderr } =
+            self.run(command, artifact).map_err(|error| anyhow!("cannot be checked: {error:#}"))?;
+        ensure!(status.success(), "{}", String::from_utf8_lossy(&stderr).trim());
+        Report::from_bytes(&stdout).context("cannot be checked: the compiler gave no report")
     }
 
     fn compile_by(&self, mut command: Command, wasm: &[u8], spec: &Spec, settings: &Settings) -> Result<Compiled> {
