@@ -32,7 +32,7 @@ impl Wasmtime {
 
     pub(crate) fn outrigger_command(&self, arguments: &str) -> Command {
         let mut command = Command::new(std::env::current_exe().unwrap().parent().unwrap().with_file_name("outrigger"));
-        let runs = !["explain", "--instrument", "--merge"].iter().any(|word| arguments.contains(word));
+        let runs = !["explain", "check", "--instrument", "--merge"].iter().any(|word| arguments.contains(word));
         command.args(arguments.split(' ')).args(runs.then(|| format!("--wasmtime={}", self.program.display())));
         command.current_dir(&self.folder).env("XDG_CACHE_HOME", self.folder.path());
         command

@@ -6,7 +6,7 @@ use std::process::Command;
 use crate::{AARCH64, ON, Wasmtime, corpus_modules};
 
 /// The runner has none of these.
-const NO_COMPONENTS: &str = "-Wcomponent-model=n,component-model-map=n,concurrency-support=n";
+pub(crate) const NO_COMPONENTS: &str = "-Wcomponent-model=n,component-model-map=n,concurrency-support=n";
 
 #[test]
 #[ignore = "needs Wasmtime"]
@@ -28,7 +28,7 @@ fn every_module_prints_the_same_with_the_flag_on() {
 fn modules_of_up_to_half_a_megabyte_compile_alike_with_one_thread_or_many() {
     let wasmtime = Wasmtime::patched();
     for module in corpus_modules().into_iter().filter(|module| module.metadata().unwrap().len() <= 1 << 19) {
-        for options in [&["-Ccranelift-outrigger=on"][..], &["-Ccranelift-outrigger=on", AARCH64]] {
+        for options in [&["-Ccranelift-outrigger=on+check"][..], &["-Ccranelift-outrigger=on+check", AARCH64]] {
             let serial = wasmtime.compile(&[options, &["-Cparallel-compilation=n"]].concat(), &module);
             assert!(wasmtime.compile(options, &module) == serial, "{}", module.display());
         }

@@ -96,7 +96,7 @@ fn inlining_leaves_room_among_cranelifts_memory_flags() {
             each(0..read, &|global| format!("(drop (global.get {global}))")),
             each(0..set, &|setter| format!("call {setter} "))
         );
-        wasmtime.compile(&["-Ccranelift-outrigger=on"], &wasmtime.write("globals.wat", &module));
+        wasmtime.compile(&["-Ccranelift-outrigger=on+check"], &wasmtime.write("globals.wat", &module));
     }
 }
 

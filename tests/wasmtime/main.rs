@@ -11,6 +11,7 @@ mod fuel;
 mod generated;
 mod memory;
 mod routines;
+mod sandbox;
 mod specification;
 mod unmodified;
 

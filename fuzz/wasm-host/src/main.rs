@@ -113,6 +113,13 @@ fn observe(wasm: &[u8], spec: &str, settings: &[&str], noise: &[u8]) -> Result<V
     Ok(calls)
 }
 
+/// With `verify` in the SPEC, compiling checks the sandbox in the machine code. That needs no machine to run it on.
+fn check_for_aarch64(wasm: &[u8], spec: &str, settings: &[&str]) -> Result<()> {
+    let portable = Vec::from_iter(settings.iter().copied().filter(|setting| !setting.starts_with("has_")));
+    let (mut config, _) = configure(spec, &portable)?;
+    Engine::new(config.target("aarch64-unknown-linux-gnu")?)?.precompile_module(wasm).map(drop)
+}
+
 fn compare(wasm: &[u8], spec: &str, settings: &[&str], noise: &[u8]) -> Result<()> {
     let off = observe(wasm, "off", settings, noise)?;
     println!("ran");
@@ -129,7 +136,7 @@ fn compare(wasm: &[u8], spec: &str, settings: &[&str], noise: &[u8]) -> Result<(
             off.summary
         );
     }
-    Ok(())
+    if spec.contains("verify") { check_for_aarch64(wasm, spec, settings) } else { Ok(()) }
 }
 
 fn main() -> Result<()> {

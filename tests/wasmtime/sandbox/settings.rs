@@ -1,0 +1,67 @@
+//! The word `check`, and the settings under which a pass must hold back for its code to be safe.
+
+use std::fs;
+use std::process::Command;
+
+use crate::{AARCH64, ON, Wasmtime};
+
+/// Its sum goes downwards, towards whatever lies before the memory.
+const LOOPS: &str = r#"(module (memory 1) (table 10 funcref)
+  (func (export "sum") (param $at i32) (param $count i32) (result i32) (local $sum i32)
+    (loop $next
+      (local.set $sum (i32.add (local.get $sum) (i32.load (local.get $at))))
+      (local.set $at (i32.sub (local.get $at) (i32.const 12)))
+      (br_if $next (local.tee $count (i32.sub (local.get $count) (i32.const 1)))))
+    (local.get $sum))
+  (func (export "clear") (param i32 i32) (table.fill (local.get 0) (ref.null func) (local.get 1))))"#;
+
+/// Each function's remarks, and the warnings.
+fn compile(spec: &str, settings: &[&str], module: &str) -> (String, String) {
+    let wasmtime = Wasmtime::patched();
+    let mut command = Command::new(&wasmtime.program);
+    command.args(["compile", "-Ccache=n", spec]).args(settings).arg(wasmtime.write("f.wat", module));
+    let output = command.current_dir(&wasmtime.folder).env("OUTRIGGER_REPORT", "report").output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    (fs::read_to_string(wasmtime.folder.path().join("report")).unwrap(), String::from_utf8(output.stderr).unwrap())
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_new_loop_steps_only_between_guard_regions() {
+    for target in [AARCH64, "--target=x86_64-unknown-linux-gnu"] {
+        for (setting, refusals) in [
+            ("-Oopt-level=2", 1),
+            ("-Oguard-before-linear-memory=n", 2),
+            ("-Omemory-guard-size=65536", 2),
+            ("-Otable-lazy-init=n", 0),
+        ] {
+            let (remarks, warnings) = compile(&format!("{ON}+stress"), &[target, setting], LOOPS);
+            assert_eq!(
+                (remarks.matches("unguarded").count(), warnings.as_str()),
+                (refusals, ""),
+                "{setting}: {remarks}"
+            );
+            assert_eq!(remarks.contains("unroll-loop"), refusals < 2, "{setting}: {remarks}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn check_and_verify_say_what_they_cannot_decide() {
+    // Without signals, a frame of many pages is probed before the limit is checked.
+    let each = |text: &dyn Fn(u32) -> String| String::from_iter((0..1500).map(text));
+    let module = format!(
+        "(module (import \"a\" \"b\" (func $get (result i64))) (func (result i64) {} {}))",
+        each(&|_| "call $get ".into()),
+        each(&|index| if index == 0 { "" } else { "i64.rotl " }.into()),
+    );
+    for (spec, is_checked) in [("on", false), ("check", true), ("verify", true)] {
+        let (_, warnings) = compile(&format!("-Ccranelift-outrigger={spec}"), &["-Osignals-based-traps=n"], &module);
+        assert_eq!(
+            warnings.contains("1 of 1 functions may leave the sandbox. The first is undecided"),
+            is_checked,
+            "{warnings}"
+        );
+    }
+}
