@@ -241,8 +241,8 @@ fn every_rewrite_and_every_refusal_has_an_example() {
         .iter()
         .flat_map(|text| text.lines())
         .filter_map(|line| line.strip_prefix("; fires:").or(line.strip_prefix("; refuses:")));
-    // These are tested with broken passes, a huge function and value labels, and by bisection.
-    let elsewhere = ["broken-pass", "too-large", "debugged", "withheld"];
+    // These are tested with broken passes, a huge function and value labels, by bisection, and under Wasmtime.
+    let elsewhere = ["broken-pass", "too-large", "debugged", "withheld", "unguarded"];
     // These need a module or a profile: see `modules.rs` and `profiles.rs`.
     let in_modules =
         ["inline-call", "inline-product", "direct-call", "stale-profile", "branch-to-select", "dominant-case"];

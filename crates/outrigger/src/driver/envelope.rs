@@ -6,7 +6,7 @@
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{Block, ConstantPool, FuncRef, Function, SourceLoc, UserExternalNameRef};
 
-use crate::Stepping;
+use crate::model::module::Stepping;
 use crate::model::notes::{BlockCounts, Event, EventKind, Notes, Runs, RuntimeNotes};
 
 const TAG: &[u8; 20] = b"notes for outrigger ";

@@ -45,7 +45,7 @@ pub(crate) struct RuntimeNotes {
     pub memory_fill: Option<UserExternalNameRef>,
     /// Where the context has the base and the current length of the module's only memory, which never shrinks.
     pub memory_fields: Option<[i32; 2]>,
-    pub stepping: crate::Stepping,
+    pub stepping: super::module::Stepping,
 }
 
 impl RuntimeNotes {
