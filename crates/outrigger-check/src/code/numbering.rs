@@ -23,6 +23,7 @@ struct Phi {
 }
 
 pub(super) fn run(ssa: &mut Ssa, graph: &Graph, dominators: &Dominators, budget: &Budget) -> Checked {
+    remove_dead_phis(ssa, graph);
     let mut numbers = number_phis(ssa, graph, dominators, budget)?;
     let mut known: HashMap<Node, Value> = HashMap::with_capacity_and_hasher(ssa.nodes.len() / 2, Default::default());
     for value in 0..ssa.nodes.len() {
@@ -79,6 +80,44 @@ pub(super) fn run(ssa: &mut Ssa, graph: &Graph, dominators: &Dominators, budget:
         renumber(&mut requirement.value);
     }
     Ok(())
+}
+
+/// A slot gets its phis whether or not it is live, and a handler that many calls share has thousands of operands in each.
+fn remove_dead_phis(ssa: &mut Ssa, graph: &Graph) {
+    let mut pending = ssa.exits.clone();
+    for node in &ssa.nodes {
+        match *node {
+            Node::Binary(_, left, right) | Node::Flags { left, right, .. } => pending.extend([left, right]),
+            Node::Extend { from, .. } | Node::Partial { from, .. } | Node::Test { flags: from, .. } => {
+                pending.push(from)
+            }
+            Node::FlagsIf { condition, flags, .. } => pending.extend([condition, flags]),
+            Node::Select { condition, then, otherwise } => pending.extend([condition, then, otherwise]),
+            _ => {}
+        }
+    }
+    for access in &ssa.accesses {
+        pending.extend(access.generations.0.into_iter().chain(access.stored).chain([access.base]));
+    }
+    for call in &ssa.calls {
+        pending.extend(call.generations.0.into_iter().chain(call.arguments).chain([call.target]));
+    }
+    pending.extend(ssa.requirements.iter().map(|requirement| requirement.value));
+
+    let mut is_live = vec![false; ssa.nodes.len()];
+    pending.retain(|&value| !std::mem::replace(&mut is_live[value as usize], true));
+    while let Some(value) = pending.pop() {
+        if let Node::Phi { block, first } = ssa.node(value) {
+            let operands = &ssa.phi_operands[first as usize..][..graph.predecessors.of(block).len()];
+            pending
+                .extend(operands.iter().filter(|&&operand| !std::mem::replace(&mut is_live[operand as usize], true)));
+        }
+    }
+    for (node, is_live) in ssa.nodes.iter_mut().zip(is_live) {
+        if !is_live && matches!(node, Node::Phi { .. }) {
+            *node = Node::Unused;
+        }
+    }
 }
 
 /// Gives each value itself, or an earlier one that it equals.

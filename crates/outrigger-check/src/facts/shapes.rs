@@ -151,7 +151,13 @@ impl Facts<'_> {
     fn of_phi(&self, phi: Value, (block, first): (BlockId, u32), stepping: Option<&(u64, i64)>, round: u32) -> Shape {
         let (old, incoming) = (*self.shape(phi), self.code.incoming(block, first));
         let join_all = |from: Shape, operands: &mut dyn Iterator<Item = (BlockId, Value)>| {
-            operands.fold(from, |all, (_, operand)| self.join(all, *self.shape(operand)))
+            let (mut all, mut previous) = (from, None);
+            for (_, operand) in operands {
+                if previous.replace(operand) != Some(operand) && all != Shape::ANY {
+                    all = self.join(all, *self.shape(operand));
+                }
+            }
+            all
         };
         if let Some(&(step, access_end)) = stepping {
             let start = join_all(
