@@ -18,14 +18,27 @@ const OUTDATED: [&str; 5] = [
 /// A script may fail only if it is named, and only where it does with the flag off.
 fn check(settings: &[&str], also_failing: &[&str]) {
     let wasmtime = Wasmtime::patched();
-    let proposals =
-        [Simd, RelaxedSimd, Memory64, MultiMemory, Threads, GC, ExceptionHandling, CustomPageSizes, WideArithmetic];
+    let proposals = [
+        BulkMemoryOperations,
+        Simd,
+        RelaxedSimd,
+        Memory64,
+        MultiMemory,
+        Threads,
+        GC,
+        ExceptionHandling,
+        CustomPageSizes,
+        WideArithmetic,
+    ];
     let (mut passed, mut failed) = (0, Vec::new());
     for file in data::spec(SpecVersion::V3).chain(proposals.into_iter().flat_map(data::proposal)) {
         let script = wasmtime.write(file.name(), file.raw());
         let run =
             |flag| wasmtime.output(&[&["wast", "--ignore-error-messages", FEATURES, flag], settings].concat(), &script);
         let (name, on) = (format!("{}/{}", file.parent(), file.name()), run(ON));
+        // With the default settings, the checker decides every function.
+        let errors = String::from_utf8_lossy(&on.stderr);
+        assert!(!settings.is_empty() || !errors.contains("may leave the sandbox"), "{name}: {errors}");
         if on.status.success() {
             passed += 1;
             continue;

@@ -65,3 +65,14 @@ fn check_and_verify_say_what_they_cannot_decide() {
         );
     }
 }
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn adapters_are_safe_unless_they_are_inlined_into_other_modules() {
+    for target in [AARCH64, "--target=x86_64-unknown-linux-gnu"] {
+        let warnings =
+            |inlining| compile(ON, &[target, "-Wcomponent-model-async", inlining], include_str!("composed.wat")).1;
+        assert_eq!(warnings("-Cinlining=n"), "");
+        assert!(warnings("-Cinlining=y").contains("code of another module has been inlined"));
+    }
+}

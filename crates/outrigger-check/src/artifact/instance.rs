@@ -6,7 +6,7 @@ use wasmtime_environ::{
 };
 
 use super::Settings;
-use super::layout::{Context, MAKES_OWN_REFERENCES, POINTER};
+use super::layout::{Context, MAKES_OWN_REFERENCES, POINTER, is_early_release};
 use super::regions::{Region, RegionId};
 use super::types::{self, FuncType, TypeId};
 use crate::machine::{Registers, bit};
@@ -46,6 +46,8 @@ pub(crate) enum Content {
     /// The context of an instance that this one imports from.
     OtherContext,
     StackLimit,
+    /// Of a GC heap that may not have been made.
+    MissingHeap,
     /// The component model's current thread.
     Thread,
     TypeId(TypeId),
@@ -73,6 +75,8 @@ pub(crate) struct FunctionInfo {
     pub host_entry: Option<u32>,
     /// For an import that every instantiation takes from the same module of a component.
     pub defined_in: Option<usize>,
+    /// The first import that always has the same context, or else the function's own index.
+    pub shares_context_with: u32,
 }
 
 #[derive(Default)]
@@ -233,6 +237,7 @@ impl Instance {
                 code: start_of(FuncKey::DefinedWasmFunction),
                 host_entry: start_of(FuncKey::ArrayToWasmTrampoline),
                 defined_in: None,
+                shares_context_with: index.as_u32(),
             });
             let (start, writers) = match defined {
                 None => (context.imported_function(index), Writers::Runtime),
@@ -297,6 +302,9 @@ impl Instance {
                 Content::Number,
                 Writers::Any,
             );
+        }
+        if !module.needs_gc_heap && is_early_release() {
+            self.add(store, at.gc_heap(), 16, Content::MissingHeap, Writers::Runtime);
         }
         // Only then has the runtime made the heap.
         if let Some(collector) = tunables.collector.filter(|_| module.needs_gc_heap) {

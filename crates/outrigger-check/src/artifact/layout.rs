@@ -16,10 +16,10 @@ pub(super) const COMPONENT_FLAG: u32 = wasmtime_environ::obj::EF_WASMTIME_COMPON
 /// Since 51, code makes a function's reference itself, where it used to call the runtime.
 pub(super) const MAKES_OWN_REFERENCES: bool = cfg!(cranelift_138);
 
-/// Whether this release gives bulk operations Spectre guards.
-pub(crate) fn guards_ranges() -> bool {
+/// These releases give bulk operations no Spectre guards, and let a cast read a GC heap that its module does not ask for.
+pub(crate) fn is_early_release() -> bool {
     let numbers = Vec::from_iter(crate::RELEASE.split('.').map(|number| number.parse().unwrap_or(u32::MAX)));
-    !matches!(numbers[..], [48, 0, ..11] | [51, 0, 0])
+    matches!(numbers[..], [48, 0, ..11] | [51, 0, 0])
 }
 
 /// Offsets in an instance's context.

@@ -23,7 +23,7 @@ use wasmtime_environ::{
 
 pub(crate) use self::builtins::Builtin;
 pub(crate) use self::instance::{Content, Field, FuncField, Instance, Structure};
-pub(crate) use self::layout::guards_ranges;
+pub(crate) use self::layout::is_early_release;
 pub(crate) use self::records::Records;
 pub(crate) use self::regions::{References, Region, RegionId, RegionKind};
 pub(crate) use self::settings::Settings;

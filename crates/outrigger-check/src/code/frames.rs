@@ -219,7 +219,7 @@ impl<'a> Walk<'a, '_> {
                     let offset = self.touch(i64::from(base) + i64::from(offset), bytes.into())?;
                     return to.map_or(Ok(()), |to| self.define(to, None, Op::ReadFrame { to, offset, bytes }));
                 }
-                self.require_frame_record()?;
+                self.require_frame_record_for_access()?;
             }
             Op::Store { value, base, offset, bytes } => {
                 if let Some(Known::Frame(base)) = self.locals.get(base.into()) {
@@ -227,7 +227,7 @@ impl<'a> Walk<'a, '_> {
                     self.write(offset..offset + i32::from(bytes), value);
                     return Ok(());
                 }
-                self.require_frame_record()?;
+                self.require_frame_record_for_access()?;
             }
             Op::Probe { bytes, step, must_meet_exactly } => return self.probe(bytes, step, must_meet_exactly),
             Op::Call { callee, return_address } => return self.call(callee, return_address, rest),
@@ -303,6 +303,12 @@ impl<'a> Walk<'a, '_> {
             self.require_in_frame(i64::from(record) + 8, Role::ReturnAddress)?;
         }
         Ok(())
+    }
+
+    /// The stack limit may be read before the frame is made.
+    fn require_frame_record_for_access(&mut self) -> Checked {
+        let cannot_trap = || self.subject.artifact.records.traps_in(self.address, self.address + 1).is_empty();
+        if self.pointers.frame.is_none() && cannot_trap() { Ok(()) } else { self.require_frame_record() }
     }
 
     fn probe(&mut self, bytes: Register, step: u32, must_meet_exactly: bool) -> Checked {

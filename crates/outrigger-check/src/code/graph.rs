@@ -181,9 +181,18 @@ impl Discovery<'_> {
         match flow {
             Flow::Next => return Ok(Some(next)),
             Flow::Branch(condition, target) => {
-                let target = inside(target).ok_or(broken("control leaves the function"))?;
-                self.end_block(own, Exit::Branch(condition), [target, next].map(Destination::Address));
-                return Ok(Some(next));
+                if let Some(target) = inside(target) {
+                    self.end_block(own, Exit::Branch(condition), [target, next].map(Destination::Address));
+                    return Ok(Some(next));
+                }
+                // Since 52, and without signals, that is how the check of the stack limit fails.
+                let tail_call = self.add_instruction(address, self.ops.list.len());
+                self.end_block(
+                    own,
+                    Exit::Branch(condition),
+                    [Destination::Instruction(tail_call), Destination::Address(next)],
+                );
+                self.end_block(tail_call, Exit::TailCall(Callee::Direct(target)), []);
             }
             Flow::Jump(target) => match inside(target) {
                 Some(target) => self.end_block(own, Exit::Jump, [Destination::Address(target)]),

@@ -30,6 +30,14 @@ impl Facts<'_> {
         Place { block: from, outcome }
     }
 
+    /// A jump over traps or constants cuts a block in two. Gives the second half, or else the block itself.
+    pub(super) fn past_island(&self, block: BlockId) -> BlockId {
+        match *self.code.graph.successors.of(block) {
+            [next] if self.code.graph.predecessors.of(next).len() == 1 => next,
+            _ => block,
+        }
+    }
+
     /// For a block that ends in a check, what holds if that does not trap.
     pub(super) fn unless_trapped(&self, block: BlockId) -> Option<Outcome> {
         let graph = &self.code.graph;

@@ -67,7 +67,9 @@ fn decided(facts: &Facts) -> Decided {
         let mut needed = facts.implied_by(keeps);
         // A scheduler may put the guard just ahead of its check. Nothing then uses it until that is passed.
         let own = facts.block_of(value);
-        let passed = facts.unless_trapped(own).filter(|_| newest_used[own as usize] < value);
+        let last = facts.past_island(own);
+        let passed =
+            facts.unless_trapped(last).filter(|_| newest_used[own as usize].max(newest_used[last as usize]) < value);
         for outcome in
             [passed].into_iter().chain(facts.branches_above(own).take(MAX_DISTANCE).map(|(_, outcome)| outcome))
         {

@@ -1,13 +1,16 @@
 //! An access to a memory, a table, the GC heap or a segment stays inside it, or is sure to fault and be caught.
 
 use super::Rules;
-use crate::artifact::{Region, RegionKind, guards_ranges};
+use crate::artifact::{Region, RegionKind, is_early_release};
 use crate::code::{Access, BlockId, Call, Generations, Value};
 use crate::facts::{Kind, Linear, Prover};
 use crate::report::{Checked, Problem, broken, require, undecided};
 
 /// The runtime takes a fault for a trap if it is in these, which are those of a null function reference.
 pub(super) const NEAR_NULL_BYTES: i64 = 32;
+
+/// No system maps these. A fault there ends the process, as any does that comes of a corrupt GC heap.
+const NULL_PAGE_BYTES: i64 = 4096;
 
 /// How many guards, within each other, a pointer may pass through.
 const MAX_GUARDS: usize = 4;
@@ -102,7 +105,7 @@ impl Rules<'_> {
 
         let mut prover = self.prover(span.block);
         prover.set_region(id, generation);
-        let is_guarded = self.pass_guards(span, may_fault, &mut prover)?;
+        let is_guarded = self.pass_guards(span, region, may_fault, &mut prover)?;
         if !self.is_inside(span, region, may_fault, &mut prover) {
             if is_guarded && self.is_always_null(span) {
                 return Ok(());
@@ -124,7 +127,8 @@ impl Rules<'_> {
 
     /// Shows that each guard on the way to the pointer either keeps it, or gives an address that faults. From then on the
     /// prover assumes the first. Gives whether there was any.
-    fn pass_guards(&self, span: &Span, may_fault: bool, prover: &mut Prover) -> Checked<bool> {
+    fn pass_guards(&self, span: &Span, region: &Region, may_fault: bool, prover: &mut Prover) -> Checked<bool> {
+        let near_null = if region.kind == RegionKind::GcHeap { NULL_PAGE_BYTES } else { NEAR_NULL_BYTES };
         let (mut pointer, mut distance) = (span.pointer, Some(i64::from(span.offset)));
         for guards in 0..MAX_GUARDS {
             if !self.facts.shape(pointer).may_be_null {
@@ -133,9 +137,8 @@ impl Rules<'_> {
             let (origin, own_distance) = self.facts.origin(pointer);
             let Some((inner, keeps)) = self.facts.guard(origin) else { break };
             distance = distance.zip(own_distance).and_then(|(a, b)| a.checked_add(b));
-            let is_near_null = |bytes: u8| {
-                distance.is_some_and(|distance| (0..=NEAR_NULL_BYTES - i64::from(bytes)).contains(&distance))
-            };
+            let is_near_null =
+                |bytes: u8| distance.is_some_and(|distance| (0..=near_null - i64::from(bytes)).contains(&distance));
             let is_caught = may_fault && matches!(span.size, Size::Fixed { bytes, .. } if is_near_null(bytes));
             require(
                 is_caught || prover.proves_kept(origin),
@@ -204,7 +207,7 @@ impl Rules<'_> {
         // Wasmtime guards only where a loop over a table starts, and a constant start needs no guard.
         let start = self.facts.first_in_loop(span.pointer).map(|start| self.facts.shape(start));
         if region.kind == RegionKind::Table
-            && start.is_some_and(|start| start.range.max < region.min_length * region.scale)
+            && start.is_some_and(|start| start.range.max <= region.min_length * region.scale)
         {
             return Ok(());
         }
@@ -212,7 +215,7 @@ impl Rules<'_> {
         let is_exempt = region.kind == RegionKind::GcHeap && (span.is_written || region.reserved_bytes >= 1 << 32);
         if is_exempt || self.is_inside(span, region, true, &mut prover) {
             Ok(())
-        } else if guards_ranges() {
+        } else if !is_early_release() {
             Err(broken("the access has no Spectre guard"))
         } else {
             Err(undecided("the access has no Spectre guard, as no bulk operation has in this release"))

@@ -72,7 +72,13 @@ impl Rules<'_> {
         let is_own = |index: u32| {
             self.subject.instance.functions[index as usize].code.is_some() && self.facts.is_own_context(callee)
         };
-        let is_callees = self.facts.shape(callee).kind == Kind::FuncField(owner, FuncField::Context);
+        let sharing = |index: u32| self.subject.instance.functions[index as usize].shares_context_with;
+        let is_callees = match (self.facts.shape(callee).kind, owner) {
+            (Kind::FuncField(Owner::Function(given), FuncField::Context), Owner::Function(called)) => {
+                sharing(given) == sharing(called)
+            }
+            (kind, _) => kind == Kind::FuncField(owner, FuncField::Context),
+        };
         require(is_callees || matches!(owner, Owner::Function(index) if is_own(index)), WRONG_CONTEXT)?;
         require(self.facts.is_own_context(caller), "the callee does not get the caller's context")
     }
@@ -110,7 +116,7 @@ impl Rules<'_> {
 
     fn check_builtin(&self, builtin: Builtin, call: &Call, site: &CallSite) -> Checked {
         let [context, first, second, third] = self.facts.builtin_arguments(call);
-        require(!site.is_tail, "the runtime is entered by a tail call")?;
+        require(!site.is_tail || builtin == Builtin::Trap, "the runtime is entered by a tail call")?;
         require(
             self.facts.is_own_context(context) || self.facts.shape(context).kind == Kind::OtherContext,
             WRONG_CONTEXT,

@@ -9,10 +9,11 @@ mod stack;
 use std::cell::OnceCell;
 
 use foldhash::HashMap;
+use wasmtime_environ::Inlining;
 
-use crate::artifact::{Artifact, FuncType, Function};
-use crate::code::{BlockId, Code, Learnt, Subject, Value};
-use crate::facts::{FactIndex, Facts, Prover};
+use crate::artifact::{Artifact, Content, FuncField, FuncType, Function, is_early_release};
+use crate::code::{BlockId, Called, Code, Learnt, Subject, Value};
+use crate::facts::{FactIndex, Facts, Kind, Owner, Prover};
 use crate::report::{Budget, Checked, Finding, Problem, Verdict, require, undecided};
 
 /// Each attempt learns all the tables and signatures that the one before has made reachable.
@@ -51,9 +52,14 @@ pub(crate) fn check(artifact: &Artifact, function: &Function) -> Option<Finding>
 }
 
 fn attempts(subject: Subject, mut learnt: Learnt) -> Checked {
+    if subject.artifact.settings.tunables.debug_guest {
+        return Err(undecided("the code is for guest debugging, which changes it as it runs"));
+    }
     for _ in 0..MAX_ATTEMPTS {
         let code = &Code::read(subject, &learnt)?;
         let facts = &Facts::find(subject, code)?;
+        refuse_code_of_other_modules(facts)?;
+        refuse_use_of_a_missing_heap(facts)?;
         let traps = subject.artifact.records.traps_in(subject.function.start, subject.function.end);
         let mut rules = Rules {
             facts,
@@ -72,6 +78,33 @@ fn attempts(subject: Subject, mut learnt: Learnt) -> Checked {
         }
     }
     Err(undecided("too many jump tables and calls depend on each other"))
+}
+
+/// Wasmtime's own inlining crosses modules, and only the function's own context is described.
+fn refuse_code_of_other_modules(facts: &Facts) -> Checked {
+    if facts.subject.artifact.settings.tunables.inlining == Inlining::No {
+        return Ok(());
+    }
+    let code = facts.code;
+    let is_foreign =
+        |value: Value| matches!(facts.shape(value).kind, Kind::FuncField(Owner::Function(_), FuncField::Context));
+    let mut builtins =
+        code.ssa.calls.iter().filter(|call| matches!(code.frames.calls[call.site as usize].called, Called::Builtin(_)));
+    if code.ssa.accesses.iter().any(|access| is_foreign(access.base))
+        || builtins.any(|call| is_foreign(facts.builtin_arguments(call)[0]))
+    {
+        return Err(undecided("code of another module has been inlined here"));
+    }
+    Ok(())
+}
+
+/// Such code is safe only because it is never given an object.
+fn refuse_use_of_a_missing_heap(facts: &Facts) -> Checked {
+    let mut fields = facts.code.ssa.accesses.iter().filter_map(|access| facts.field(access));
+    if is_early_release() && fields.any(|(field, _)| field.content == Content::MissingHeap) {
+        return Err(undecided("the function reads a GC heap that its module does not ask for"));
+    }
+    Ok(())
 }
 
 impl Rules<'_> {
