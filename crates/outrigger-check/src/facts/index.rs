@@ -92,7 +92,7 @@ fn newest_used(facts: &Facts) -> Vec<Value> {
         newest[access.block as usize] = access.base.max(newest[access.block as usize]);
     }
     for call in &facts.code.ssa.calls {
-        newest[call.block as usize] = Value::MAX;
+        newest[call.block as usize] = call.arguments.into_iter().fold(newest[call.block as usize], Value::max);
     }
     newest
 }
