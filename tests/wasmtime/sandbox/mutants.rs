@@ -61,10 +61,15 @@ const CASES: [Case; 7] = [
     },
 ];
 
-/// On aarch64 an extension is part of an addition, and a select has a register of its own for the result.
+/// Deleting some guards would leave a safe constant, or more than the guard. Those become moves or lose a bit.
 fn losing(sample: &Sample, instruction: &Instruction) -> Vec<u8> {
     const MOVE: u32 = 0xaa00_03e0;
     const EXTENDS_64_BITS: u32 = 1 << 13;
+    if instruction.text.starts_with("cmovb") {
+        let bytes = &sample.code()[instruction.bytes.clone()];
+        let [prefix @ .., 0x0f, 0x42, registers] = bytes else { panic!("{bytes:x?}") };
+        return sample.replacing(&instruction.bytes, &[prefix, &[0x8b, *registers]].concat());
+    }
     let Ok(bytes) = sample.code()[instruction.bytes.clone()].try_into() else { return sample.without(instruction) };
     let (word, text) = (u32::from_le_bytes(bytes), &instruction.text);
     let [result, first, second] = [0, 5, 16].map(|shift| word >> shift & 31);
