@@ -6,8 +6,7 @@ import subprocess
 from pathlib import Path
 from statistics import geometric_mean, median
 
-from peers import Command
-from table import compile_module, run
+from racing import Command, compile_module, run
 
 SOURCES = Path(__file__).resolve().with_name("loops")
 CALLS = 2000

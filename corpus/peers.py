@@ -1,4 +1,4 @@
-"""Runs a corpus module under V8, or compiles it with LLVM through wasm2c: what other optimisers make of the same wasm.
+"""Runs a corpus module under V8 or Wasmer, or compiles it with LLVM through wasm2c: what other optimisers make of the same wasm.
 
 Memory is guarded by pages, as in Wasmtime. wasm2c's vector operations go through SIMDe, so a few are slower than a
 direct translation would be.
@@ -7,6 +7,8 @@ import re
 import subprocess
 import tempfile
 from pathlib import Path
+
+from racing import Command
 
 HOST = Path(__file__).resolve().with_name("twin_host.c")
 
@@ -17,13 +19,11 @@ const module = new WebAssembly.Module(fs.readFileSync(process.argv[1]));
 wasi.start(new WebAssembly.Instance(module, wasi.getImportObject()));
 """
 
-Command = list[str | Path]
-
 
 def install(prefix: Path) -> None:
-    if not (prefix / "bin/wasm2c").exists():
+    if not (prefix / "bin/wasmer").exists():
         subprocess.run(["micromamba", "create", "--yes", "--quiet", "--channel", "conda-forge", "--prefix", prefix,
-                        "wabt", "nodejs>=24"], check=True)
+                        "wabt", "nodejs>=24", "wasmer>=7"], check=True)
 
 
 def v8(prefix: Path, module: Path) -> Command:
@@ -32,11 +32,24 @@ def v8(prefix: Path, module: Path) -> Command:
             "-e", NODE, module]
 
 
+def is_fresh(built: Path, module: Path) -> bool:
+    built.parent.mkdir(exist_ok=True)
+    return built.exists() and built.stat().st_mtime > module.stat().st_mtime
+
+
+def wasmer(prefix: Path, module: Path) -> Command:
+    """With LLVM, and the option that passes the heap base and the stack pointer as arguments."""
+    artifact = prefix / "artifacts" / f"{module.stem}.wasmu"
+    if not is_fresh(artifact, module):
+        subprocess.run([prefix / "bin/wasmer", "compile", "--llvm", "--enable-pass-params-opt", module, "-o", artifact],
+                       capture_output=True, check=True)
+    return [prefix / "bin/wasmer", "run", "--llvm", artifact]
+
+
 def llvm(prefix: Path, module: Path) -> Command:
     twin = prefix / "twins" / module.stem
-    if twin.exists() and twin.stat().st_mtime > module.stat().st_mtime:
+    if is_fresh(twin, module):
         return [twin]
-    twin.parent.mkdir(exist_ok=True)
     runtime = prefix / "share/wabt/wasm2c"
     with tempfile.TemporaryDirectory() as work:
         subprocess.run([prefix / "bin/wasm2c", "-n", "m", module, "-o", "m.c"], cwd=work, check=True)

@@ -1,56 +1,22 @@
-"""Races the corpus off, on, with a profile, under fuel and epochs, and under V8, and prints the tables of the docs.
-
-The method is that of `outrigger bench`: rounds in a random order, and the median of their ratios. Code is for AVX2.
-"""
+"""Races the corpus off, on, with a profile, under fuel and epochs, and under its peers, and prints the tables of the docs."""
 import argparse
 import os
-import random
-import re
-import shutil
 import subprocess
-import sys
 import tempfile
-import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from statistics import geometric_mean, median
 
 import chart
+import figures
 import peers
 from build import ORDINARY
-from peers import Command
+from racing import Command, Race, Row, compile_module
 
 UNTUNED = ["modexp", "p256", "aes", "blake2b", "salsa20", "sha1", "tree_sitter", "toml", "wasmi", "go"]
 WIDE = ["modexp", "p256", "poly1305_44", "x25519_51", "xxh3"]
-BEYOND_AVX2 = ["avx_vnni", "avx512f", "avx512vl", "avx512dq", "avx512vbmi", "avx512bitalg", "avx512vnni"]
 MODES = {"fuel": [f"-Wfuel={2 ** 62}"], "epochs": ["-Wepoch-interruption", "-Wtimeout=3600s"]}
 MIN_ROUNDS = 15
 COMPILE_ROUNDS = 3
-
-Row = dict[str, float]
-
-
-def compile_module(wasmtime: Path, module: Path, spec: str, artifact: Path, *settings: str) -> Row:
-    flags = [f"-Ccranelift-has_{feature}=false" for feature in BEYOND_AVX2]
-    child = subprocess.Popen([wasmtime, "compile", "-Cparallel-compilation=n", *flags, f"-Ccranelift-outrigger={spec}",
-                              *settings, module, "-o", artifact])
-    _, status, usage = os.wait4(child.pid, 0)
-    if status:
-        sys.exit(f"{module} does not compile with {spec}")
-    symbols = subprocess.run(["llvm-nm-22", "--print-size", artifact], capture_output=True, text=True, check=True)
-    size = sum(int(size, 16) for size in re.findall(r"^\w+ (\w+) [tT] ", symbols.stdout, re.MULTILINE))
-    return {"compile time": usage.ru_utime + usage.ru_stime, "code size": size}
-
-
-def run(command: Command) -> tuple[int, bytes]:
-    """Where a cached file's pages lie can slow its code by a third, so each run gets a new copy of its artifact."""
-    with tempfile.TemporaryDirectory() as work:
-        command = [shutil.copy(word, work) if str(word).endswith(".cwasm") else word for word in command]
-        result = subprocess.run(command, capture_output=True, check=False)
-    times = re.findall(rb"ns=(\d+)", result.stderr)
-    if result.returncode or not times:
-        sys.exit(f"{command[0]} failed: {result.stderr[-300:].decode(errors='replace')}")
-    return sum(map(int, times)), result.stdout
 
 
 def profiled(options: argparse.Namespace, module: Path) -> Path:
@@ -86,31 +52,17 @@ def measure(options: argparse.Namespace, name: str, work: Path) -> Row:
     commands: dict[str, Command] = {
         label: [options.wasmtime, "run", "--allow-precompiled", *settings(label), work / f"{label}.cwasm"]
         for label in timed | others}
-    commands["control"], expected = commands["off"], run(commands["off"])[1]
     foreign = {"V8": peers.v8(options.corpus / "peers", module)}
+    if options.wasmer:
+        foreign["Wasmer"] = peers.wasmer(options.corpus / "peers", module)
     if options.llvm:
         foreign |= {"LLVM": peers.llvm(options.corpus / "peers", module), "native": [options.corpus / "native" / name]}
-    rounds: list[dict[str, int]] = []
-    deadline = time.monotonic() + options.seconds
-    while len(rounds) < MIN_ROUNDS or time.monotonic() < deadline:
-        rounds.append({})
-        for label in random.sample([*commands, *foreign], len(commands) + len(foreign)):
-            rounds[-1][label], printed = run((commands | foreign)[label])
-            if label in commands and printed != expected:
-                sys.exit(f"{name} prints something else as `{label}`")
-
-    def speedup(base: str, label: str) -> float:
-        return median(times[base] / times[label] for times in rounds)
-
-    row = {label: speedup("off", label) for label in ("on", "profile", "control", *foreign)}
-    row |= {mode: speedup(f"{mode} off", f"{mode} on") for mode in MODES}
-    row |= {f"no-{word}": speedup("off", f"no-{word}") for word in options.without}
+    race = Race(commands, foreign, options.seconds, MIN_ROUNDS)
+    row = {label: race.speedup(label) for label in ("on", "profile", "control", *foreign)}
+    row |= {mode: race.speedup(f"{mode} on", f"{mode} off") for mode in MODES}
+    row |= {f"no-{word}": race.speedup(f"no-{word}") for word in options.without}
     return row | {"compile time": cost("on", "compile time"), "with a profile": cost("profile", "compile time"),
                   "code size": cost("on", "code size")}
-
-
-def show(name: str, rows: list[Row]) -> None:
-    print(f"| {name} |", *(f"{geometric_mean(row[column] for row in rows):.2f} |" for column in rows[0]), flush=True)
 
 
 def main() -> None:
@@ -122,9 +74,13 @@ def main() -> None:
     cli.add_argument("--only", action="append", default=[], metavar="PROGRAM")
     cli.add_argument("--without", action="append", default=[], metavar="PASS", help="add a column without this pass")
     cli.add_argument("--llvm", action="store_true", help="add LLVM on the same wasm, and native builds")
+    cli.add_argument("--wasmer", action="store_true", help="add Wasmer with LLVM, which is slow to compile")
     cli.add_argument("--chart", type=Path, metavar="OUT.svg")
+    cli.add_argument("--publish", action="store_true", help="write the tables in docs/performance.md and the README")
     cli.add_argument("--seconds", type=float, default=6, help="for each module, which runs at least 15 rounds")
     options = cli.parse_args()
+    if options.publish and (options.only or options.passes != "on"):
+        cli.error("--publish takes every program, with `on`")
     options.corpus = options.corpus.resolve()
     peers.install(options.corpus / "peers")
     names = options.only or sorted(module.stem for module in (options.corpus / "wasm").glob("*.wasm"))
@@ -132,16 +88,15 @@ def main() -> None:
               "Wide arithmetic": [name for name in names if name in WIDE],
               "Other kernels": [name for name in names if name not in ORDINARY + WIDE]}
     results: dict[str, dict[str, Row]] = {title: {} for title, members in groups.items() if members}
+    tables = []
     for title, rows in results.items():
         for name in groups[title]:
             with tempfile.TemporaryDirectory() as work:
-                rows[name] = row = measure(options, name, Path(work))
-            if len(rows) == 1:
-                print(f"\n| {title} |", *(f"{column} |" for column in row), "\n" + "|---" * (len(row) + 1) + "|")
-            show(name + " †" * (name in UNTUNED), [row])
-        show("**Geometric mean**", list(rows.values()))
-        if untuned := [row for name, row in rows.items() if name in UNTUNED]:
-            show("**Of those with †**", untuned)
+                rows[name] = measure(options, name, Path(work))
+        tables.append(figures.table(title, rows, UNTUNED))
+        print(tables[-1], flush=True)
+    if options.publish:
+        figures.publish(tables)
     if options.chart:
         options.chart.write_text(chart.svg(results))
 
