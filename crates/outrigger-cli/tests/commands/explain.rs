@@ -97,6 +97,7 @@ fn files_as_people_save_them_give_the_same_rules() {
         fs::write(folder.path().join("A.WAT"), &bytes).unwrap();
         assert_eq!([&findings(&folder, "FILE")["rules"], &findings(&folder, "A.WAT")["rules"]], [&clean; 2]);
         let mut command = Command::new(env!("CARGO_BIN_EXE_outrigger"));
+        command.env("XDG_CACHE_HOME", folder.path());
         let piped = command
             .args(["explain", "--json", "-"])
             .stdin(fs::File::open(folder.path().join("A.WAT")).unwrap())
