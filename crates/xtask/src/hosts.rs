@@ -67,7 +67,10 @@ pub(crate) fn test(outrigger: &Path, series: Option<&str>) -> Result<()> {
             let explained =
                 printed_by(explain.args(["explain", "--like=host.cwasm"]).arg(&sample).current_dir(scratch))?;
             let explained = String::from_utf8(explained)?;
-            ensure!(explained.contains("regalloc") && explained.contains("of the work"), "explain said:\n{explained}");
+            ensure!(
+                explained.contains("wrap-frame") && explained.contains("of the work"),
+                "explain said:\n{explained}"
+            );
             ensure!(explained.contains("epochs are on") == (mode == "epochs"), "explain said:\n{explained}");
         }
     }
