@@ -12,6 +12,7 @@
 //! | `rules` | The verdict on each access, jump, call and return |
 
 mod artifact;
+pub mod claims;
 mod code;
 mod facts;
 mod machine;
@@ -21,6 +22,7 @@ mod rules;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
+use crate::artifact::Part;
 pub use crate::artifact::{Artifact, Error};
 pub use crate::report::{Finding, Report, Verdict};
 
@@ -49,7 +51,16 @@ impl Artifact<'_> {
             findings
         });
         findings.sort_by_key(|finding| finding.address);
-        Report { target: self.target.clone(), functions: self.functions.len(), findings }
+        // A function and its public entry have one name, and get the worse finding of the two.
+        findings.dedup_by(|later, kept| {
+            let is_same = later.function == kept.function;
+            if is_same && later.verdict > kept.verdict {
+                std::mem::swap(later, kept);
+            }
+            is_same
+        });
+        let functions = self.functions.iter().filter(|function| function.part != Part::PublicEntry).count();
+        Report { target: self.target.clone(), functions, findings }
     }
 
     /// Checks only the function that has this offset in the text section. `None` if it is safe, or there is none.

@@ -152,6 +152,17 @@ impl Instance {
         Some(this)
     }
 
+    /// Its two regions are a routine's destination and its source.
+    pub(super) fn of_routine() -> Self {
+        Self { regions: vec![Some(Region::argument()), Some(Region::argument())], ..Self::default() }
+    }
+
+    /// The first memory, if a pointer to it stays good across any call.
+    pub(crate) fn fixed_memory(&self) -> Option<RegionId> {
+        let first = self.regions[..self.first_table].first()?.as_ref()?;
+        first.generation.is_none().then_some(0)
+    }
+
     fn add(&mut self, to: Structure, offset: impl Into<u32>, bytes: u32, content: Content, writers: Writers) {
         self.fields.entry(to).or_default().push(Field { offset: offset.into(), bytes, content, writers });
     }

@@ -4,6 +4,7 @@ mod builtins;
 mod imports;
 mod instance;
 mod layout;
+mod linkage;
 mod records;
 mod regions;
 mod settings;
@@ -24,10 +25,12 @@ use wasmtime_environ::{
 pub(crate) use self::builtins::Builtin;
 pub(crate) use self::instance::{Content, Field, FuncField, Instance, Structure};
 pub(crate) use self::layout::is_early_release;
+pub(crate) use self::linkage::{CallTable, Terms};
 pub(crate) use self::records::Records;
 pub(crate) use self::regions::{References, Region, RegionId, RegionKind};
 pub(crate) use self::settings::Settings;
 pub(crate) use self::types::{FuncType, Location, Signature, TypeId, Types};
+use crate::claims::{self, Claims};
 
 /// Offsets in the text section are kept in 32 bits, with room to spare.
 const MAX_TEXT_BYTES: usize = 1 << 31;
@@ -48,6 +51,17 @@ fn damaged(part: &str) -> Error {
     Error(format!("is cut short or damaged, or not of Wasmtime {}: its {part} cannot be read", crate::RELEASE))
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Part {
+    Body,
+    /// It falls through to the body.
+    PublicEntry,
+    /// The trampoline of `memory.copy` or `memory.fill`, if that does short ranges itself.
+    Routine(Builtin),
+}
+
+/// A piece of code that is checked by itself.
+#[derive(Clone, Copy)]
 pub(crate) struct Function {
     pub start: u32,
     pub end: u32,
@@ -55,6 +69,10 @@ pub(crate) struct Function {
     /// In its module, with the imports first. `None` for the code that initialises an instance.
     pub index: Option<u32>,
     pub ty: TypeId,
+    pub part: Part,
+    pub terms: Terms,
+    /// Whether a reference or an export can lead to its start.
+    pub is_entered_by_outsiders: bool,
 }
 
 pub struct Artifact<'a> {
@@ -67,6 +85,10 @@ pub struct Artifact<'a> {
     pub(crate) instances: Vec<Instance>,
     /// In order of address.
     pub(crate) functions: Vec<Function>,
+    /// What a routine's arguments point to.
+    pub(crate) routine_instance: Instance,
+    /// In order of address.
+    pub(crate) call_tables: Vec<CallTable>,
     /// By the address of its trampoline.
     pub(crate) builtins: HashMap<u32, Builtin>,
     /// By module and function.
@@ -127,24 +149,28 @@ impl<'a> Artifact<'a> {
             return Err(Error("has over 2 GiB of code, which is more than can be checked".into()));
         }
         let (mut functions, mut instances, mut names) = (Vec::new(), Vec::new(), HashMap::default());
+        let claims = Claims::from_bytes(elf.section(claims::SECTION)?).ok_or_else(|| damaged("conventions"))?;
+        let (convention, terms) = (settings.target.convention(), Terms::public(settings.target.convention()));
         for (position, CompiledModuleInfo { module, func_names, .. }) in modules.iter().enumerate() {
             let own = StaticModuleIndex::from_u32(position as u32);
             if module.module_index != own {
                 return Err(damaged("description"));
             }
-            let mut add = |key, index, ty: wasmtime_environ::EngineOrModuleTypeIndex| {
+            let mut add = |key, index, ty: wasmtime_environ::EngineOrModuleTypeIndex, is_entered_by_outsiders| {
                 let place = table.func_loc(key).ok_or_else(|| damaged("table of functions"))?;
                 let (start, end) = (place.start, place.start.saturating_add(place.length));
-                functions.push(Function { start, end, module: position, index, ty: types::id(ty) });
+                let (module, ty, part) = (position, types::id(ty), Part::Body);
+                functions.push(Function { start, end, module, index, ty, part, terms, is_entered_by_outsiders });
                 Ok(())
             };
             for (index, function) in module.functions.iter() {
                 if let Some(defined) = module.defined_func_index(index) {
-                    add(FuncKey::DefinedWasmFunction(own, defined), Some(index.as_u32()), function.signature)?;
+                    let key = FuncKey::DefinedWasmFunction(own, defined);
+                    add(key, Some(index.as_u32()), function.signature, function.is_escaping())?;
                 }
             }
             if let ModuleStartup::Always(ty) | ModuleStartup::IfMemoriesNeedInit(ty) = module.startup {
-                add(FuncKey::ModuleStartup(Abi::Wasm, own), None, ty)?;
+                add(FuncKey::ModuleStartup(Abi::Wasm, own), None, ty, true)?;
             }
             instances.push(Instance::new(module, table, &settings).ok_or_else(|| damaged("description"))?);
             for name in func_names.iter() {
@@ -153,20 +179,60 @@ impl<'a> Artifact<'a> {
                 }
             }
         }
+        let mut builtins = HashMap::default();
+        for index in (0..BuiltinFunctionIndex::len()).map(BuiltinFunctionIndex::from_u32) {
+            let Some(place) = table.func_loc(FuncKey::WasmToBuiltinTrampoline(index)) else { continue };
+            let (builtin, start, end) =
+                (Builtin::named(index.name()), place.start, place.start.saturating_add(place.length));
+            builtins.insert(start, builtin);
+            if claims.has_short_ranges && matches!(builtin, Builtin::Copy | Builtin::Fill) {
+                let (part, is_entered_by_outsiders) = (Part::Routine(builtin), false);
+                functions.push(Function {
+                    start,
+                    end,
+                    module: 0,
+                    index: None,
+                    ty: 0,
+                    part,
+                    terms,
+                    is_entered_by_outsiders,
+                });
+            }
+        }
         functions.sort_by_key(|function| function.start);
         let are_apart = functions.windows(2).all(|pair| pair[0].end <= pair[1].start);
         if !are_apart || functions.last().is_some_and(|last| last.end as usize > text.len()) {
             return Err(damaged("table of functions"));
         }
+        let functions = linkage::apply(&claims, functions, convention).ok_or_else(|| damaged("conventions"))?;
 
-        let mut builtins = HashMap::default();
-        for index in (0..BuiltinFunctionIndex::len()).map(BuiltinFunctionIndex::from_u32) {
-            if let Some(place) = table.func_loc(FuncKey::WasmToBuiltinTrampoline(index)) {
-                builtins.insert(place.start, Builtin::named(index.name()));
-            }
+        let (records, types) = (Records::read(elf)?, Types::new(types, convention));
+        let (routine_instance, call_tables) = (Instance::of_routine(), Vec::new());
+        let mut this = Self {
+            target,
+            text,
+            settings,
+            records,
+            types,
+            instances,
+            functions,
+            routine_instance,
+            call_tables,
+            builtins,
+            names,
+        };
+        for &claim in &claims.tables {
+            let is_in_order = this.call_tables.last().is_none_or(|last| last.address + last.bytes <= claim.address);
+            let table =
+                CallTable::read(claim, text, |entry| this.function_at(entry), convention).filter(|_| is_in_order);
+            this.call_tables.push(table.ok_or_else(|| damaged("conventions"))?);
         }
-        let (records, types) = (Records::read(elf)?, Types::new(types, settings.target.convention()));
-        Ok(Self { target, text, settings, records, types, instances, functions, builtins, names })
+        Ok(this)
+    }
+
+    pub(crate) fn call_table_at(&self, address: u64) -> Option<&CallTable> {
+        let position = self.call_tables.binary_search_by_key(&address, |table| table.address.into()).ok()?;
+        Some(&self.call_tables[position])
     }
 
     pub(crate) fn function_around(&self, address: u32) -> Option<&Function> {
@@ -175,12 +241,16 @@ impl<'a> Artifact<'a> {
     }
 
     pub(crate) fn function_at(&self, entry: u32) -> Option<&Function> {
-        self.function_around(entry).filter(|function| function.start == entry)
+        self.function_around(entry)
+            .filter(|function| function.start == entry && !matches!(function.part, Part::Routine(_)))
     }
 
     /// As in the artifact's symbols.
     pub(crate) fn name(&self, function: &Function) -> String {
         const MAX_NAME_BYTES: usize = 200;
+        if let Part::Routine(builtin) = function.part {
+            return format!("wasmtime_builtin_memory_{}", if builtin == Builtin::Copy { "copy" } else { "fill" });
+        }
         let Some(index) = function.index else { return format!("wasm[{}]::startup", function.module) };
         let mut name = format!("wasm[{}]::function[{index}]", function.module);
         if let Some(own) = self.names.get(&(function.module, index)) {

@@ -114,6 +114,11 @@ impl Region {
         Self { references, ..this }
     }
 
+    /// Some bytes that a caller has checked.
+    pub(super) fn argument() -> Self {
+        Self::plain(RegionKind::Memory, 1, u64::MAX, false)
+    }
+
     pub(super) fn data(settings: &Settings) -> Self {
         Self::plain(RegionKind::Data, 1, u32::MAX.into(), settings.guards_memories)
     }

@@ -8,7 +8,7 @@ use foldhash::HashMap;
 
 use super::graph::{BlockId, Exit, Graph};
 use super::{Learnt, Subject};
-use crate::artifact::{Builtin, Function, Location, Signature};
+use crate::artifact::{Builtin, Function, Location, Signature, Terms};
 use crate::machine::{
     CHECKED, Callee, Convention, Op, Operand, Operator, REGISTER_COUNT, Register, Registers, Role, Target, bit, mask,
     members,
@@ -36,6 +36,7 @@ pub(crate) struct CallSite<'a> {
     pub called: Called<'a>,
     /// `None` for a builtin, and for an indirect call that is taken to be plain.
     pub signature: Option<&'a Signature>,
+    pub terms: Terms,
     pub is_tail: bool,
     /// The arguments that the callee is taken to pop. The area for results follows them.
     pub stack_arguments: Range<i32>,
@@ -148,7 +149,7 @@ impl<'a> Frames<'a> {
             subject,
             learnt,
             convention: subject.artifact.settings.target.convention(),
-            signature: subject.signature(subject.function.ty)?,
+            signature: subject.own_signature()?,
             frames: Self { calls: Vec::new(), depths: vec![None; graph.blocks.len()] },
             ops: Vec::with_capacity(graph.ops.len() + graph.ops.len() / 4),
             locals: Locals { values: [Known::Constant(0); REGISTER_COUNT], known: 0 },
@@ -324,19 +325,25 @@ impl<'a> Walk<'a, '_> {
         Ok(())
     }
 
-    fn resolve(&self, callee: Callee) -> Checked<(Called<'a>, Option<&'a Signature>)> {
-        let artifact = self.subject.artifact;
+    fn resolve(&self, callee: Callee) -> Checked<(Called<'a>, Option<&'a Signature>, Terms)> {
+        let (artifact, public) = (self.subject.artifact, Terms::public(self.convention));
         let entry = match callee {
             Callee::Direct(target) => u32::try_from(target).unwrap_or(u32::MAX),
             Callee::Indirect(register) => {
-                let ty = self.learnt.callee_types.get(&self.address);
-                return Ok((Called::Indirect(register), ty.map(|&ty| self.subject.signature(ty)).transpose()?));
+                let Some(&(ty, terms)) = self.learnt.callee_types.get(&self.address) else {
+                    return Ok((Called::Indirect(register), None, public));
+                };
+                return Ok((Called::Indirect(register), Some(self.subject.signature(ty, terms)?), terms));
             }
         };
         if let Some(function) = artifact.function_at(entry) {
-            return Ok((Called::Function(function), Some(self.subject.signature(function.ty)?)));
+            return Ok((
+                Called::Function(function),
+                Some(self.subject.signature(function.ty, function.terms)?),
+                function.terms,
+            ));
         } else if let Some(&builtin) = artifact.builtins.get(&entry) {
-            return Ok((Called::Builtin(builtin), None));
+            return Ok((Called::Builtin(builtin), None, public));
         }
         let may_be_veneer =
             artifact.settings.target == Target::Aarch64 && artifact.text.len() > MAX_TEXT_WITHOUT_VENEERS;
@@ -374,7 +381,7 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn call(&mut self, callee: Callee, return_address: u32, rest: &[(u32, Op)]) -> Checked {
-        let ((called, signature), stack) = (self.resolve(callee)?, self.pointers.stack);
+        let ((called, signature, terms), stack) = (self.resolve(callee)?, self.pointers.stack);
         let popped = match (called, signature) {
             (_, Some(signature)) => signature.stack_bytes,
             (Called::Indirect(_), None) => self.guess_popped(rest),
@@ -394,7 +401,7 @@ impl<'a> Walk<'a, '_> {
         self.note_depth(stack);
 
         let stack_arguments = stack..stack + popped as i32;
-        self.add_call(CallSite { address: self.address, called, signature, is_tail: false, stack_arguments })?;
+        self.add_call(CallSite { address: self.address, called, signature, terms, is_tail: false, stack_arguments })?;
         self.locals.known &= bit(self.convention.frame_pointer);
         self.move_stack_pointer(stack + popped as i32)?;
         self.overwrite_for_call(stack + popped as i32..end as i32, return_address)?;
@@ -436,7 +443,7 @@ impl<'a> Walk<'a, '_> {
     }
 
     fn require_saved_registers(&mut self) {
-        for register in members(self.convention.preserved) {
+        for register in members(self.subject.function.terms.preserved) {
             self.push(Op::Require { register, role: Role::Saved(register) });
         }
         self.is_record_dirty = false;
@@ -451,12 +458,22 @@ impl<'a> Walk<'a, '_> {
         for &(register, ty) in &self.signature.results {
             self.push(Op::Require { register, role: Role::Reference(ty) });
         }
+        for register in members(self.signature.narrow_results) {
+            self.push(Op::Require { register, role: Role::Narrow });
+        }
+        let terms = self.subject.function.terms;
+        if terms.is_private {
+            self.push(Op::Require { register: self.convention.private_context, role: Role::Context });
+        }
+        if terms.is_given_base {
+            self.push(Op::Require { register: self.convention.private_base, role: Role::Base(0) });
+        }
         self.require_saved_registers();
         Ok(())
     }
 
     fn leave_by_call(&mut self, callee: Callee) -> Checked {
-        let (called, signature) = self.resolve(callee)?;
+        let (called, signature, terms) = self.resolve(callee)?;
         match self.convention.link {
             Some(register) => self.push(Op::Require { register, role: Role::ReturnAddress }),
             None => self.require_in_frame(self.pointers.stack.into(), Role::ReturnAddress)?,
@@ -465,6 +482,6 @@ impl<'a> Walk<'a, '_> {
         self.note_depth(self.pointers.stack);
         let stack_arguments =
             self.pointers.stack + self.convention.first_stack_argument() as i32..self.end_of_arguments() as i32;
-        self.add_call(CallSite { address: self.address, called, signature, is_tail: true, stack_arguments })
+        self.add_call(CallSite { address: self.address, called, signature, terms, is_tail: true, stack_arguments })
     }
 }

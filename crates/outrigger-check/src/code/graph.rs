@@ -6,6 +6,7 @@ use foldhash::HashMap;
 
 use super::lists::Lists;
 use super::{Learnt, Subject, tables};
+use crate::artifact::Part;
 use crate::machine::{Callee, Flow, Lifter, Op, Ops, Register};
 use crate::report::{Checked, broken, require};
 
@@ -133,6 +134,14 @@ impl Discovery<'_> {
             let next = self.decode(address, run_start).map_err(|problem| problem.at(address))?;
             let last = self.instructions.len() as u32 - 1;
             let Some(next) = next else { return Ok(()) };
+            let function = self.subject.function;
+            if function.part == Part::PublicEntry
+                && next == function.end
+                && self.instructions[last as usize].exit.is_none()
+            {
+                self.end_block(last, Exit::TailCall(Callee::Direct(next.into())), []);
+                return Ok(());
+            }
             if self.owner(next).map_err(|problem| problem.at(address))? != UNSEEN {
                 if self.instructions[last as usize].exit.is_none() {
                     self.end_block(last, Exit::Jump, [Destination::Address(next)]);
@@ -198,7 +207,7 @@ impl Discovery<'_> {
                 Some(target) => self.end_block(own, Exit::Jump, [Destination::Address(target)]),
                 None => self.end_block(own, Exit::TailCall(Callee::Direct(target)), []),
             },
-            Flow::JumpTo(target) => match tables::guess(&self.ops.list[run_start..]) {
+            Flow::JumpTo(target) => match tables::guess(&self.ops.list[run_start..], target) {
                 Some((table, guessed)) => {
                     let guessed = if self.learnt.guesses_tables { guessed } else { 0 };
                     let entries = self.learnt.table_entries.get(&address).copied().unwrap_or(guessed);

@@ -22,7 +22,7 @@ pub(crate) use self::dominators::Dominators;
 pub(crate) use self::frames::{CallSite, Called, Frames};
 pub(crate) use self::graph::{BlockId, Exit, Graph};
 pub(crate) use self::ssa::{Access, Call, Generations, JUNK, Node, Ssa, Value, ZERO};
-use crate::artifact::{Artifact, Function, Instance, Signature, TypeId};
+use crate::artifact::{Artifact, Function, Instance, Part, Signature, Terms, TypeId};
 use crate::report::{Budget, Checked, undecided};
 
 /// The function that is being checked, and what surrounds it.
@@ -35,8 +35,15 @@ pub(crate) struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    pub(crate) fn signature(&self, ty: TypeId) -> Checked<&'a Signature> {
-        let signature = self.artifact.types.signature(ty);
+    pub(crate) fn own_signature(&self) -> Checked<&'a Signature> {
+        match self.function.part {
+            Part::Routine(_) => Ok(&self.artifact.types.routine),
+            _ => self.signature(self.function.ty, self.function.terms),
+        }
+    }
+
+    pub(crate) fn signature(&self, ty: TypeId, terms: Terms) -> Checked<&'a Signature> {
+        let signature = self.artifact.types.signature(ty, terms.is_private);
         signature.ok_or(undecided("the signature has a continuation, or a function reference among many results"))
     }
 }
@@ -48,7 +55,7 @@ pub(crate) struct Learnt {
     /// Otherwise a table starts with no entries.
     pub guesses_tables: bool,
     pub table_entries: HashMap<u32, u32>,
-    pub callee_types: HashMap<u32, TypeId>,
+    pub callee_types: HashMap<u32, (TypeId, Terms)>,
 }
 
 pub(crate) struct Code<'a> {

@@ -49,8 +49,8 @@ impl Variables {
 
         let (convention, generations) = (subject.artifact.settings.target.convention(), subject.instance.generations);
         let (arguments, mut calls) = (convention.argument_registers(), Vec::with_capacity(frames.calls.len()));
-        let clobbered = !(convention.preserved | generations);
         for site in &frames.calls {
+            let clobbered = !(site.terms.preserved | site.terms.homes(convention) | generations);
             calls.push(match (site.called, site.signature) {
                 (Called::Builtin(builtin), _) => (arguments | generations, clobbered | builtin.moves()),
                 (Called::Indirect(target), _) => (arguments | bit(target), clobbered | generations),
@@ -59,7 +59,13 @@ impl Variables {
                         own.result_area.is_none()
                             && own.references.iter().all(|(place, _)| matches!(place, Location::Stack(_)))
                     });
-                    (if is_simple { bit(convention.arguments[0]) } else { arguments }, clobbered | generations)
+                    let read = match signature {
+                        Some(own) if is_simple => {
+                            bit(own.callee_context) | own.narrow_arguments | site.terms.homes(convention)
+                        }
+                        _ => arguments,
+                    };
+                    (read, clobbered | generations)
                 }
             });
         }

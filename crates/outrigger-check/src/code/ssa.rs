@@ -5,12 +5,12 @@ use foldhash::HashMap;
 use super::graph::{BlockId, Exit, Graph};
 use super::phis::{Variable, Variables};
 use super::{Called, Dominators, Frames, Subject};
-use crate::artifact::Location;
+use crate::artifact::{Builtin, Location, Part};
 use crate::machine::{
     Arithmetic, Comparison, Condition, FLAGS, GC_GENERATION, GENERATION, Op, Operand, Operator, REGISTER_COUNT,
     Register, Registers, Role, mask, members,
 };
-use crate::report::Checked;
+use crate::report::{Checked, broken};
 
 /// An index into the nodes. Apart from a phi's, a node's inputs come before it.
 pub(crate) type Value = u32;
@@ -20,7 +20,7 @@ pub(crate) const JUNK: Value = 0;
 pub(crate) const ZERO: Value = 1;
 
 /// The registers that carry arguments have lower numbers.
-const ARGUMENT_REGISTERS: usize = 10;
+const ARGUMENT_REGISTERS: usize = 16;
 
 /// Most are as the operation of the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -129,6 +129,8 @@ pub(crate) struct Ssa {
     pub exits: Vec<Value>,
     /// By block. Every value that it makes is this or later, and every value of a block that dominates it is earlier.
     pub first_values: Vec<Value>,
+    /// By register.
+    pub on_entry: Vec<Value>,
 }
 
 struct Builder<'a> {
@@ -252,20 +254,37 @@ impl Builder<'_> {
     fn enter_function(&mut self) -> Checked {
         assert_eq!([self.add(Node::Unknown { bits: 64 }), self.intern(Node::Constant(0))], [JUNK, ZERO]);
         let (convention, signature) =
-            (self.subject.artifact.settings.target.convention(), self.subject.signature(self.subject.function.ty)?);
-        let variables = self.variables;
+            (self.subject.artifact.settings.target.convention(), self.subject.own_signature()?);
+        let (variables, Subject { function, instance, .. }) = (self.variables, self.subject);
         let mut give = |variable: Option<Variable>, role| {
             if let Some(variable) = variable {
                 self.current[variable as usize] = self.add(Node::Entry(role));
             }
         };
+        let (terms, given) = (function.terms, |position: usize| Some(convention.arguments[position].into()));
+        // A preserved register may hold an argument too, whose role then replaces this.
+        for register in members(terms.preserved) {
+            give(Some(register.into()), Role::Saved(register));
+        }
+        for register in members(signature.narrow_arguments) {
+            give(Some(register.into()), Role::Narrow);
+        }
+        if terms.is_given_base {
+            let memory = instance.fixed_memory();
+            give(
+                Some(convention.private_base.into()),
+                Role::Base(memory.ok_or(broken("the memory has no fixed base"))?),
+            );
+        }
+        if let Part::Routine(builtin) = function.part {
+            give(given(1), Role::Base(0));
+            give(given(2).filter(|_| builtin == Builtin::Copy), Role::Base(1));
+            give(given(3), Role::Length(0));
+        }
         // The caller's context is junk, since a call within a module need not pass it.
         give(Some(signature.callee_context.into()), Role::Context);
         give(signature.result_area.map(|(register, _)| register.into()), Role::ResultArea);
         give(convention.link.map(Variable::from).or(variables.slot(0)), Role::ReturnAddress);
-        for register in members(convention.preserved) {
-            give(Some(register.into()), Role::Saved(register));
-        }
         for &(location, ty) in &signature.references {
             let variable = match location {
                 Location::Register(register) => Some(register.into()),
@@ -273,6 +292,7 @@ impl Builder<'_> {
             };
             give(variable, Role::Reference(ty));
         }
+        self.ssa.on_entry = self.current[..REGISTER_COUNT].to_vec();
         self.generations();
         self.subject.budget.spend(signature.references.len() / 8)
     }
@@ -304,6 +324,7 @@ impl Builder<'_> {
             | Node::Extend { bits, is_signed: false, .. }
             | Node::Binary(Arithmetic { bits, .. }, ..) => bits,
             Node::Load(access) => 8 * self.ssa.accesses[access as usize].bytes.min(8),
+            Node::Entry(Role::Narrow) => 32,
             Node::Test { .. } => 1,
             _ => 64,
         };
@@ -340,6 +361,10 @@ impl Builder<'_> {
             Some(signature) => signature.results.iter().for_each(|&(register, _)| give(register)),
             None if matches!(site.called, Called::Builtin(_)) => give(first_result),
             None => {}
+        }
+        for register in members(site.signature.map_or(0, |signature| signature.narrow_results)) {
+            let result = self.add(Node::Unknown { bits: 32 });
+            self.set(register.into(), result);
         }
     }
 
@@ -420,7 +445,12 @@ impl Builder<'_> {
             Op::Unknown { bits, .. } => Node::Unknown { bits },
             Op::Partial { from, bits, .. } => Node::Partial { from: self.operand(from), bits },
             Op::Compare { comparison, bits, left, right } => {
-                Node::Flags { comparison, bits, left: self.operand(left), right: self.operand(right) }
+                let (left, right) = (self.operand(left), self.operand(right));
+                // The masked value may be computed only after its test, and numbering looks for it before.
+                if comparison == Comparison::And && self.ssa.constant(right).is_some() {
+                    self.binary(Arithmetic { operator: Operator::And, bits }, left, right);
+                }
+                Node::Flags { comparison, bits, left, right }
             }
             Op::KeepFlagsIf { condition, nzcv } => {
                 Node::FlagsIf { condition: self.read(condition.into()), flags: self.read(FLAGS.into()), nzcv }

@@ -1,7 +1,7 @@
 //! Finds a jump table from the instructions before its jump. That is a guess, which `rules::jumps` then has to prove.
 
 use super::Subject;
-use crate::machine::{Arithmetic, Comparison, Op, Operand, Operator, REGISTER_COUNT};
+use crate::machine::{Arithmetic, Comparison, Op, Operand, Operator, REGISTER_COUNT, Register};
 use crate::report::{Checked, require};
 
 /// A dispatch has fewer operations, and extends the sign of its entry in the last few.
@@ -9,9 +9,13 @@ const WINDOW: usize = 24;
 const AFTER_THE_LOAD: usize = 5;
 
 /// Gives the table's address, and as many entries as a clamp allows. That is none if there is no clamp nearby.
-pub(super) fn guess(ops: &[(u32, Op)]) -> Option<(i64, u32)> {
+pub(super) fn guess(ops: &[(u32, Op)], target: Register) -> Option<(i64, u32)> {
     let last = |count: usize| ops[ops.len().saturating_sub(count)..].iter().map(|&(_, op)| op);
     last(AFTER_THE_LOAD).find(|op| matches!(op, Op::Extend { bits: 32, is_signed: true, .. }))?;
+    let sum = last(AFTER_THE_LOAD).rfind(|op| op.registers().0 == Some(target))?;
+    if !matches!(sum, Op::Binary { arithmetic: Arithmetic { operator: Operator::Add, .. }, .. } | Op::Copy { .. }) {
+        return None;
+    }
     let (mut constants, mut table, mut limit, mut entries) = ([None; REGISTER_COUNT], None, None, 0);
     for op in last(WINDOW) {
         let constant = |operand| match operand {

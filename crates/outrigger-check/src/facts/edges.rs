@@ -38,11 +38,13 @@ impl Facts<'_> {
         }
     }
 
-    /// For a block that ends in a check, what holds if that does not trap.
-    pub(super) fn unless_trapped(&self, block: BlockId) -> Option<Outcome> {
+    /// For a block that ends in a check, where it goes on if that does not trap, and what then holds.
+    pub(super) fn unless_trapped(&self, block: BlockId) -> Option<(BlockId, Outcome)> {
         let graph = &self.code.graph;
         match *graph.successors.of(block) {
-            [trap, passed] | [passed, trap] if graph.only_traps(trap) => self.edge(block, passed).outcome,
+            [trap, passed] | [passed, trap] if graph.only_traps(trap) => {
+                Some((passed, self.edge(block, passed).outcome?))
+            }
             _ => None,
         }
     }

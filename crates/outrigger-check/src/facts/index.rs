@@ -4,6 +4,7 @@ use std::cell::OnceCell;
 
 use foldhash::HashMap;
 
+use super::edges::Outcome;
 use super::sums::Sums;
 use super::{Facts, Relation, RelationKind};
 use crate::code::{BlockId, Node, Value};
@@ -65,14 +66,8 @@ fn decided(facts: &Facts) -> Decided {
     for value in 0..facts.code.ssa.nodes.len() as Value {
         let Some((chosen, keeps)) = facts.guard(value) else { continue };
         let mut needed = facts.implied_by(keeps);
-        // A scheduler may put the guard just ahead of its check. Nothing then uses it until that is passed.
-        let own = facts.block_of(value);
-        let last = facts.past_island(own);
-        let passed =
-            facts.unless_trapped(last).filter(|_| newest_used[own as usize].max(newest_used[last as usize]) < value);
-        for outcome in
-            [passed].into_iter().chain(facts.branches_above(own).take(MAX_DISTANCE).map(|(_, outcome)| outcome))
-        {
+        let above = facts.branches_above(facts.block_of(value)).take(MAX_DISTANCE).map(|(_, outcome)| outcome);
+        for outcome in checks_below(facts, &newest_used, value).into_iter().chain(above) {
             for known in outcome.into_iter().flat_map(|outcome| facts.implied_by(outcome).relations) {
                 needed.relations.retain(|needed| *needed != known && !says_no_carry(facts, *needed, known));
             }
@@ -83,6 +78,20 @@ fn decided(facts: &Facts) -> Decided {
         }
     }
     decided
+}
+
+/// A scheduler may put a guard just ahead of its check, or of both checks of a copy. Nothing then uses it until those are
+/// passed.
+fn checks_below(facts: &Facts, newest_used: &[Value], guard: Value) -> [Option<Outcome>; 2] {
+    let check_ending = |block: BlockId, limit: Value| {
+        let last = facts.past_island(block);
+        facts.unless_trapped(last).filter(|_| newest_used[block as usize].max(newest_used[last as usize]) < limit)
+    };
+    let first = check_ending(facts.block_of(guard), guard);
+    // What the first check shows may be said of the guard, so no proof at all may come before the second.
+    let next = first.map(|(next, _)| next).filter(|&next| facts.code.graph.predecessors.of(next).len() == 1);
+    let second = next.and_then(|next| check_ending(next, 1));
+    [first, second].map(|check| check.map(|(_, outcome)| outcome))
 }
 
 /// By block, the newest value that a proof for one of its accesses or calls may start from.

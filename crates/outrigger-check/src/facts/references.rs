@@ -1,5 +1,7 @@
 //! The type of a function reference at a place, from the tests on the way there.
 
+use std::cell::Cell;
+
 use super::edges::Place;
 use super::{Facts, Kind, Owner, Relation, RelationKind};
 use crate::artifact::{Builtin, FuncField, FuncType};
@@ -72,6 +74,23 @@ impl Facts<'_> {
         self.search(value, |relation| (relation == is_not_null).then_some(FuncType::Any))
             .on_every_path(block.into())
             .is_some()
+    }
+
+    /// The tag that the lower half of `entry` has been found to be, on every path.
+    pub(crate) fn tested_tag(&self, entry: Value, block: BlockId) -> Option<u32> {
+        let is_entry = |value| match self.node(value) {
+            Node::Extend { from, bits: 32, .. } | Node::Partial { from, bits: 32 } => from == entry,
+            _ => value == entry,
+        };
+        let first = Cell::new(None);
+        let shows = |Relation { kind, holds, left, right, bits }| {
+            let tag = [(left, right), (right, left)].into_iter().find(|pair| is_entry(pair.0))?.1;
+            let tag =
+                self.code.ssa.constant(tag).filter(|_| (kind, holds, bits) == (RelationKind::Equal, true, 32))? as u32;
+            first.set(first.get().or(Some(tag)));
+            (first.get() == Some(tag)).then_some(FuncType::Any)
+        };
+        self.search(entry, shows).on_every_path(block.into()).and(first.get())
     }
 
     fn search<F>(&self, value: Value, shows: F) -> Search<'_, F> {

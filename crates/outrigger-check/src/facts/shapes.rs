@@ -231,6 +231,9 @@ impl Facts<'_> {
             Node::Frame(offset) => Shape::new(Kind::Frame, Range::exactly(i64::from(offset) as u64)),
             Node::Code(address) => Shape::new(Kind::Code, Range::exactly(address as u64)),
             Node::Entry(Role::Context) => Shape::pointer(Kind::Structure(Structure::Context)),
+            Node::Entry(Role::Base(region)) => Shape::pointer(Kind::Region { region, generation: JUNK }),
+            Node::Entry(Role::Length(region)) => self.of_length(region, JUNK),
+            Node::Entry(Role::Narrow) => Shape::number(Range::of_bits(32)),
             Node::Entry(Role::ResultArea) => Shape::pointer(Kind::Structure(Structure::Results)),
             Node::Entry(Role::Reference(ty)) => Shape::reference(ty, true),
             Node::Binary(Arithmetic { operator: Operator::Xor, .. }, left, right) if left == right => {
@@ -323,7 +326,7 @@ impl Facts<'_> {
             Structure::TypeIds if offset as usize / 4 < self.subject.artifact.types.count() => {
                 Field::type_id(offset / 4)
             }
-            Structure::Results => Field::results(self.subject.signature(self.subject.function.ty).ok()?.result_area?.1),
+            Structure::Results => Field::results(self.subject.own_signature().ok()?.result_area?.1),
             _ => self.subject.instance.field(structure, offset)?,
         };
         let end = u64::from(offset) + u64::from(access.bytes);
@@ -421,6 +424,15 @@ impl Facts<'_> {
     pub(crate) fn builtin_arguments(&self, call: &crate::code::Call) -> [Value; 4] {
         let registers = self.subject.artifact.settings.target.convention().arguments;
         std::array::from_fn(|position| call.arguments[usize::from(registers[position])])
+    }
+
+    pub(crate) fn is_fixed_base(&self, value: Value) -> bool {
+        let base = self.subject.instance.fixed_memory().map(|region| Kind::Region { region, generation: JUNK });
+        base.is_some_and(|base| *self.shape(value) == Shape::pointer(base))
+    }
+
+    pub(crate) fn is_narrow(&self, value: Value) -> bool {
+        self.shape(value).as_number().max <= mask(32)
     }
 
     pub(crate) fn is_own_context(&self, value: Value) -> bool {

@@ -20,8 +20,13 @@ pub(super) static CONVENTION: Convention = Convention {
     arguments: &[2, 3, 4, 5, 6, 7],
     results: &[2, 3, 4, 5, 6, 7],
     result_area: Some(8),
+    // x0 to x15, and x19 to x28.
+    allocatable: 0xffff | 0x3ff << 19,
     // x19 to x29, and v8 to v15.
     preserved: 0x7ff << 19 | 0xff << FIRST_SAVED_VECTOR,
+    private_context: 15,
+    private_base: 14,
+    private_arguments: &[8, 9, 10, 11, 12, 13],
 };
 
 /// `sub x16, x16, #step` comes before these: `str wzr, [sp, x16]`, `cmn x16, x17`, and `b.gt` back to it.

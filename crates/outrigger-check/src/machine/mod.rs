@@ -50,7 +50,7 @@ pub(crate) enum Target {
     Aarch64,
 }
 
-/// Cranelift's `tail` convention, which Wasmtime uses on every system.
+/// Cranelift's `tail` convention, which Wasmtime uses on every system, and what Outrigger changes in it.
 pub(crate) struct Convention {
     pub stack_pointer: Register,
     pub frame_pointer: Register,
@@ -60,8 +60,14 @@ pub(crate) struct Convention {
     pub results: &'static [Register],
     /// Without one, the address of the results' area is a first argument.
     pub result_area: Option<Register>,
+    /// The general-purpose registers that hold values from one call to the next.
+    pub allocatable: Registers,
     /// With the frame pointer.
     pub preserved: Registers,
+    /// Where a private convention has the context and a memory's base, and the arguments that it takes off the stack.
+    pub private_context: Register,
+    pub private_base: Register,
+    pub private_arguments: &'static [Register],
 }
 
 impl Convention {
@@ -71,7 +77,9 @@ impl Convention {
     }
 
     pub(crate) fn argument_registers(&self) -> Registers {
-        self.arguments.iter().chain(&self.result_area).fold(0, |all, &register| all | bit(register))
+        let private = [self.private_context, self.private_base];
+        let all = self.arguments.iter().chain(&self.result_area).chain(&private).chain(self.private_arguments);
+        all.fold(0, |all, &register| all | bit(register))
     }
 }
 

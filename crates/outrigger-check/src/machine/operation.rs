@@ -1,7 +1,7 @@
 //! The operations that instructions are made of. Every register has 64 bits.
 
 use super::{FLAGS, Register, Registers, bit};
-use crate::artifact::FuncType;
+use crate::artifact::{FuncType, RegionId};
 
 pub(crate) const fn mask(bits: u8) -> u64 {
     u64::MAX >> (64 - bits)
@@ -100,6 +100,11 @@ pub(crate) enum Callee {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Role {
     Context,
+    /// The start of a region, and its length.
+    Base(RegionId),
+    Length(RegionId),
+    /// A number of 32 bits, with zeros above them.
+    Narrow,
     ResultArea,
     ReturnAddress,
     /// What this register held on entry.

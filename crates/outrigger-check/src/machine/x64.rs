@@ -19,7 +19,11 @@ pub(super) static CONVENTION: Convention = Convention {
     arguments: &[7, 6, 2, 1, 8, 9],
     results: &[0, 1, 2, 6, 7, 8, 9, 10],
     result_area: None,
+    allocatable: 0xffff & !(bit(RSP) | bit(5)),
     preserved: bit(3) | bit(5) | bit(12) | bit(13) | bit(14) | bit(15),
+    private_context: 7,
+    private_base: 6,
+    private_arguments: &[0, 11],
 };
 
 const UNKNOWN: &str = "the checker does not know this instruction";

@@ -55,9 +55,7 @@ impl Rules<'_> {
     }
 
     fn check_access(&mut self, access: &Access) -> Checked {
-        let base = self.facts.shape(access.base);
-        let end = |offset: u64| i128::from(offset) + i128::from(access.offset) + i128::from(access.bytes);
-        match base.kind {
+        match self.facts.shape(access.base).kind {
             Kind::Region { region, .. } => {
                 self.check_span(&Span::of(access))?;
                 let region = self.subject.instance.region(region);
@@ -65,18 +63,22 @@ impl Rules<'_> {
             }
             Kind::Structure(_) => self.check_field(access),
             Kind::FuncRef(_) => self.check_reference_field(access),
-            Kind::Code if access.stored.is_some() => Err(broken("the store is to the code")),
-            Kind::Code => {
-                let is_inside = end(base.range.min) >= access.bytes.into()
-                    && end(base.range.max) <= self.subject.artifact.text.len() as i128;
-                require(is_inside || self.reads_jump_table(access), "the constant is not in the text section")
-            }
+            Kind::Code => self.check_constant(access),
             Kind::Frame => Err(broken("the frame is reached through a pointer that is not followed")),
             _ if self.is_to_null(access) => {
                 require(self.may_fault(access.address), "the access is to null, and has no trap record")
             }
             _ => Err(broken("the address is not known to be in anything that the function may touch")),
         }
+    }
+
+    pub(super) fn check_constant(&self, access: &Access) -> Checked {
+        require(access.stored.is_none(), "the store is to the code")?;
+        let range = self.facts.shape(access.base).range;
+        let end = |offset: u64| i128::from(offset) + i128::from(access.offset) + i128::from(access.bytes);
+        let is_inside =
+            end(range.min) >= access.bytes.into() && end(range.max) <= self.subject.artifact.text.len() as i128;
+        require(is_inside || self.reads_jump_table(access), "the constant is not in the text section")
     }
 
     fn check_reference_field(&mut self, access: &Access) -> Checked {

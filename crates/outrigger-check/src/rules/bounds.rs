@@ -156,7 +156,7 @@ impl Rules<'_> {
         guard.is_some_and(|(_, keeps)| self.prover(span.block).proves_impossible(keeps))
     }
 
-    fn is_inside(&self, span: &Span, region: &Region, may_fault: bool, prover: &mut Prover) -> bool {
+    pub(super) fn is_inside(&self, span: &Span, region: &Region, may_fault: bool, prover: &mut Prover) -> bool {
         let facts = self.facts;
         let start = prover.sums.of(span.pointer, 64).plus(span.offset);
         let end = start.clone().and_then(|start| match span.size {

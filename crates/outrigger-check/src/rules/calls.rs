@@ -2,9 +2,12 @@
 
 use super::Rules;
 use super::bounds::Span;
-use crate::artifact::{Builtin, FuncField, FuncType, Location, RegionKind, Signature, Structure, TypeId};
+use crate::artifact::{
+    Builtin, FuncField, FuncType, Function, Location, RegionKind, Signature, Structure, Terms, TypeId,
+};
 use crate::code::{Call, CallSite, Called, Learnt, Node, Value};
 use crate::facts::{Kind, Owner};
+use crate::machine::members;
 use crate::report::{Checked, broken, require, undecided};
 
 const WRONG_CONTEXT: &str = "the callee does not get its own context";
@@ -17,19 +20,10 @@ impl Rules<'_> {
             let site = &code.frames.calls[call.site as usize];
             let checked = match site.called {
                 Called::Builtin(builtin) => self.check_builtin(builtin, call, site),
-                Called::Function(callee) => self.subject.signature(callee.ty).and_then(|signature| {
-                    self.check_direct_context(callee.module, call.arguments[usize::from(signature.callee_context)])?;
-                    self.check_arguments(signature, call, site)
-                }),
-                Called::Indirect(_) => self.callee_type(call).and_then(|(owner, ty)| {
-                    let signature = self.subject.signature(ty)?;
-                    if site.signature.map_or(!signature.is_plain(), |assumed| !std::ptr::eq(assumed, signature)) {
-                        has_learnt = true;
-                        learnt.callee_types.insert(site.address, ty);
-                        return Ok(());
-                    }
-                    self.check_indirect_contexts(owner, signature, call)?;
-                    self.check_arguments(signature, call, site)
+                Called::Function(callee) => self.check_known_callee(callee, call, site),
+                Called::Indirect(_) => self.check_indirect_call(call, site, |ty, terms| {
+                    has_learnt = true;
+                    learnt.callee_types.insert(site.address, (ty, terms));
                 }),
             };
             self.note(checked, call.block, site.address);
@@ -37,14 +31,43 @@ impl Rules<'_> {
         has_learnt
     }
 
-    fn check_direct_context(&self, module: usize, context: Value) -> Checked {
-        let is_right = match self.facts.shape(context).kind {
-            Kind::FuncField(Owner::Function(import), FuncField::Context) => {
-                self.subject.instance.functions[import as usize].defined_in == Some(module)
+    /// It tells `learn` of a callee that is not as the call was taken to have.
+    fn check_indirect_call(&self, call: &Call, site: &CallSite, learn: impl FnOnce(TypeId, Terms)) -> Checked {
+        if let Some(callee) = self.callee_in_table(call).transpose()? {
+            let signature = self.subject.signature(callee.ty, callee.terms)?;
+            if site.terms != callee.terms || !site.signature.is_some_and(|assumed| std::ptr::eq(assumed, signature)) {
+                learn(callee.ty, callee.terms);
+                return Ok(());
             }
-            _ => module == self.subject.function.module && self.facts.is_own_context(context),
+            return self.check_known_callee(&callee, call, site);
+        }
+        let ((owner, ty), public) =
+            (self.callee_type(call)?, Terms::public(self.subject.artifact.settings.target.convention()));
+        let signature = self.subject.signature(ty, public)?;
+        if site.signature.map_or(!signature.is_plain(), |assumed| !std::ptr::eq(assumed, signature)) {
+            learn(ty, public);
+            return Ok(());
+        }
+        self.check_indirect_contexts(owner, signature, call)?;
+        self.check_arguments(signature, call, site)
+    }
+
+    fn check_known_callee(&self, callee: &Function, call: &Call, site: &CallSite) -> Checked {
+        let signature = self.subject.signature(callee.ty, callee.terms)?;
+        let [context, base] =
+            [signature.callee_context, signature.caller_context].map(|own| call.arguments[usize::from(own)]);
+        let has_its_context = match self.facts.shape(context).kind {
+            Kind::FuncField(Owner::Function(import), FuncField::Context) if !callee.terms.is_private => {
+                self.subject.instance.functions[import as usize].defined_in == Some(callee.module)
+            }
+            _ => callee.module == self.subject.function.module && self.facts.is_own_context(context),
         };
-        require(is_right, WRONG_CONTEXT)
+        require(has_its_context, WRONG_CONTEXT)?;
+        require(
+            !callee.terms.is_given_base || self.facts.is_fixed_base(base),
+            "the callee does not get its memory's base",
+        )?;
+        self.check_arguments(signature, call, site)
     }
 
     fn callee_type(&self, call: &Call) -> Checked<(Owner, TypeId)> {
@@ -94,6 +117,12 @@ impl Rules<'_> {
                 self.require_reference(call.arguments[usize::from(register)], ty, call.block)?;
             }
         }
+        for register in members(signature.narrow_arguments) {
+            require(
+                self.facts.is_narrow(call.arguments[usize::from(register)]),
+                "an argument may have more than 32 bits",
+            )?;
+        }
         let area = signature.result_area.map(|(register, bytes)| (call.arguments[usize::from(register)], bytes));
         if !site.is_tail {
             let is_right =
@@ -101,7 +130,12 @@ impl Rules<'_> {
             return require(is_right, "the callee's results would not go to the room that is left for them");
         }
         // The results go straight to this function's caller.
-        let (own, types) = (self.subject.signature(self.subject.function.ty)?, &self.subject.artifact.types);
+        let (own, types) = (self.subject.own_signature()?, &self.subject.artifact.types);
+        let (promised, convention) = (self.subject.function.terms, self.subject.artifact.settings.target.convention());
+        let unkept = promised.preserved & !site.terms.preserved
+            | promised.homes(convention) & !site.terms.homes(convention)
+            | own.narrow_results & !signature.narrow_results;
+        require(unkept == 0, "the tail call's callee does not keep the function's promises")?;
         let has_room = area.is_none_or(|(address, bytes)| {
             let shape = self.facts.shape(address);
             shape.kind == Kind::Structure(Structure::Results)

@@ -2,8 +2,10 @@
 
 mod accesses;
 mod bounds;
+mod call_tables;
 mod calls;
 mod jumps;
+mod routines;
 mod stack;
 
 use std::cell::OnceCell;
@@ -11,8 +13,8 @@ use std::cell::OnceCell;
 use foldhash::HashMap;
 use wasmtime_environ::Inlining;
 
-use crate::artifact::{Artifact, Content, FuncField, FuncType, Function, is_early_release};
-use crate::code::{BlockId, Called, Code, Learnt, Subject, Value};
+use crate::artifact::{Artifact, Content, FuncField, FuncType, Function, Part, is_early_release};
+use crate::code::{BlockId, Called, Code, Exit, Learnt, Subject, Value};
 use crate::facts::{FactIndex, Facts, Kind, Owner, Prover};
 use crate::report::{Budget, Checked, Finding, Problem, Verdict, require, undecided};
 
@@ -37,7 +39,11 @@ struct Rules<'a> {
 pub(crate) fn check(artifact: &Artifact, function: &Function) -> Option<Finding> {
     let problem = |guesses_tables: bool| {
         let budget = &Budget::for_bytes(function.end - function.start);
-        let subject = Subject { artifact, function, instance: &artifact.instances[function.module], budget };
+        let instance = match function.part {
+            Part::Routine(_) => &artifact.routine_instance,
+            _ => &artifact.instances[function.module],
+        };
+        let subject = Subject { artifact, function, instance, budget };
         let problem = attempts(subject, Learnt { guesses_tables, ..Learnt::default() }).err()?;
         // A proof that was cut short says nothing.
         Some(budget.spend(1).map_or_else(|spent| Problem { address: problem.address, ..spent }, |()| problem))
@@ -55,6 +61,11 @@ fn attempts(subject: Subject, mut learnt: Learnt) -> Checked {
     if subject.artifact.settings.tunables.debug_guest {
         return Err(undecided("the code is for guest debugging, which changes it as it runs"));
     }
+    let Function { terms, is_entered_by_outsiders, part, .. } = *subject.function;
+    require(
+        !(terms.is_private && is_entered_by_outsiders),
+        "outsiders can call the function, and it has no public entry",
+    )?;
     for _ in 0..MAX_ATTEMPTS {
         let code = &Code::read(subject, &learnt)?;
         let facts = &Facts::find(subject, code)?;
@@ -70,9 +81,18 @@ fn attempts(subject: Subject, mut learnt: Learnt) -> Checked {
             sure_faults: OnceCell::new(),
             worst: None,
         };
+        if let Part::Routine(_) = part {
+            require(
+                !code.graph.blocks.iter().any(|block| matches!(block.exit, Exit::Table { .. } | Exit::TailCall(_))),
+                "the routine jumps away",
+            )?;
+            rules.check_routine();
+            return rules.worst.map_or(Ok(()), Err);
+        }
         let has_learnt = [rules.check_jumps(&mut learnt), rules.check_calls(&mut learnt)];
         if has_learnt == [false; 2] {
             rules.check_stack();
+            rules.check_requirements();
             rules.check_accesses();
             return rules.worst.map_or(Ok(()), Err);
         }

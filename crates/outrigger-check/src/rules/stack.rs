@@ -2,13 +2,13 @@
 
 use super::Rules;
 use crate::artifact::Builtin;
-use crate::code::{Called, Node};
+use crate::code::{CallSite, Called, JUNK, Node};
 use crate::facts::{Kind, Place, Relation, RelationKind};
 use crate::machine::Role;
 use crate::report::{Checked, broken, require, undecided};
 
-/// The frame record is written before any check.
-const RECORD_BYTES: i64 = 16;
+/// How far a function may go with no check, if it then makes no call: its frame record, and a small frame.
+const UNCHECKED_BYTES: i64 = 16 + 256;
 
 /// How far a function may go below what it has checked. Probes round its frame up to pages, and the host keeps much more
 /// than this beyond the limit.
@@ -28,23 +28,44 @@ impl Rules<'_> {
         }
         for call in &code.ssa.calls {
             let site = &code.frames.calls[call.site as usize];
-            let is_exempt = site.is_tail || matches!(site.called, Called::Builtin(Builtin::Trap));
-            let is_checked = is_exempt || checked[call.block as usize].is_some();
-            self.note(
-                require(is_checked, "the stack limit has not been checked before the call"),
-                call.block,
-                site.address,
-            );
+            self.note(self.check_room_for(site, checked[call.block as usize]), call.block, site.address);
         }
-        for own in &code.ssa.requirements {
-            let is_same = self.facts.node(own.value) == Node::Entry(own.role);
+    }
+
+    /// An allowance shrinks with every call that relies on it, so no recursion goes unchecked.
+    fn check_room_for(&self, site: &CallSite, checked: Option<i64>) -> Checked {
+        let wanted = i64::from(site.terms.stack_allowance);
+        if site.is_tail || matches!(site.called, Called::Builtin(Builtin::Trap)) {
+            return require(wanted == 0, "a tail call's callee expects a check of the stack limit");
+        }
+        let callee_entry = self.subject.artifact.settings.target.convention().first_stack_argument()
+            - i64::from(site.stack_arguments.start);
+        let known = checked.unwrap_or(0).max(self.subject.function.terms.stack_allowance.into());
+        require(
+            callee_entry + wanted <= known || (wanted == 0 && checked.is_some()),
+            "the stack limit has not been checked before the call",
+        )
+    }
+
+    pub(super) fn check_requirements(&mut self) {
+        for own in &self.facts.code.ssa.requirements {
+            let is_same = match own.role {
+                Role::Saved(register) => {
+                    own.value != JUNK && own.value == self.facts.code.ssa.on_entry[usize::from(register)]
+                }
+                role => self.facts.node(own.value) == Node::Entry(role),
+            };
             let checked = match own.role {
                 Role::Reference(ty) => self.require_reference(own.value, ty, own.block),
                 Role::Context => {
-                    require(self.facts.is_own_context(own.value), "the handler would not find the instance's context")
+                    require(self.facts.is_own_context(own.value), "the instance's context is not where it must be")
                 }
+                Role::Base(_) => {
+                    require(self.facts.is_fixed_base(own.value), "the memory's base is not where it must be")
+                }
+                Role::Narrow => require(self.facts.is_narrow(own.value), "a result may have more than 32 bits"),
                 Role::ReturnAddress => require(is_same, "the return address is not where it must be"),
-                Role::Saved(_) | Role::ResultArea => {
+                Role::Saved(_) | Role::ResultArea | Role::Length(_) => {
                     require(is_same, "a register of the caller's is not where it must be")
                 }
             };
@@ -58,7 +79,7 @@ impl Rules<'_> {
                 depth <= checked + SLACK_BYTES,
                 "the frame is larger than the check of the stack limit allows for",
             ),
-            None if depth <= RECORD_BYTES => Ok(()),
+            None if depth <= UNCHECKED_BYTES + i64::from(self.subject.function.terms.stack_allowance) => Ok(()),
             None if self.subject.artifact.settings.catches_faults() => {
                 Err(broken("the stack is used before its limit is checked"))
             }
