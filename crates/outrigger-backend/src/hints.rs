@@ -5,6 +5,8 @@ use std::ops::Range;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, FuncRef};
 
+use crate::calls::{CallHints, ClobberHints};
+
 #[derive(Clone, Debug, Default)]
 pub struct Hints {
     /// Select our instructions.
@@ -29,6 +31,9 @@ pub struct Hints {
     pub small_limits: bool,
     /// The callees that never read their second parameter.
     pub ignore_second_argument: EntitySet<FuncRef>,
+    /// Unlike the rest, these are binding: other functions rely on them.
+    pub calls: Option<CallHints>,
+    pub clobbers: ClobberHints,
     pub blocks: BlockHints,
 }
 
@@ -38,7 +43,7 @@ impl Hints {
     }
 
     pub fn changes_code(&self) -> bool {
-        self.selects || self.limbs || self.changes_emission()
+        self.selects || self.limbs || self.calls.is_some() || self.changes_emission()
     }
 }
 

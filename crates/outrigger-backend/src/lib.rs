@@ -5,6 +5,7 @@
 //! modules make its decisions from public types alone, so the CLIF passes can ask them what lowering will do.
 
 pub mod aarch64;
+pub mod calls;
 pub mod carry;
 #[cfg(patched)]
 mod codegen;

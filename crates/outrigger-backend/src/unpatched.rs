@@ -2,9 +2,12 @@
 
 use std::sync::Arc;
 
-use cranelift_codegen::Context;
+use cranelift_codegen::binemit::Reloc;
+use cranelift_codegen::ir::{Function, UserExternalNameRef};
 use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::{CodegenResult, CompiledCode, Context};
 
+use crate::calls::CallHints;
 use crate::hints::Hints;
 use crate::{Holder, Remark};
 
@@ -20,6 +23,12 @@ impl Tier {
     }
 
     pub fn withdraw(_: &mut Context) {}
+
+    pub fn take_relocations(_: &mut CompiledCode, _: impl FnMut(u32, Reloc, UserExternalNameRef) -> bool) {}
+
+    pub fn private_entry(&self, _: &Function, _: &CallHints) -> CodegenResult<u32> {
+        match *self {}
+    }
 
     pub fn remarks(&self, _: &Context, _: &Hints) -> Vec<Remark> {
         match *self {}

@@ -37,6 +37,16 @@ pub fn are_known(flags: MemFlagsData) -> bool {
     known == flags
 }
 
+/// For a load that cannot trap, of memory that never changes.
+pub fn constant(can_move: bool) -> MemFlagsData {
+    let mut flags = MemFlagsData::trusted();
+    set!(flags.set_readonly);
+    if can_move {
+        set!(flags.set_can_move);
+    }
+    flags
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -1,6 +1,6 @@
 //! What the allocator is given, and what it gives back.
 
-use regalloc2::{Allocation, Function, Inst, MachineEnv, Output, PRegSet, VReg};
+use regalloc2::{Allocation, Block, Function, Inst, MachineEnv, Output, PRegSet, VReg};
 
 use crate::check::{Fault, check};
 use crate::colouring::Colours;
@@ -18,17 +18,28 @@ pub struct Machine<'a> {
     pub env: &'a MachineEnv,
     /// The registers that cost a save and a restore once the function uses them.
     pub callee_saved: PRegSet,
+    /// Each of these has one value at most calls and returns, and keeps it across the calls. Only speed depends on it.
+    pub homes: PRegSet,
     /// How often each block runs for one call. Only speed depends on it.
     pub frequencies: &'a [f32],
     /// By block, whether it could run before the frame is made, if it kept off the stack and off these registers. The
     /// list may be empty. Only speed depends on it.
     pub frameless: (&'a [bool], PRegSet),
+    /// By block, whether an exception leads there. It has one predecessor, and finds in registers only the results of
+    /// that one's last instruction. The list may be empty.
+    pub handlers: &'a [bool],
     /// Whether an instruction, whose only operand is its result, may be run again anywhere with any register for it.
     pub can_rematerialize: &'a dyn Fn(Inst) -> bool,
     /// Whether an instruction can read the operand at this index from a spill slot, or from where a float constant is kept.
     pub can_fold: &'a dyn Fn(Inst, usize) -> bool,
     /// Shrinks the limit on liveness, so that tests meet it with small functions.
     pub small_limits: bool,
+}
+
+impl Machine<'_> {
+    pub(crate) fn is_handler(&self, block: Block) -> bool {
+        self.handlers.get(block.index()) == Some(&true)
+    }
 }
 
 /// Slots from `output.num_spillslots` on are not in the frame. The k-th, which is `REMATERIALIZED_STRIDE` words from the

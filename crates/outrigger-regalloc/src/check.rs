@@ -199,6 +199,15 @@ impl<F: Function> Checker<'_, F> {
                     self.repeated(place).is_none() && self.read(place, value.class()) == Some(wanted),
                     "an edge does not keep a claim",
                 )?;
+                if self.machine.handlers.get(successor.index()) == Some(&true) && place.is_reg() {
+                    let (operands, places) =
+                        (code.inst_operands(insts.last()), allocated.output.inst_allocs(insts.last()));
+                    let mut results = self::allocated(operands, places, OperandKind::Def);
+                    require(
+                        results.any(|(_, own)| own == place),
+                        "a handler expects a register that it will not find",
+                    )?;
+                }
             }
         }
         Ok(())
@@ -248,7 +257,7 @@ impl<F: Function> Checker<'_, F> {
                         && (self.repeated(place).is_none() || operand.class() == RegClass::Float)
                         && (self.machine.can_fold)(inst, index)
                 }
-                OperandConstraint::Any => self.repeated(place).is_none(),
+                OperandConstraint::Any => self.repeated(place).is_none() && (is_result || place.is_stack()),
                 _ => false,
             };
             require(is_met, "an operand's constraint is not met")?;

@@ -46,9 +46,11 @@ impl Colours {
             events.filter(|event| !event.is_call).fold(0, |mask, event| mask | event.written | event.wanted)
         };
         let hazards: Vec<Mask> = program.blocks.iter().map(fixed_in).collect();
+        let paid = registers.callee_saved & registers.class(false) & program.clobbered;
         let mut this =
-            Self { preferred: vec![NO_REG; program.values.len()], claimed: vec![0; 2 * hazards.len()], paid: 0 };
-        // Callee-saved registers go first to those that calls would cost the most.
+            Self { preferred: vec![NO_REG; program.values.len()], claimed: vec![0; 2 * hazards.len()], paid };
+        let homes = program.values.iter().fold(0, |mask, facts| mask | bit(facts.home));
+        // The registers that calls keep go first to those that calls would cost the most.
         for crosses_calls in [true, false] {
             let key = |candidate: &Candidate| if crosses_calls { candidate.benefit } else { candidate.weight };
             candidates.sort_unstable_by_key(|candidate| (!key(candidate).to_bits(), candidate.web));
@@ -69,12 +71,14 @@ impl Colours {
                 let unpaid = registers.callee_saved & !this.paid;
                 let mut free = registers.class(program.facts(candidate.web).is_float) & !taken;
                 free &= if key(candidate) > SAVE_COST { !0 } else { !unpaid };
-                free &= if crosses_calls { registers.callee_saved } else { !0 };
+                let home = values().fold(0, |mask, value| mask | bit(program.facts(value).home));
+                free &= if crosses_calls { program.kept_by_calls & !homes | home } else { !0 };
                 if free == 0 {
                     continue;
                 }
                 let [partner, fixed] = this.affinities(program, ranges, webs, values()).map(bit);
-                let choices = narrow(free, [!unpaid, partner, !registers.callee_saved, fixed, !disturbed]);
+                let choices =
+                    narrow(free, [home, !homes, !unpaid, partner, !registers.callee_saved, fixed, !disturbed]);
                 // Arguments and the scan's own temporaries take the lowest.
                 let register = if crosses_calls { lowest(choices) } else { choices.ilog2() as Reg };
                 for range in boundaries() {

@@ -3,9 +3,10 @@
 use std::ops::Range;
 
 use regalloc2::{Block, Function, Inst, OperandConstraint, OperandKind, PRegSet, RegClass, VReg};
+use smallvec::SmallVec;
 
 use crate::api::{Declined, Machine};
-use crate::registers::{Mask, NO_REG, Reg, Registers, bit, mask_of, number};
+use crate::registers::{Mask, NO_REG, Reg, Registers, bit, mask_of, members, number};
 
 /// A virtual register's number. A parameter of a block with one predecessor is no value of its own, but its argument.
 pub(crate) type Value = u32;
@@ -14,6 +15,9 @@ pub(crate) const NONE: u32 = u32::MAX;
 
 /// An instruction that clobbers at least this many registers is taken for a call.
 const CALL_CLOBBERS: u32 = 6;
+
+/// Caps the sets of clobbers that are told apart.
+const MAX_KINDS_OF_CALL: usize = 16;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Origin {
@@ -36,6 +40,8 @@ pub(crate) struct Facts {
     pub weight: f32,
     /// The fixed register that it is most often wanted in, and how often.
     pub fixed: (Reg, f32),
+    /// The register that calls or returns expect it in, and leave it in.
+    pub home: Reg,
 }
 
 /// An instruction that has its own plans for some registers.
@@ -81,6 +87,10 @@ pub(crate) struct Program {
     pub operands: Vec<Value>,
     pub events: Vec<Event>,
     pub exposed: Vec<Live>,
+    /// The registers that most of the calls leave alone.
+    pub kept_by_calls: Mask,
+    /// Those that some instruction clobbers.
+    pub clobbered: Mask,
 }
 
 pub(crate) fn is_join(code: &impl Function, block: Block) -> bool {
@@ -94,7 +104,14 @@ pub(crate) fn arguments(code: &impl Function, block: Block) -> &[VReg] {
 
 impl Program {
     pub(crate) fn read(code: &impl Function, machine: Machine, registers: &Registers) -> Result<Self, Declined> {
-        let unknown = Facts { origin: Origin::Undefined, block: 0, is_float: false, weight: 0.0, fixed: (NO_REG, 0.0) };
+        let unknown = Facts {
+            origin: Origin::Undefined,
+            block: 0,
+            is_float: false,
+            weight: 0.0,
+            fixed: (NO_REG, 0.0),
+            home: NO_REG,
+        };
         let mut this = Self {
             blocks: Vec::with_capacity(code.num_blocks()),
             values: vec![unknown; code.num_vregs()],
@@ -103,6 +120,8 @@ impl Program {
             operands: Vec::with_capacity(3 * code.num_insts()),
             events: Vec::new(),
             exposed: Vec::with_capacity(code.num_insts()),
+            kept_by_calls: 0,
+            clobbered: 0,
         };
         // The last block that each value was exposed in, and the last set of clobbers with its mask.
         let (mut exposed_in, mut clobbers) = (vec![NONE; code.num_vregs()], (PRegSet::empty(), 0));
@@ -125,6 +144,7 @@ impl Program {
                     clobbers = (set, mask_of(set) & registers.allocatable);
                 }
                 let clobbered = if set == PRegSet::empty() { 0 } else { clobbers.1 };
+                this.clobbered |= clobbered;
                 let is_call = clobbered.count_ones() >= CALL_CLOBBERS;
                 let mut event = Event { inst: inst.index() as u32, written: clobbered, wanted: 0, is_call };
                 let operands = code.inst_operands(inst);
@@ -152,6 +172,10 @@ impl Program {
                     match operand.constraint() {
                         OperandConstraint::FixedReg(register) if bit(number(register)) & registers.allocatable != 0 => {
                             *(if is_def { &mut event.written } else { &mut event.wanted }) |= bit(number(register));
+                            let is_home = bit(number(register)) & registers.homes & !clobbered != 0;
+                            if is_home && !is_def {
+                                facts.home = number(register);
+                            }
                             if frequency >= facts.fixed.1 {
                                 facts.fixed = (number(register), frequency);
                             }
@@ -189,7 +213,31 @@ impl Program {
             this.read_edges(code, block)?;
         }
         this.operand_starts.push(this.operands.len() as u32);
+        this.kept_by_calls = this.find_kept(registers);
         Ok(this)
+    }
+
+    fn find_kept(&self, registers: &Registers) -> Mask {
+        // Most functions have one or two kinds of call.
+        let (mut kinds, mut total) = (SmallVec::<[(Mask, f32); MAX_KINDS_OF_CALL]>::new(), 0.0);
+        for block in self.blocks.iter().filter(|block| block.has_call) {
+            for call in
+                self.events[block.events.start as usize..block.events.end as usize].iter().filter(|it| it.is_call)
+            {
+                total += block.frequency;
+                if let Some(kind) = kinds.iter_mut().find(|kind| kind.0 == call.written) {
+                    kind.1 += block.frequency;
+                } else if kinds.len() < MAX_KINDS_OF_CALL {
+                    kinds.push((call.written, block.frequency));
+                }
+            }
+        }
+        let mut kept = 0;
+        for register in members(registers.allocatable) {
+            let lost: f32 = kinds.iter().filter(|kind| kind.0 & bit(register) != 0).map(|kind| kind.1).sum();
+            kept |= if lost < 0.5 * total { bit(register) } else { 0 };
+        }
+        kept
     }
 
     fn read_edges(&mut self, code: &impl Function, block: Block) -> Result<(), Declined> {

@@ -54,6 +54,7 @@ fn is_numbered(register: PReg) -> bool {
 pub(crate) struct Registers {
     pub allocatable: Mask,
     pub callee_saved: Mask,
+    pub homes: Mask,
     /// Those that a block without a frame must leave alone.
     pub of_frame: Mask,
 }
@@ -65,7 +66,12 @@ impl Registers {
             return Err(Declined::Unsupported("a third class of registers, or more than 32 in one"));
         }
         let callee_saved = mask_of(all & machine.callee_saved);
-        Ok(Self { allocatable: mask_of(all), callee_saved, of_frame: callee_saved | mask_of(machine.frameless.1) })
+        Ok(Self {
+            allocatable: mask_of(all),
+            callee_saved,
+            homes: mask_of(machine.homes),
+            of_frame: callee_saved | mask_of(machine.frameless.1),
+        })
     }
 
     pub(crate) fn class(&self, is_float: bool) -> Mask {

@@ -8,6 +8,8 @@ use outrigger_ir::warning::warn;
 use outrigger_regalloc::api::{Declined, Machine, REMATERIALIZED_STRIDE, allocate};
 use outrigger_regalloc::second_opinion;
 
+use super::conventions::homes;
+use super::handlers::Handlers;
 use super::regalloc2::checker::Checker;
 use super::regalloc2::{self, Algorithm, Allocation, Inst, Output, PRegSet, RegallocOptions, SpillSlot};
 use super::summaries::FrameUse;
@@ -24,6 +26,8 @@ pub(super) struct Code<'a, I: MachineInst> {
     pub table_defaults: Vec<BlockIndex>,
     /// `None` if the frame stays as Cranelift makes it.
     pub frame_use: Option<FrameUse>,
+    /// Whether the allocator was asked to keep some path from needing the frame.
+    pub has_frameless_path: bool,
     /// The arguments and results of calls that are extended as they arrive, in order.
     pub extended: Vec<u32>,
     /// The instruction that each spill slot past the frame's stands for.
@@ -53,6 +57,7 @@ impl<'a, I: MachineInst> Code<'a, I> {
             frequencies: frequencies(&vcode, hints),
             table_defaults: table_defaults(&vcode, func),
             frame_use: if hints.wraps_frame { FrameUse::of(&vcode, func) } else { None },
+            has_frameless_path: false,
             extended: Vec::new(),
             constants: Vec::new(),
             vcode,
@@ -64,8 +69,10 @@ impl<'a, I: MachineInst> Code<'a, I> {
     pub(super) fn allocate(&mut self, func: &Function, flags: &Flags, ctx: &mut regalloc2::Ctx) {
         // Whoever chose the single-pass allocator wants it.
         if self.hints.allocates && flags.regalloc_algorithm() == RegallocAlgorithm::Backtracking {
-            match self.try_our_allocator(self.hints.verifies || flags.regalloc_checker()) {
+            let handlers = Handlers::narrow_clobbers(&mut self.vcode, func, self.hints);
+            match self.try_our_allocator(&handlers.blocks, self.hints.verifies || flags.regalloc_checker()) {
                 Ok(output) => {
+                    handlers.set_clobbers_to_save(&mut self.vcode);
                     ctx.output = output;
                     return;
                 }
@@ -77,11 +84,12 @@ impl<'a, I: MachineInst> Code<'a, I> {
                     warn(format_args!("{} was left to regalloc2; please report this. {problem:?}", func.name))
                 }
             }
+            handlers.restore_clobbers(&mut self.vcode);
         }
         run_regalloc2(&self.vcode, flags, ctx);
     }
 
-    fn try_our_allocator(&mut self, asks_regalloc2: bool) -> Result<Output, Declined> {
+    fn try_our_allocator(&mut self, handlers: &[bool], asks_regalloc2: bool) -> Result<Output, Declined> {
         let _timer = timing::regalloc();
         let (insts, env) = (&self.vcode.insts, self.vcode.abi.machine_env());
         let mut callee_saved = PRegSet::empty();
@@ -89,11 +97,14 @@ impl<'a, I: MachineInst> Code<'a, I> {
             callee_saved.union_from(registers);
         }
         let (frameless, check_registers) = self.frameless_blocks();
+        self.has_frameless_path = !frameless.is_empty();
         let machine = Machine {
             env,
             callee_saved,
+            homes: self.hints.calls.as_ref().map_or(PRegSet::empty(), homes::<I>),
             frequencies: &self.frequencies,
             frameless: (&frameless, check_registers),
+            handlers,
             can_rematerialize: &|inst: Inst| insts[inst.index()].is_constant(),
             can_fold: &|inst: Inst, operand| can_fold(&insts[inst.index()], operand),
             small_limits: self.hints.small_limits,

@@ -98,9 +98,8 @@ impl<I: MachineInst> Code<'_, I> {
         ctrl_plane: &mut ControlPlane,
     ) -> CodegenResult<EmitResult> {
         let _timer = timing::vcode_emit();
+        self.lay_out_frame(regalloc)?;
         let vcode = &mut self.vcode;
-        let (clobbers, calls) = vcode.compute_clobbers_and_function_calls(regalloc);
-        vcode.abi.compute_frame_layout(&vcode.sigs, regalloc.num_spillslots, clobbers, calls)?;
         let mut text = MachBuffer::new();
         text.set_log2_min_function_alignment(vcode.log2_min_function_alignment);
         text.reserve_labels_for_blocks(vcode.num_blocks());

@@ -1,7 +1,7 @@
 //! Removes zero extensions of registers that are extended already, before allocation.
 
 use cranelift_codegen::ir::types;
-use cranelift_codegen::machinst::{BlockIndex, CallType, MachTerminator, VCode};
+use cranelift_codegen::machinst::{BlockIndex, CallType, MachTerminator, Reg, VCode};
 use cranelift_codegen::ranges::Ranges;
 
 use super::allocation::Code;
@@ -23,7 +23,8 @@ fn is_integer_result(operand: &Operand) -> bool {
 }
 
 impl<I: MachineInst> Code<'_, I> {
-    pub(super) fn remove_extensions(&mut self) {
+    /// `extended` are the registers that arrive so.
+    pub(super) fn remove_extensions(&mut self, extended: &[Reg]) {
         let vcode = &mut self.vcode;
         let mut uppers = vec![Upper::Unknown; vcode.num_vregs()];
         let (mut copies, mut extensions) = (Vec::new(), Vec::new());
@@ -68,6 +69,9 @@ impl<I: MachineInst> Code<'_, I> {
         }
         if extensions.is_empty() {
             return;
+        }
+        for &register in extended {
+            uppers[VReg::from(register).vreg()] = Upper::Zero;
         }
         let reads = extensions.iter().map(|extension| (extension.source.vreg() as u32, extension.frequency));
         self.extended = solve(&mut uppers, copies, reads);

@@ -11,7 +11,7 @@ use super::series;
 use super::target::MachineInst;
 
 pub(super) struct FrameCode<I> {
-    /// Sets up the frame pointer.
+    /// Sets up the frame pointer, after the public entry if there is one.
     pub entry: Vec<I>,
     /// Describes that to an unwinder, for code that runs before `opening`.
     pub early_unwind: Vec<I>,
@@ -36,14 +36,21 @@ pub(super) fn check_registers<M: ABIMachineSpec>(abi: &Callee<M>, func: &Functio
     [context, Some(M::get_stacklimit_reg(abi.call_conv))].map(|register| register?.to_real_reg().map(PReg::from))
 }
 
+/// All that the function adds to the stack.
+pub(super) fn frame_bytes(layout: &FrameLayout) -> u32 {
+    layout.active_size() + layout.setup_area_size + (layout.tail_args_size - layout.incoming_args_size)
+}
+
+pub(super) fn is_probed<M: ABIMachineSpec>(abi: &Callee<M>) -> bool {
+    abi.flags.enable_probestack() && frame_bytes(abi.frame_layout()) >= 1 << abi.flags.probestack_size_log2()
+}
+
 /// Whether part of the prologue can come late. A probe cannot, since it uses registers that the code before it is free
 /// to use. Nor can a stack check that precedes the frame pointer. An empty part would gain nothing.
 pub(super) fn can_wrap<M: ABIMachineSpec>(abi: &Callee<M>) -> bool {
     let layout = abi.frame_layout();
-    let bytes = layout.active_size() + layout.setup_area_size + (layout.tail_args_size - layout.incoming_args_size);
-    let is_probed = abi.flags.enable_probestack() && bytes >= 1 << abi.flags.probestack_size_log2();
     let checks_stack = abi.stack_limit.is_some() && layout.function_calls != FunctionCalls::None;
-    !is_probed && !series::checks_stack_first(abi) && (layout.active_size() > 0 || checks_stack)
+    !is_probed(abi) && !series::checks_stack_first(abi) && (layout.active_size() > 0 || checks_stack)
 }
 
 impl<I: MachineInst> FrameCode<I> {
@@ -58,7 +65,8 @@ impl<I: MachineInst> FrameCode<I> {
             ..*layout
         };
         let (mut entry, mut epilogue) = (abi.gen_prologue().into_vec(), abi.gen_epilogue().into_vec());
-        let mut opening = entry.split_off(M::gen_prologue_frame_setup(conv, flags, &abi.isa_flags, layout).len());
+        let frame_setup = M::gen_prologue_frame_setup(conv, flags, &abi.isa_flags, layout);
+        let mut opening = entry.split_off(abi.prologue.before.len() + frame_setup.len());
         let mut frameless_epilogue = epilogue[M::gen_clobber_restore(conv, flags, layout).len()..].to_vec();
         if shortens
             && let Some(whole) = I::short_frame(layout, flags.unwind_info())
@@ -68,7 +76,7 @@ impl<I: MachineInst> FrameCode<I> {
             let is_unused =
                 layout.active_size() + layout.incoming_args_size == 0 && layout.function_calls == FunctionCalls::None;
             if is_unused && may_drop && !flags.preserve_frame_pointers() {
-                (entry, opening, epilogue) = (Vec::new(), Vec::new(), returns.into_vec());
+                (entry, opening, epilogue) = (abi.prologue.before.clone(), Vec::new(), returns.into_vec());
             } else {
                 opening.truncate(opening.len() - M::gen_clobber_save(conv, flags, layout).len());
                 opening.extend(whole.saves);

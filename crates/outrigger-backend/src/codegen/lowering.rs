@@ -5,42 +5,49 @@ use std::ops::Deref;
 
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Function, Inst, InstructionData, Type, Value};
+use cranelift_codegen::ir::{Function, Inst, InstructionData, SigRef, Type, Value};
 use cranelift_codegen::machinst::{
-    InputSourceInst, InstOutput, Lower, LowerBackend, MachLabel, Reg, VCode, VCodeInst, ValueRegs, Writable,
+    InputSourceInst, InstOutput, Lower, LowerBackend, MachLabel, Reg, Sig, VCode, VCodeInst, ValueRegs, Writable,
 };
 use cranelift_codegen::{CodegenResult, Context, timing};
 use outrigger_ir::uses::Uses;
 
-use super::target::{MachineInst, Target};
-use super::{block_order, series};
+use super::target::{CallParts, MachineInst, Target};
+use super::{block_order, conventions, series};
 use crate::Remark;
 use crate::carry::{Limb, MAX_DISTANCE};
 use crate::hints::Hints;
 use crate::matcher::Matcher;
 use crate::scalar::{Scalars, Test};
 
+/// Also gives the registers that a private convention has extended.
 pub(super) fn lower<T: Target>(
     isa: &T,
     ctx: &Context,
     hints: &Hints,
     remarks: Option<&mut Vec<Remark>>,
     ctrl_plane: &mut ControlPlane,
-) -> CodegenResult<VCode<T::MInst>> {
-    let (func, (sigs, abi)) = (&ctx.func, isa.abi(&ctx.func)?);
+) -> CodegenResult<(VCode<T::MInst>, Vec<Reg>)> {
+    let (func, (sigs, abi)) = (&ctx.func, conventions::abi(isa, &ctx.func, hints.calls.as_ref())?);
     let order = block_order::of(func, &ctx.domtree, hints, ctrl_plane);
     let mut lower = Lower::new(func, abi, isa.emit_info(), order, sigs, isa.flags().clone())?;
     lower.folds_sunk_addresses = hints.peepholes;
     let _timer = timing::vcode_lower();
     if !hints.changes_code() {
-        return lower.lower(isa, ctrl_plane);
+        return Ok((lower.lower(isa, ctrl_plane)?, Vec::new()));
     }
-    let rules = Rules { isa, hints, state: RefCell::default() };
+    let mut state = State::default();
+    if let Some(calls) = &hints.calls {
+        conventions::add_hidden_uses(&mut lower, calls);
+        state.extended = conventions::extended_arguments(&lower, calls);
+    }
+    let rules = Rules { isa, hints, state: RefCell::new(state) };
     let vcode = lower.lower(&rules, ctrl_plane)?;
+    let state = rules.state.into_inner();
     if let Some(remarks) = remarks {
-        *remarks = rules.state.into_inner().remarks;
+        *remarks = state.remarks;
     }
-    Ok(vcode)
+    Ok((vcode, state.extended))
 }
 
 struct Rules<'a, T> {
@@ -59,6 +66,9 @@ pub(super) struct State {
     limbs: Vec<Inst>,
     /// An operation that was lowered with the branch on its flag, and its result.
     lowered_early: Option<(Inst, Reg)>,
+    pub private_signatures: SecondaryMap<SigRef, Option<Sig>>,
+    /// The arguments and the results of calls that arrive with zeros above their 32 bits.
+    pub extended: Vec<Reg>,
     pub remarks: Vec<Remark>,
 }
 
@@ -79,7 +89,11 @@ impl<T: Target> LowerBackend for Rules<'_, T> {
             if let Some((_, result)) = ctx.state.lowered_early.take_if(|early| early.0 == inst) {
                 return Some([ValueRegs::one(result), ValueRegs::invalid()].into());
             }
-            let output = T::select(ctx, inst).or_else(|| ctx.isa.lower(ctx.lower, inst))?;
+            if let Some(base) = ctx.known_base(inst) {
+                return Some(base);
+            }
+            let output =
+                T::select(ctx, inst).or_else(|| ctx.by_convention(inst, |ctx| ctx.isa.lower(ctx.lower, inst)))?;
             ctx.drop_unread_argument(inst);
             Some(output)
         })
@@ -87,7 +101,8 @@ impl<T: Target> LowerBackend for Rules<'_, T> {
 
     fn lower_branch(&self, lower: &mut Lower<T::MInst>, branch: Inst, targets: &[MachLabel]) -> Option<()> {
         self.with(lower, |ctx| {
-            T::select_branch(ctx, branch, targets).or_else(|| ctx.isa.lower_branch(ctx.lower, branch, targets))
+            T::select_branch(ctx, branch, targets)
+                .or_else(|| ctx.by_convention(branch, |ctx| ctx.isa.lower_branch(ctx.lower, branch, targets)))
         })
     }
 
@@ -180,7 +195,7 @@ impl<T: Target> Lowering<'_, '_, T> {
         if self.hints.peepholes
             && let InstructionData::Call { func_ref, .. } = *self.data(inst)
             && self.hints.ignore_second_argument.contains(func_ref)
-            && let Some(arguments) = self.lower.ir_insts.last_mut().and_then(MachineInst::call_arguments)
+            && let Some(CallParts { arguments, .. }) = self.lower.ir_insts.last_mut().and_then(MachineInst::call_parts)
             && matches!(&arguments[..], [first, second, ..] if first.vreg == second.vreg)
         {
             arguments.remove(1);

@@ -1,7 +1,7 @@
 //! Compiles an optimised function with Cranelift's own parts, in place of `TargetIsa::compile_function`.
 //!
 //! ```text
-//! block_order -> lowering -> extensions -> allocation -> frames, emission -> buffer
+//! block_order -> lowering, conventions -> extensions -> allocation -> saves, frames, emission -> buffer
 //! ```
 //!
 //! `target` says what these steps ask of `x64` and `aarch64`, and `series` holds what differs between Cranelift's series.
@@ -11,11 +11,15 @@ mod aarch64;
 mod allocation;
 mod block_order;
 mod buffer;
+mod conventions;
 mod emission;
 mod extensions;
 mod frames;
 mod hand_over;
+mod handlers;
 mod lowering;
+mod references;
+mod saves;
 mod series;
 mod sink;
 mod summaries;
@@ -27,6 +31,7 @@ mod x64;
 
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::doors::regalloc2;
+use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::machinst::CompiledCodeStencil;
 use cranelift_codegen::settings::{self, Configurable};
@@ -35,6 +40,7 @@ use cranelift_codegen::{CodegenResult, Context};
 use self::allocation::Code;
 use self::target::Target;
 use crate::Remark;
+use crate::calls::CallHints;
 use crate::hints::Hints;
 
 /// The backend tier for one ISA.
@@ -87,6 +93,11 @@ impl Tier {
         remarks
     }
 
+    /// Where the private entry of `func` will be in its code.
+    pub fn private_entry(&self, func: &Function, calls: &CallHints) -> CodegenResult<u32> {
+        with_isa!(self, isa => conventions::private_entry(isa, func, calls))
+    }
+
     fn isa(&self) -> &dyn TargetIsa {
         with_isa!(self, isa => isa)
     }
@@ -98,17 +109,20 @@ fn compile<T: Target>(
     hints: &Hints,
     ctrl_plane: &mut ControlPlane,
 ) -> CodegenResult<CompiledCodeStencil> {
-    let (flags, vcode) = (isa.flags(), lowering::lower(isa, ctx, hints, None, ctrl_plane)?);
+    let (flags, (mut vcode, extended)) = (isa.flags(), lowering::lower(isa, ctx, hints, None, ctrl_plane)?);
     let Context { func, regalloc_ctx, want_disasm, .. } = ctx;
     let emitted = if emission::is_ours(func, hints, flags) {
         let mut code = Code::new(vcode, func, hints);
         if hints.peepholes {
-            code.remove_extensions();
+            code.remove_extensions(&extended);
         }
         code.allocate(func, flags, regalloc_ctx);
         code.emit(&regalloc_ctx.output, &isa.emit_info(), *want_disasm, flags, ctrl_plane)?
     } else {
         allocation::run_regalloc2(&vcode, flags, regalloc_ctx);
+        if hints.calls.is_some() {
+            saves::add_clobbers_of_callees(&mut vcode);
+        }
         vcode.emit(&regalloc_ctx.output, *want_disasm, flags, ctrl_plane)?
     };
     Ok(series::stencil(emitted))

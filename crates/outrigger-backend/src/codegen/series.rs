@@ -12,6 +12,17 @@ use cranelift_codegen::machinst::{
 };
 use cranelift_codegen::settings::Flags;
 
+#[cfg(not(cranelift_138))]
+pub(super) use cranelift_codegen::FinalizedRelocTarget as RelocTarget;
+#[cfg(cranelift_138)]
+pub(super) use cranelift_codegen::machinst::RelocTarget;
+
+/// What a return leaves in registers.
+#[cfg(not(cranelift_139))]
+pub(super) type Returned = Vec<cranelift_codegen::machinst::RetPair>;
+#[cfg(cranelift_139)]
+pub(super) type Returned = Box<[cranelift_codegen::machinst::RetPair]>;
+
 /// Lowers blocks in `order`'s reverse postorder. 0.139 would regroup them by the loops that it is given, so it gets none.
 pub(super) fn lowering_order(func: &Function, order: &DominatorTree, chaos: &mut ControlPlane) -> BlockLoweringOrder {
     #[cfg(not(cranelift_139))]
@@ -114,6 +125,11 @@ mod one_section {
         inst.emit(buffers, info, state);
     }
 
+    /// For an instruction that has no constant.
+    pub(crate) fn emit_alone<I: VCodeInst>(inst: &I, text: &mut MachBuffer<I>, info: &I::Info, state: &mut I::State) {
+        inst.emit(text, info, state);
+    }
+
     /// The offsets in the code that only these buffers know.
     pub(crate) fn constant_references<'a, I: VCodeInst>(_: &'a mut Buffers<I>) -> impl Iterator<Item = &'a mut u32> {
         std::iter::empty()
@@ -147,6 +163,11 @@ mod two_sections {
         inst.emit(buffers, info, state);
         // Only debug tags need it, and a function with those is not ours to emit.
         *state.post_call_debug_tag_offset_mut() = None;
+    }
+
+    /// For an instruction that has no constant.
+    pub(crate) fn emit_alone<I: VCodeInst>(inst: &I, text: &mut MachBuffer<I>, info: &I::Info, state: &mut I::State) {
+        inst.emit(&mut MachBuffers::new(text, None), info, state);
     }
 
     /// The offsets in the code that only these buffers know.

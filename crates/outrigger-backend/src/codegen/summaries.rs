@@ -18,7 +18,7 @@ pub(super) struct FrameUse {
     addresses_stack: Vec<bool>,
     pub reads_frame_pointer: bool,
     /// What the stack check reads, and what it writes.
-    check_registers: [Option<PReg>; 2],
+    pub check_registers: [Option<PReg>; 2],
 }
 
 impl FrameUse {

@@ -4,18 +4,23 @@ use cranelift_codegen::CodegenResult;
 use cranelift_codegen::ir::{Function, Inst, RelSourceLoc};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::machinst::{
-    CallArgList, Callee, FrameLayout, InstOutput, LowerBackend, MachInst, MachInstEmit, MachLabel, Reg, SigSet,
-    VCodeInst, Writable,
+    CallArgList, CallInfo, CallRetList, Callee, FrameLayout, InstOutput, LowerBackend, MachInst, MachInstEmit,
+    MachLabel, Reg, SigSet, VCodeInst, Writable,
 };
 
+use super::conventions::{PrivateRegisters, PublicEntry};
 use super::lowering::Lowering;
-use super::regalloc2::{self, SpillSlot};
+use super::regalloc2::{self, PRegSet, SpillSlot};
+use super::series::Returned;
 
 pub(super) type Abi<T> = Callee<<<T as LowerBackend>::MInst as MachInst>::ABIMachineSpec>;
 
 /// One of Cranelift's ISAs, with our rules of selection.
 pub(super) trait Target: TargetIsa + LowerBackend<MInst: MachineInst> + Sized {
-    fn abi(&self, func: &Function) -> CodegenResult<(SigSet, Abi<Self>)>;
+    fn callee(&self, func: &Function, sigs: &SigSet) -> CodegenResult<Abi<Self>>;
+
+    /// The instructions that turn a call by the signature's convention into a private one.
+    fn public_entry(&self, entry: &PublicEntry) -> Vec<Self::MInst>;
 
     fn emit_info(&self) -> <Self::MInst as MachInstEmit>::Info;
 
@@ -59,7 +64,23 @@ pub(super) struct ShortFrame<I> {
     pub restores: Vec<I>,
 }
 
+/// What the allocator is told of a call.
+pub(super) struct CallParts<'a> {
+    /// Those that are passed in registers.
+    pub arguments: &'a mut CallArgList,
+    /// Its results and its clobbers. A tail call has neither.
+    pub effects: Option<(&'a CallRetList, &'a mut PRegSet)>,
+}
+
+impl<'a> CallParts<'a> {
+    pub(super) fn of<Destination>(info: &'a mut CallInfo<Destination>) -> Self {
+        Self { arguments: &mut info.uses, effects: Some((&info.defs, &mut info.clobbers)) }
+    }
+}
+
 pub(super) trait MachineInst: VCodeInst {
+    const PRIVATE: PrivateRegisters;
+
     /// Whether arguments on the stack are found from the frame pointer, and so before the rest of the frame is made.
     const FINDS_ARGUMENTS_EARLY: bool = false;
 
@@ -83,8 +104,13 @@ pub(super) trait MachineInst: VCodeInst {
 
     fn upper_half(&self) -> UpperHalf;
 
-    /// The arguments that a call passes in registers.
-    fn call_arguments(&mut self) -> Option<&mut CallArgList>;
+    fn call_parts(&mut self) -> Option<CallParts<'_>>;
+
+    /// What a return leaves in registers.
+    fn returned(&mut self) -> Option<&mut Returned>;
+
+    /// Keeps an instruction of the prologue off the registers of a private function's arguments.
+    fn keep_private_arguments(&mut self) {}
 
     /// Makes an operand that names a spill slot a memory operand. After `false` the instruction is not to be emitted,
     /// unless it is a call.

@@ -39,3 +39,24 @@ impl<I: VCodeInst> Clone for Box<dyn ExternalInst<I>> {
         self.boxed()
     }
 }
+
+/// Changes to a function's prologue.
+pub struct Prologue<I> {
+    pub before: Vec<I>,
+    /// The stack check asks for this many more bytes.
+    pub stack_reserve: u32,
+    /// Is shown each of Cranelift's own instructions.
+    pub edit: Option<fn(&mut I)>,
+}
+
+impl<I: Clone> Prologue<I> {
+    pub const UNCHANGED: Self = Self { before: Vec::new(), stack_reserve: 0, edit: None };
+
+    pub fn apply<List: FromIterator<I> + IntoIterator<Item = I>>(&self, usual: List) -> List {
+        let edited = usual.into_iter().map(|mut inst| {
+            self.edit.inspect(|edit| edit(&mut inst));
+            inst
+        });
+        self.before.iter().cloned().chain(edited).collect()
+    }
+}

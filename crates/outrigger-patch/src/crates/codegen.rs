@@ -9,6 +9,7 @@ use crate::tree::{Edit, Tree};
 pub(super) const OVERLAY: &str = include_str!("../../overlay/codegen/doors.rs");
 
 const CONTEXT: &str = "src/context.rs";
+const ABI: &str = "src/machinst/abi.rs";
 const LOWER: &str = "src/machinst/lower.rs";
 const ARM_INST: &str = "src/isa/aarch64/inst/mod.rs";
 const ARM_ISLE: &str = "src/isa/aarch64/inst.isle";
@@ -19,7 +20,7 @@ const OPENED: [&str; 17] = [
     CONTEXT,
     "src/dominator_tree.rs",
     "src/machinst/mod.rs",
-    "src/machinst/abi.rs",
+    ABI,
     "src/machinst/buffer.rs",
     "src/machinst/isle.rs",
     LOWER,
@@ -78,6 +79,27 @@ const DOORS: &[Edit] = &[
         file: LOWER,
         find: "let vcode = self.vcode.build(self.vregs);",
         replace: "backend.after_lowering(&mut self);\n        $0",
+    },
+    // It can change the prologue, whoever emits that.
+    Edit {
+        file: ABI,
+        find: "    pub _mach: PhantomData<M>,\n",
+        replace: "$0    pub prologue: crate::doors::Prologue<M::I>,\n",
+    },
+    Edit {
+        file: ABI,
+        find: "            _mach: PhantomData,\n",
+        replace: "$0            prologue: crate::doors::Prologue::UNCHANGED,\n",
+    },
+    Edit {
+        file: ABI,
+        find: "pub fn gen_prologue(&self) -> SmallInstVec<M::I> {\n",
+        replace: "$0        self.prologue.apply(self.usual_prologue())\n    }\n\n    fn usual_prologue(&self) -> SmallInstVec<M::I> {\n",
+    },
+    Edit {
+        file: ABI,
+        find: "        if stack_size == 0 {\n",
+        replace: "        let stack_size = stack_size + self.prologue.stack_reserve;\n$0",
     },
     // On x64, a load that becomes an operand can have as much folded into its address as any other.
     Edit { file: LOWER, find: "inst_sunk: FxHashSet<Inst>,\n", replace: "$0    pub folds_sunk_addresses: bool,\n" },

@@ -90,7 +90,7 @@ impl Scan<'_> {
             return u64::MAX;
         }
         // The call would take the register anyway.
-        let is_doomed = at.next_use > self.next_call && bit(register) & self.registers.callee_saved == 0;
+        let is_doomed = at.next_use > self.next_call && bit(register) & self.program.kept_by_calls == 0;
         let distance = u64::from(at.next_use.saturating_sub(self.inst)) + if is_doomed { u64::from(FAR) } else { 1 };
         distance * self.cheapness(value)
     }
@@ -130,7 +130,7 @@ impl Scan<'_> {
         let free = self.free(allowed);
         match next_use.checked_sub(self.inst).filter(|&distance| distance < FAR) {
             None => false,
-            _ if next_use > self.next_call => free & bit(self.wish(value)) & self.registers.callee_saved != 0,
+            _ if next_use > self.next_call => free & bit(self.wish(value)) & self.program.kept_by_calls != 0,
             _ if free != 0 => true,
             // Reading it from memory now is free, and an eviction is not.
             Some(distance) => {

@@ -7,7 +7,7 @@ use regalloc2::{Block, Function};
 
 use super::choice::FAR;
 use super::{Held, Scan};
-use crate::program::{Live, NONE, Value, arguments, is_join};
+use crate::program::{Facts, Live, NONE, Origin, Value, arguments, is_join};
 use crate::registers::{Mask, NO_REG, Reg, bit, members};
 
 #[derive(Clone, Copy)]
@@ -60,9 +60,12 @@ impl Scan<'_> {
         } else if let Some(exit) =
             code.block_preds(block).first().and_then(|only| self.decisions.exits[only.index()].clone())
         {
+            let (is_handler, from) = (self.machine.is_handler(block), code.block_preds(block)[0].index() as u32);
             for index in exit {
                 let Held { value, register, is_stored } = self.decisions.held[index as usize];
-                if self.at(value).live_into == stamp {
+                let facts = self.program.facts(value);
+                let is_lost = is_handler && (facts.origin, facts.block) != (Origin::Terminator, from);
+                if self.at(value).live_into == stamp && !is_lost {
                     self.put(register, value);
                     self.values[value as usize].is_stored = is_stored;
                 }
@@ -161,7 +164,7 @@ impl Scan<'_> {
         let mut ballots = std::mem::take(&mut self.votes.ballots);
         ballots.retain(|ballot| {
             let (absent, Live { value, distance, chance }) = (1.0 - ballot.present / total, ballot.live);
-            let survives_calls = bit(ballot.register) & self.registers.callee_saved != 0 && distance < FAR;
+            let survives_calls = bit(ballot.register) & self.program.kept_by_calls != 0 && distance < FAR;
             let store =
                 if self.is_always_stored[self.webs.of(value) as usize] { 0.0 } else { 0.5 * ballot.unstored / total };
             let is_carried = is_guess && chance > 0.5 && self.program.is_phi_of(value, join);
@@ -177,11 +180,16 @@ impl Scan<'_> {
             for ballot in &ballots {
                 let value = ballot.live.value;
                 let hint = self.hints[self.webs.of(value) as usize];
-                let wanted =
-                    [[ballot.register, hint], [hint, ballot.register]][usize::from(is_guess)].get(round).copied();
+                let Facts { home, .. } = *self.program.facts(value);
+                let choices = match (home, is_guess) {
+                    (NO_REG, true) => [hint, ballot.register],
+                    (NO_REG, false) => [ballot.register, hint],
+                    _ => [home, ballot.register],
+                };
+                let wanted = choices.get(round).copied();
                 let register = match wanted {
                     _ if self.at(value).registers != 0 => None,
-                    Some(wanted) => (bit(wanted) & !(self.occupied | self.shunned) != 0).then_some(wanted),
+                    Some(wanted) => (bit(wanted) & !(self.occupied | self.shunned & !bit(home)) != 0).then_some(wanted),
                     None => self.make_room(value),
                 };
                 if let Some(register) = register {

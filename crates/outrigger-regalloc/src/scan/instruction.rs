@@ -163,7 +163,7 @@ impl Scan<'_> {
                 self.displace(register, claims);
                 // What is reloaded for one call is likely to be wanted for the next.
                 let home = bit(self.wish(request.value))
-                    & self.registers.callee_saved
+                    & self.program.kept_by_calls
                     & !(claims.wanted | claims.written | self.occupied);
                 let at = self.at(request.value);
                 if at.registers == 0 && home != 0 && at.next_use.saturating_sub(self.inst) < super::choice::FAR {
@@ -207,6 +207,11 @@ impl Scan<'_> {
         let mut missing = Requests::new();
         for request in uses.iter().filter(|request| !matches!(request.constraint, OperandConstraint::FixedReg(_))) {
             match self.at(request.value).registers & allowed(request, claims) {
+                // Cranelift asks this only for what an unwinder reads, and that finds no register.
+                _ if request.constraint == OperandConstraint::Any => {
+                    self.store(request.value);
+                    self.decisions.places[claims.start + request.index] = self.slot(request.value);
+                }
                 0 => missing.push(*request),
                 held => self.read(request, lowest(narrow(held, [claims.read])), claims),
             }
@@ -224,8 +229,8 @@ impl Scan<'_> {
                 && (self.machine.can_fold)(Inst::new(self.inst as usize), request.index);
             if held & allowed != 0 {
                 self.read(request, lowest(held & allowed), claims);
-            } else if folds || request.constraint == OperandConstraint::Any {
-                has_folded |= folds;
+            } else if folds {
+                has_folded = true;
                 self.store(value);
                 self.decisions.places[claims.start + request.index] = self.slot(value);
             } else {

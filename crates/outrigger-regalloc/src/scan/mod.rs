@@ -217,6 +217,9 @@ impl<'a> Scan<'a> {
                 self.inst = inst;
                 let event = self.events.first().filter(|event| event.inst == inst);
                 let operands = code.inst_operands(Inst::new(inst as usize));
+                if inst + 1 == facts.insts.end && !self.machine.handlers.is_empty() {
+                    self.store_for_handlers(code, Block::new(index));
+                }
                 if !operands.is_empty() || event.is_some() {
                     self.instruction(operands, event).ok_or(Declined::Unsupported("more operands than registers"))?;
                 }
@@ -224,6 +227,18 @@ impl<'a> Scan<'a> {
             self.decisions.exits[index] = Some(self.snapshot());
         }
         Ok(())
+    }
+
+    /// The values stay in their registers too, for the path on which nothing is thrown.
+    fn store_for_handlers(&mut self, code: &impl Function, block: Block) {
+        let (machine, liveness) = (self.machine, self.liveness);
+        for &handler in code.block_succs(block).iter().filter(|&&successor| machine.is_handler(successor)) {
+            for live in liveness.live_in(handler) {
+                if self.at(live.value).registers != 0 {
+                    self.store(live.value);
+                }
+            }
+        }
     }
 
     fn find_next_call(&mut self) {

@@ -4,7 +4,7 @@ use anyhow::{Result, anyhow};
 use arbitrary::Unstructured;
 use outrigger_regalloc::api::{Allocated, Machine, allocate};
 use outrigger_regalloc::second_opinion;
-use regalloc2::Inst;
+use regalloc2::{Block, Function, Inst};
 
 use crate::generate::Choices;
 use crate::generate::abstract_code::AbstractCode;
@@ -19,10 +19,18 @@ fn with_allocation(bytes: &[u8], judge: impl FnOnce(&AbstractCode, Machine, Allo
     let code = AbstractCode::generate(&mut Choices(&mut Unstructured::new(bytes)));
     // Any blocks may be said to have no frame.
     let frameless: Vec<bool> = bytes.iter().rev().take(16).map(|byte| byte % 4 == 0).collect();
+    // And any that is one of several successors may be a handler.
+    let is_handler = |block: Block| match code.block_preds(block) {
+        &[only] => code.block_succs(only).len() > 1 && bytes.get(block.index()).is_some_and(|byte| byte % 4 == 0),
+        _ => false,
+    };
+    let handlers = Vec::from_iter((0..code.num_blocks()).map(Block::new).map(is_handler));
     let machine = Machine {
+        handlers: &handlers,
         frameless: (&frameless, code.env.preferred_regs_by_class[0].into_iter().take(2).collect()),
         env: &code.env,
         callee_saved: code.env.non_preferred_regs_by_class[0] | code.env.non_preferred_regs_by_class[1],
+        homes: code.env.preferred_regs_by_class[0].into_iter().take(bytes.len() % 3).collect(),
         frequencies: &code.frequencies,
         can_rematerialize: &|inst: Inst| code.insts[inst.index()].is_constant,
         can_fold: &|inst: Inst, operand| code.insts[inst.index()].folds == Some(operand),

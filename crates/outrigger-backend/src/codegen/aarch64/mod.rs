@@ -1,5 +1,6 @@
 //! aarch64's answers to what the target-independent steps ask.
 
+mod conventions;
 mod extra;
 mod pairing;
 mod scalars;
@@ -15,11 +16,12 @@ use cranelift_codegen::isa::aarch64::inst::AMode::Const;
 use cranelift_codegen::isa::aarch64::inst::emit::EmitInfo;
 use cranelift_codegen::isa::aarch64::inst::{Inst as MInst, LabelUse, OperandSize};
 use cranelift_codegen::isa::aarch64::settings;
-use cranelift_codegen::machinst::{ABIMachineSpec, CallArgList, InstOutput, MachLabel, Reg, SigSet, Writable};
+use cranelift_codegen::machinst::{ABIMachineSpec, InstOutput, MachLabel, Reg, SigSet, Writable};
 
+use super::conventions::{PrivateRegisters, PublicEntry};
 use super::lowering::Lowering;
-use super::series::zero_extended_bits;
-use super::target::{MachineInst, Target, UpperHalf};
+use super::series::{Returned, zero_extended_bits};
+use super::target::{CallParts, MachineInst, Target, UpperHalf};
 
 pub(super) fn like(isa: &dyn TargetIsa) -> Isa {
     let isa_flags = settings::Flags::new(isa.flags(), &super::copy_isa_flags(isa, settings::builder()));
@@ -27,10 +29,12 @@ pub(super) fn like(isa: &dyn TargetIsa) -> Isa {
 }
 
 impl Target for Isa {
-    fn abi(&self, func: &Function) -> CodegenResult<(SigSet, AArch64Callee)> {
-        let sigs = SigSet::new::<AArch64MachineDeps>(func, &self.flags)?;
-        let callee = AArch64Callee::new(func, self, &self.isa_flags, &sigs)?;
-        Ok((sigs, callee))
+    fn callee(&self, func: &Function, sigs: &SigSet) -> CodegenResult<AArch64Callee> {
+        AArch64Callee::new(func, self, &self.isa_flags, sigs)
+    }
+
+    fn public_entry(&self, entry: &PublicEntry) -> Vec<MInst> {
+        conventions::public_entry(entry, self.isa_flags.use_bti())
     }
 
     fn emit_info(&self) -> EmitInfo {
@@ -52,6 +56,7 @@ impl Target for Isa {
 }
 
 impl MachineInst for MInst {
+    const PRIVATE: PrivateRegisters = conventions::REGISTERS;
     const TABLE_ENTRY: LabelUse = LabelUse::PCRel32;
     const SHORT_TABLE_REFERENCE: Option<LabelUse> = Some(LabelUse::Adr21);
 
@@ -71,12 +76,18 @@ impl MachineInst for MInst {
         upper_half(self)
     }
 
-    fn call_arguments(&mut self) -> Option<&mut CallArgList> {
-        match self {
-            Self::Call { info } => Some(&mut info.uses),
-            Self::CallInd { info } => Some(&mut info.uses),
-            _ => None,
-        }
+    fn call_parts(&mut self) -> Option<CallParts<'_>> {
+        Some(match self {
+            Self::Call { info } => CallParts::of(info),
+            Self::CallInd { info } => CallParts::of(info),
+            Self::ReturnCall { info } => CallParts { arguments: &mut info.uses, effects: None },
+            Self::ReturnCallInd { info } => CallParts { arguments: &mut info.uses, effects: None },
+            _ => return None,
+        })
+    }
+
+    fn returned(&mut self) -> Option<&mut Returned> {
+        if let Self::Rets { rets } = self { Some(rets) } else { None }
     }
 
     fn is_dispatch(&self) -> bool {
@@ -100,6 +111,7 @@ fn is_constant(inst: &MInst) -> bool {
     matches!(
         inst,
         MInst::MovWide { .. }
+            | MInst::LoadExtNameNear { .. }
             | MInst::VecDupImm { .. }
             | MInst::FpuMoveFPImm { .. }
             | MInst::ULoad64 { mem: Const { .. }, .. }

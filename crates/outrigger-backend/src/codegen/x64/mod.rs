@@ -1,5 +1,6 @@
 //! x64's answers to what the target-independent steps ask.
 
+mod conventions;
 mod operands;
 mod peepholes;
 mod scalars;
@@ -12,18 +13,20 @@ use cranelift_codegen::ir::{Function, Inst};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::isa::unwind::UnwindInst;
 pub(super) use cranelift_codegen::isa::x64::X64Backend as Isa;
-use cranelift_codegen::isa::x64::abi::{X64ABIMachineSpec, X64Callee};
+use cranelift_codegen::isa::x64::abi::X64Callee;
 use cranelift_codegen::isa::x64::args::{Amode, Gpr};
 use cranelift_codegen::isa::x64::external::{AsmInst, PairedGpr};
 use cranelift_codegen::isa::x64::inst::LabelUse;
 use cranelift_codegen::isa::x64::{EmitInfo, Inst as MInst, settings};
-use cranelift_codegen::machinst::{CallArgList, FrameLayout, InstOutput, MachLabel, Reg, SigSet, Writable};
+use cranelift_codegen::machinst::{FrameLayout, InstOutput, MachLabel, Reg, SigSet, Writable};
 
 use self::operands::is_one_of;
 use self::scalars::make;
+use super::conventions::{PrivateRegisters, PublicEntry};
 use super::lowering::Lowering;
 use super::regalloc2::{RegClass, SpillSlot};
-use super::target::{Home, MachineInst, Placed, ShortFrame, Target, UpperHalf};
+use super::series::Returned;
+use super::target::{CallParts, Home, MachineInst, Placed, ShortFrame, Target, UpperHalf};
 
 pub(super) fn like(isa: &dyn TargetIsa) -> Isa {
     let x64_flags = settings::Flags::new(isa.flags(), &super::copy_isa_flags(isa, settings::builder()));
@@ -31,10 +34,12 @@ pub(super) fn like(isa: &dyn TargetIsa) -> Isa {
 }
 
 impl Target for Isa {
-    fn abi(&self, func: &Function) -> CodegenResult<(SigSet, X64Callee)> {
-        let sigs = SigSet::new::<X64ABIMachineSpec>(func, &self.flags)?;
-        let callee = X64Callee::new(func, self, &self.x64_flags, &sigs)?;
-        Ok((sigs, callee))
+    fn callee(&self, func: &Function, sigs: &SigSet) -> CodegenResult<X64Callee> {
+        X64Callee::new(func, self, &self.x64_flags, sigs)
+    }
+
+    fn public_entry(&self, entry: &PublicEntry) -> Vec<MInst> {
+        conventions::public_entry(entry)
     }
 
     fn emit_info(&self) -> EmitInfo {
@@ -55,6 +60,7 @@ impl Target for Isa {
 }
 
 impl MachineInst for MInst {
+    const PRIVATE: PrivateRegisters = conventions::REGISTERS;
     const FINDS_ARGUMENTS_EARLY: bool = true;
     const LONG_JUMP: Option<LabelUse> = Some(LabelUse::JmpRel32);
     const TABLE_ENTRY: LabelUse = LabelUse::PCRel32;
@@ -75,12 +81,22 @@ impl MachineInst for MInst {
         upper_half(self)
     }
 
-    fn call_arguments(&mut self) -> Option<&mut CallArgList> {
-        match self {
-            Self::CallKnown { info } => Some(&mut info.uses),
-            Self::CallUnknown { info } => Some(&mut info.uses),
-            _ => None,
-        }
+    fn call_parts(&mut self) -> Option<CallParts<'_>> {
+        Some(match self {
+            Self::CallKnown { info } => CallParts::of(info),
+            Self::CallUnknown { info } => CallParts::of(info),
+            Self::ReturnCallKnown { info } => CallParts { arguments: &mut info.uses, effects: None },
+            Self::ReturnCallUnknown { info } => CallParts { arguments: &mut info.uses, effects: None },
+            _ => return None,
+        })
+    }
+
+    fn returned(&mut self) -> Option<&mut Returned> {
+        if let Self::Rets { rets } = self { Some(rets) } else { None }
+    }
+
+    fn keep_private_arguments(&mut self) {
+        conventions::keep_private_arguments(self);
     }
 
     fn fold_spill_slot(&mut self, home_of: &dyn Fn(SpillSlot) -> Home<Self>) -> bool {

@@ -15,7 +15,7 @@ pub(super) use is_one_of;
 /// Whether `inst` makes a constant from nothing and leaves the flags alone, and so can run again anywhere.
 pub(super) fn is_constant(inst: &MInst) -> bool {
     use asm::Inst::*;
-    let MInst::External { inst } = inst else { return false };
+    let MInst::External { inst } = inst else { return matches!(inst, MInst::LoadExtName { offset: 0, .. }) };
     match inst {
         movl_oi(_) | movabsq_oi(_) => true,
         movq_mi_sxl(inst) => matches!(inst.rm64, asm::GprMem::Gpr(_)),
