@@ -242,10 +242,19 @@ fn every_rewrite_and_every_refusal_has_an_example() {
         .flat_map(|text| text.lines())
         .filter_map(|line| line.strip_prefix("; fires:").or(line.strip_prefix("; refuses:")));
     // These are tested with broken passes, a huge function and value labels, by bisection, and under Wasmtime.
-    let elsewhere = ["broken-pass", "too-large", "debugged", "withheld", "unguarded"];
+    let elsewhere =
+        ["broken-pass", "too-large", "debugged", "withheld", "unguarded", "table-call", "private-convention"];
     // These need a module or a profile: see `modules.rs` and `profiles.rs`.
-    let in_modules =
-        ["inline-call", "inline-product", "direct-call", "stale-profile", "branch-to-select", "dominant-case"];
+    let in_modules = [
+        "inline-call",
+        "inline-product",
+        "direct-call",
+        "stale-profile",
+        "branch-to-select",
+        "dominant-case",
+        "plain-call",
+        "known-global",
+    ];
     let tested: BTreeSet<&str> =
         expectations.flat_map(str::split_whitespace).chain(elsewhere).chain(in_modules).collect();
     assert_eq!(tested, outrigger_testkit::rules::all().collect());

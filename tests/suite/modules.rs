@@ -60,17 +60,103 @@ fn steps_join_across_the_turns_of_a_loop_as_clang_writes_it() {
     assert!(!has("unroll-steps", module, "no-reductions"));
 }
 
+/// Whether a function that calls `$callee` in these ways has it inlined. Its body is `start` and then so many loads.
+fn is_inlined(calls: &str, start: &str, loads: usize, spec: &str) -> bool {
+    let module = format!(
+        "(module (import \"a\" \"b\" (func $import)) (memory 1) (tag $tag) (func (param i32) (result i32) {calls})
+            (func $callee (param i32) (result i32) {start} (local.get 0) {}))",
+        "i32.load ".repeat(loads)
+    );
+    has("inline-call", &module, spec)
+}
+
+const ONCE: &str = "(call $callee (local.get 0))";
+const TWICE: &str = "(call $callee (call $callee (local.get 0)))";
+
 #[test]
-fn only_a_small_leaf_is_inlined_without_a_profile() {
+fn without_a_profile_a_callee_is_inlined_by_its_size_its_callers_and_its_arguments() {
+    assert!(is_inlined(TWICE, "", 1, "on") && !is_inlined(TWICE, "", 1, "no-inline"));
+    assert!(is_inlined(TWICE, "(call $import)", 1, "on"));
+    assert!(!is_inlined(TWICE, "", 8, "on") && is_inlined("(call $callee (call $callee (i32.const 8)))", "", 8, "on"));
+    assert!(is_inlined(ONCE, "", 16, "on") && !is_inlined(ONCE, "", 40, "on"));
+    let in_loop = |calls| format!("(loop (br_if 0 (local.tee 0 {calls}))) (local.get 0)");
+    assert!(is_inlined(&in_loop(ONCE), "", 40, "on") && !is_inlined(&in_loop(TWICE), "", 40, "on"));
+}
+
+#[test]
+fn a_callee_that_cannot_return_keeps_its_frame() {
+    assert!(!is_inlined(ONCE, "unreachable", 1, "on") && !is_inlined(ONCE, "(throw $tag)", 1, "on"));
+}
+
+#[test]
+fn a_fast_path_is_inlined_unless_an_effect_comes_before_its_way_out() {
+    let cold = format!("(if (local.get 0) (then {} (throw $tag)))", "(call $import) ".repeat(30));
+    assert!(is_inlined(TWICE, &cold, 1, "on"));
+    assert!(is_inlined(&format!("(block (try_table (catch_all 0) (return {TWICE}))) (i32.const 0)"), &cold, 1, "on"));
+    assert!(!is_inlined(TWICE, &format!("(i32.store (local.get 0) (i32.const 1)) {cold}"), 1, "on"));
+}
+
+#[test]
+fn a_recursive_function_is_inlined_only_into_itself_and_only_once() -> Result<()> {
+    let recursion = "(if (local.get 0) (then (return (call $callee (i32.load (local.get 0))))))";
+    assert!(!is_inlined(ONCE, recursion, 1, "on"));
+    let module = format!("(module (memory 1) (func $callee (param i32) (result i32) {recursion} (i32.const 1)))");
+    let rules = rules(module.as_bytes(), "on", Metering::default())?;
+    assert_eq!(rules.iter().filter(|&&rule| rule == "inline-call").count(), 1);
+    Ok(())
+}
+
+#[test]
+fn a_call_keeps_its_handlers_only_if_something_below_it_can_throw() -> Result<()> {
     let module = |body: &str| {
         format!(
-            "(module (memory 1) (func (param i32) (result i32) (call 1 (local.get 0))) (func (param i32) (result i32) {body}))"
+            "(module (import \"a\" \"b\" (func $import)) (tag $tag) (table (export \"table\") 1 funcref)
+            (func (block (try_table (catch_all 0) (call $middle))))
+            (func $middle (call $leaf)) (func $leaf {body}))"
         )
     };
-    let (leaf, long) =
-        (module("(i32.load (local.get 0))"), module(&format!("(local.get 0) {}", "i32.load ".repeat(40))));
-    assert!(has("inline-call", &leaf, "on") && !has("inline-call", &leaf, "no-inline"));
-    assert!(!has("inline-call", &long, "on") && !has("inline-call", &module("(call 1 (local.get 0))"), "on"));
+    assert!(has("plain-call", &module("(call $middle)"), "on") && !has("plain-call", &module(""), "no-calls"));
+    for body in ["(throw $tag)", "(throw_ref (ref.null exn))", "(call $import)", "(call_indirect (i32.const 0))"] {
+        assert!(!has("plain-call", &module(body), "on"), "{body}");
+    }
+    let under_epochs = rules(module("").as_bytes(), "on", Metering { fuel: false, epochs: true })?;
+    assert!(!under_epochs.contains(&"plain-call"));
+    Ok(())
+}
+
+#[test]
+fn a_global_is_known_after_a_call_that_leaves_it_as_it_was() -> Result<()> {
+    let framed = |between: &str, freed: u32| {
+        format!(
+            "(global.set $sp (local.tee $frame (i32.sub (global.get $sp) (i32.const 16)))) {between}
+            (global.set $sp (i32.add (local.get $frame) (i32.const {freed})))"
+        )
+    };
+    let module = |body: &str| {
+        format!(
+            "(module (import \"a\" \"b\" (func $import)) (global $sp (mut i32) (i32.const 0)) (tag $tag)
+            (func (param i32) (result i32) (global.set $sp (local.get 0)) (call $callee (local.get 0)) (global.get $sp))
+            (func $callee (param i32) (local $frame i32) {body})
+            (func $throws (param i32) (local $frame i32) {}))",
+            framed("(if (local.get 0) (then (throw $tag)))", 16)
+        )
+    };
+    let is_known = |body: &str| has("known-global", &module(body), "no-inline");
+    assert!(is_known("") && is_known(&framed("(if (local.get 0) (then (call $callee (i32.const 0))))", 16)));
+    assert!(is_known("(call $throws (local.get 0))"));
+    for body in [
+        "(call $import)",
+        "(block (try_table (catch_all 0) (call $throws (local.get 0))))",
+        "(global.set $sp (local.get 0))",
+        &framed("", 8),
+        &framed("(br_if 0 (local.get 0))", 16),
+        &framed("(if (local.get 0) (then (local.set $frame (i32.const 0))))", 16),
+    ] {
+        assert!(!is_known(body), "{body}");
+    }
+    let under_fuel = rules(module("").as_bytes(), "no-inline", Metering { fuel: true, epochs: false })?;
+    assert!(!under_fuel.contains(&"known-global") && !has("known-global", &module(""), "no-inline+no-calls"));
+    Ok(())
 }
 
 #[test]

@@ -9,6 +9,7 @@ use cranelift_module::{FuncId, Linkage, Module, ModuleError, default_libcall_nam
 use cranelift_object::{ObjectBuilder, ObjectModule};
 use outrigger::{Error, ModuleInfo, OptimizingModule, Outrigger};
 use outrigger_exec::Machine;
+use outrigger_testkit::machine_code::{Listing, reference_isa};
 
 use crate::function;
 
@@ -73,6 +74,42 @@ fn a_wrapped_module_inlines_what_was_defined_earlier() -> Result<()> {
         }
         module.finalize_definitions()?;
         assert_eq!(call(&module, caller, 6.0, 4.0), 1.5);
+    }
+    Ok(())
+}
+
+#[test]
+fn functions_that_are_defined_together_are_compiled_callees_first() -> Result<()> {
+    let mut module = wrapped("on")?;
+    let [callee, caller] = [declare(&mut module)?, declare(&mut module)?];
+    let mut functions =
+        [(caller, CALL), (callee, QUOTIENT)].map(|(id, body)| (id, Context::for_function(of_floats(body))));
+    module.define_functions(&mut functions)?;
+    module.finalize_definitions()?;
+    assert!(!calls(&functions[0].1.func));
+    assert_eq!(call(&module, caller, 6.0, 4.0), 1.5);
+    Ok(())
+}
+
+#[test]
+fn a_caller_keeps_values_in_what_a_local_callee_leaves_alone() -> Result<()> {
+    const KEEPS_ITS_ARGUMENTS: &str = "v2 = call fn0(v0, v1)\nv3 = fadd v2, v1\nreturn v3";
+    for machine in Machine::both().iter().filter(|_| crate::can_check_backend()) {
+        for (spec, linkage, spills) in [
+            ("no-inline", Linkage::Local, false),
+            ("no-inline", Linkage::Export, true),
+            ("no-inline+no-conventions", Linkage::Local, true),
+        ] {
+            let isa = reference_isa(machine);
+            let object = ObjectModule::new(ObjectBuilder::new(isa.clone(), "test", default_libcall_names())?);
+            let mut module = Outrigger::new(isa.clone(), spec.parse()?)?.wrap(object)?;
+            let callee = module.declare_function("callee", linkage, &constant(0).signature)?;
+            define(&mut module, callee, of_floats(QUOTIENT))?;
+            let caller = declare(&mut module)?;
+            let ctx = define(&mut module, caller, of_floats(KEEPS_ITS_ARGUMENTS))?;
+            let listing = Listing::decode(ctx.compiled_code().unwrap().code_buffer(), &isa)?;
+            assert_eq!(listing.spills() > 0, spills, "{spec} {linkage:?}\n{listing}");
+        }
     }
     Ok(())
 }

@@ -26,7 +26,7 @@ pub(crate) fn first_function(bytes: &[u8]) -> Vec<u8> {
     function(bytes, 0)
 }
 
-fn function(bytes: &[u8], index: u32) -> Vec<u8> {
+pub(crate) fn function(bytes: &[u8], index: u32) -> Vec<u8> {
     let artifact = object::File::parse(bytes).unwrap();
     let symbol = artifact
         .symbols()

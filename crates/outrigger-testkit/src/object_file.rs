@@ -10,15 +10,15 @@ use outrigger::{Outrigger, Report};
 use outrigger_exec::{declare_references, symbol, without_panicking};
 
 /// Each function is renamed to the number by which the others call it. The first is defined last, so that the others
-/// can be inlined in it.
+/// can be inlined in it, or tell it what they clobber.
 pub(crate) fn compile(outrigger: &Outrigger, functions: &[Function]) -> Result<Vec<(Context, Report)>> {
     let mut builder = ObjectBuilder::new(outrigger.isa(), "case", default_libcall_names())?;
     builder.unwind_info(true);
     let mut module = outrigger.wrap(ObjectModule::new(builder))?;
     let mut declared = Vec::new();
     for func in functions {
-        declared
-            .push((module.declare_function(&symbol(&func.name.to_string()), Linkage::Export, &func.signature)?, func));
+        let linkage = if declared.is_empty() { Linkage::Export } else { Linkage::Local };
+        declared.push((module.declare_function(&symbol(&func.name.to_string()), linkage, &func.signature)?, func));
     }
     declared.rotate_left(1);
     let mut compiled = Vec::new();

@@ -6,7 +6,7 @@ use cranelift_codegen::ir::{Function, UserExternalName};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::settings::{self, Configurable, Flags};
 use outrigger::{ModuleInfo, Notes, Outrigger};
-use outrigger_wasmtime::describe;
+use outrigger_wasmtime::describe::{self, Compilation};
 use wasmtime_environ::wasmparser::FuncToValidate;
 use wasmtime_environ::{Collector, Compiler, FuncKey, FunctionBodyData, Tunables};
 
@@ -57,7 +57,10 @@ impl<'data> Translator<'data> {
             build().map_err(|error| anyhow!("Wasmtime cannot compile for {}: {error:#}", isa.triple()))?;
         let modules = binary.modules(&tunables)?;
         let functions: Vec<FunctionName> = modules.iter().flat_map(Module::function_names).collect();
-        let known = modules.iter().map(|module| describe::module(&module.translation, &tunables)).collect();
+        let known = modules
+            .iter()
+            .map(|module| describe::module(&module.translation, &tunables, Compilation::ByFunction))
+            .collect();
         Ok(Self { functions, modules, compiler, known })
     }
 

@@ -1,25 +1,36 @@
 //! Shows Outrigger the module round a function that has just been translated.
 
-use std::sync::Mutex;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use outrigger::cranelift_codegen::ir::{Function, UserExternalName};
 use outrigger::cranelift_codegen::isa::TargetIsa;
 use outrigger::cranelift_codegen::{CompiledCode, Context};
-use outrigger::{ModuleInfo, Outrigger, Translating};
+use outrigger::{Link, Notes, Outrigger, Translating};
 use wasmtime_environ::wasmparser::{BinaryReader, FuncToValidate, FunctionBody, WasmModuleResources};
 use wasmtime_environ::{
     CompileError, CompiledFunctionBody, FuncKey, FunctionBodyData, Inlining, ModuleTranslation, Tunables,
 };
 
-use crate::hook::{Hook, Progress};
+use crate::describe;
+use crate::hook::{Compiled, Hook, Progress};
+use crate::modules::{Early, Known};
+
+/// Gives the CLIF of any function of the module, or `None` if its body is not valid.
+type Translate<'a> = &'a dyn Fn(FuncKey, FunctionBodyData<'_>) -> Option<Translated>;
+
+/// Wasmtime's way to compile a function.
+pub(crate) type Lower<'a> = &'a mut dyn FnMut(&mut Context, &dyn TargetIsa) -> Result<CompiledCode, CompileError>;
 
 pub struct Caller<'a, 'data> {
     hook: &'a Hook,
     outrigger: &'a Outrigger,
     translation: &'a ModuleTranslation<'data>,
     tunables: &'a Tunables,
-    key: FuncKey,
+    known: Arc<Known>,
+    name: UserExternalName,
     input: FunctionBodyData<'a>,
+    translate: Translate<'a>,
 }
 
 pub struct Translated {
@@ -46,46 +57,95 @@ impl<'a, 'data> Caller<'a, 'data> {
         tunables: &'a Tunables,
         key: FuncKey,
         input: &FunctionBodyData<'a>,
+        translate: Translate<'a>,
     ) -> Option<Self> {
         let outrigger = hook.outrigger.as_ref().filter(|_| !Translating::is_under_way())?;
-        Some(Self { hook, outrigger, translation, tunables, key, input: copy(input) })
+        let (known, name) = (hook.modules.known(translation, tunables), describe::name(key));
+        Some(Self { hook, outrigger, translation, tunables, known, name, input: copy(input), translate })
     }
 
-    /// `translate` gives the CLIF of any function of the module, and `lower` is Wasmtime's way to compile one.
-    pub fn compile(
-        self,
-        context: &mut Context,
-        translate: impl Fn(FuncKey, FunctionBodyData<'_>) -> Option<Translated>,
-        lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<CompiledCode, CompileError>,
-    ) -> Result<Progress, CompileError> {
-        let translate = |key, input| {
-            let _until_done = Translating::start();
-            translate(key, input)
-        };
-        let rebuild = || translate(self.key, copy(&self.input)).expect("it has been translated before").func;
-        let known = self.hook.modules.known(self.translation, self.tunables);
-        // A body that is not valid gives `None` here, and its error when its own turn comes.
-        let callee = |name: &UserExternalName| {
-            let (key, input) = self.callee(name, &known)?;
-            translate(key, input).filter(|callee| !callee.needs_gc_heap).map(|callee| callee.func)
-        };
-        let notes = self.outrigger.prepare_notes(context, &known, Some(&rebuild), callee);
-        let notes = notes.map_err(|error| CompileError::Codegen(error.to_string()))?;
+    /// The function and its code, if it is one that is compiled before its callers.
+    pub fn take_early(&self, lower: Lower) -> Option<(Translated, Progress)> {
+        if !self.known.info.is_early(&self.name) {
+            return None;
+        }
+        let early = self.known.early(&self.name);
+        let done = early.get_or_init(|| self.compile_early(&self.name, lower)).done.lock().unwrap().take();
+        done.map(|(translated, compiled)| (translated, Progress::Compiled(Box::new(Ok(compiled)))))
+    }
+
+    /// `context` has the function, as Wasmtime has translated it.
+    pub fn compile(self, context: &mut Context, lower: Lower) -> Result<Progress, CompileError> {
+        let notes = self.prepare(&self.name, context)?;
         Ok(if self.tunables.inlining == Inlining::No {
-            Progress::Compiled(Box::new(self.hook.compile(self.outrigger, context, &notes, Some(&rebuild), lower)))
+            Progress::Compiled(Box::new(self.compile_prepared(&self.name, context, &notes, false, lower)))
         } else {
             Progress::Prepared(notes)
         })
     }
 
-    fn callee(&self, name: &UserExternalName, known: &ModuleInfo) -> Option<(FuncKey, FunctionBodyData<'a>)> {
-        let (range, key) = (known.body_range(name)?, FuncKey::from_raw_parts(name.namespace, name.index));
-        let FuncKey::DefinedWasmFunction(_, defined) = key else { return None };
+    fn prepare(&self, name: &UserExternalName, context: &mut Context) -> Result<Notes, CompileError> {
+        let rebuild = || self.translate_again(name);
+        // A body that is not valid gives `None` here, and its error when its own turn comes. The runtime makes a GC heap
+        // for the whole module if any of its functions needs one.
+        let callee = |name: &UserExternalName| Some(self.translate(name)?.func);
+        let notes = self.outrigger.prepare_notes(context, &self.known.info, Some(&rebuild), callee);
+        notes.map_err(|error| CompileError::Codegen(error.to_string()))
+    }
+
+    /// The plan caps the depth of the calls below an early function, and so that of this recursion.
+    fn compile_prepared(
+        &self,
+        name: &UserExternalName,
+        context: &mut Context,
+        notes: &Notes,
+        is_early: bool,
+        lower: Lower,
+    ) -> Result<Compiled, CompileError> {
+        let mut clobbers = HashMap::new();
+        for callee in context.func.params.user_named_funcs().values() {
+            if callee != name && self.known.info.is_early(callee) {
+                let early = self.known.early(callee);
+                clobbers.insert(callee.clone(), early.get_or_init(|| self.compile_early(callee, lower)).clobbers);
+            }
+        }
+        let clobbers_of = |callee: &UserExternalName| clobbers.get(callee).copied().flatten();
+        let (link, rebuild) = (Link::new(&self.known.info, &clobbers_of, is_early), || self.translate_again(name));
+        self.hook.compile(self.outrigger, context, notes, Some(&rebuild), link, lower)
+    }
+
+    fn compile_early(&self, name: &UserExternalName, lower: Lower) -> Early {
+        let Some(Translated { func, needs_gc_heap }) = self.translate(name) else { return Early::default() };
+        let mut context = Context::for_function(func);
+        let notes = self.prepare(name, &mut context);
+        let Ok(compiled) = notes.and_then(|notes| self.compile_prepared(name, &mut context, &notes, true, lower))
+        else {
+            return Early::default();
+        };
+        let clobbers = compiled.linkage.convention.and_then(|convention| convention.clobbers);
+        Early { clobbers, done: Mutex::new(Some((Translated { func: context.func, needs_gc_heap }, compiled))) }
+    }
+
+    fn translate_again(&self, name: &UserExternalName) -> Function {
+        self.translate(name).expect("it has been translated before").func
+    }
+
+    fn translate(&self, name: &UserExternalName) -> Option<Translated> {
+        let key = FuncKey::from_raw_parts(name.namespace, name.index);
+        let input = if *name == self.name { copy(&self.input) } else { self.input_of(name, key)? };
+        let _until_done = Translating::start();
+        (self.translate)(key, input)
+    }
+
+    fn input_of(&self, name: &UserExternalName, key: FuncKey) -> Option<FunctionBodyData<'a>> {
+        let (range, FuncKey::DefinedWasmFunction(_, defined)) = (self.known.info.body_range(name)?, key) else {
+            return None;
+        };
         let (index, validator) = (self.translation.module.func_index(defined).as_u32(), copy(&self.input).validator);
         let ty = validator.resources.type_index_of_function(index)?;
         let start = usize::try_from(self.translation.wasm_module_offset).ok()?;
         let bytes = self.translation.wasm.get(range.start - start..range.end - start)?;
         let body = FunctionBody::new(BinaryReader::new_features(bytes, range.start as _, validator.features));
-        Some((key, FunctionBodyData { body, validator: FuncToValidate { index, ty, ..validator } }))
+        Some(FunctionBodyData { body, validator: FuncToValidate { index, ty, ..validator } })
     }
 }

@@ -1,10 +1,10 @@
 //! Tells Outrigger what Wasmtime's CLIF means. The flag and `explain` both go by this.
 
 use outrigger::cranelift_codegen::ir::UserExternalName;
-use outrigger::{ModuleInfo, Runtime, Stepping};
+use outrigger::{BaseAddress, Linking, ModuleInfo, Runtime, Stepping};
 use wasmtime_environ::{
-    BuiltinFunctionIndex, DefinedFuncIndex, DefinedMemoryIndex, FuncKey, Inlining, Module, ModuleTranslation, PtrSize,
-    Tunables, VMOffsets,
+    BuiltinFunctionIndex, DefinedFuncIndex, DefinedGlobalIndex, DefinedMemoryIndex, FuncKey, Inlining, MemoryKind,
+    MemoryTunables, Module, ModuleTranslation, PtrSize, Tunables, VMOffsets,
 };
 
 pub fn name(key: FuncKey) -> UserExternalName {
@@ -12,7 +12,19 @@ pub fn name(key: FuncKey) -> UserExternalName {
     UserExternalName { namespace, index }
 }
 
-pub fn module(translation: &ModuleTranslation, tunables: &Tunables) -> ModuleInfo {
+/// How a module's functions become its code.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Compilation {
+    /// Each keeps Wasmtime's convention.
+    #[default]
+    ByFunction,
+    /// Our linker joins them.
+    Linked,
+    /// Likewise, but some may come from Cranelift's incremental cache.
+    LinkedFromCache,
+}
+
+pub fn module(translation: &ModuleTranslation, tunables: &Tunables, compilation: Compilation) -> ModuleInfo {
     let (module, builtin) = (&translation.module, |index| Some(name(FuncKey::WasmToBuiltinTrampoline(index))));
     let has_one_own_memory =
         module.num_imported_memories == 0 && module.memories.values().map(|memory| memory.shared).eq([false]);
@@ -21,9 +33,23 @@ pub fn module(translation: &ModuleTranslation, tunables: &Tunables) -> ModuleInf
     let start = usize::try_from(translation.wasm_module_offset).expect("the module is in memory");
     // Without lazy entries, tables are copied and filled by the same routines, and must be written in whole entries.
     let writes_only_bytes = tunables.table_lazy_init || module.tables.is_empty();
+    let (is_debugged, mixes_modules) =
+        (tunables.debug_native || tunables.debug_guest, tunables.inlining != Inlining::No);
+    // Such a check jumps to the runtime with the function's arguments, which must be where Wasmtime puts them.
+    let stack_check_leaves = cfg!(cranelift_139) && !tunables.signals_based_traps;
+    let keeps_convention = is_debugged || mixes_modules || tunables.winch_callable || stack_check_leaves;
+    let is_linked = compilation != Compilation::ByFunction && !keeps_convention;
+    let linking = is_linked.then(|| Linking {
+        escapes: module.functions.values().skip(module.num_imported_funcs).map(|own| own.is_escaping()).collect(),
+        base: base_address(module, tunables),
+        has_signals: tunables.signals_based_traps,
+        has_lazy_tables: tunables.table_lazy_init,
+        compiles_all: compilation == Compilation::Linked,
+    });
     ModuleInfo::from_wasm(translation.wasm, start, first).with_runtime(Runtime {
-        is_debugged: tunables.debug_native || tunables.debug_guest,
-        mixes_modules: tunables.inlining != Inlining::No,
+        is_debugged,
+        mixes_modules,
+        linking,
         ignores_caller: true,
         out_of_gas: builtin(BuiltinFunctionIndex::out_of_gas()).filter(|_| tunables.consume_fuel),
         new_epoch: builtin(BuiltinFunctionIndex::new_epoch()).filter(|_| tunables.epoch_interruption),
@@ -31,11 +57,12 @@ pub fn module(translation: &ModuleTranslation, tunables: &Tunables) -> ModuleInf
         memory_fill: builtin(BuiltinFunctionIndex::memory_fill()).filter(|_| writes_only_bytes),
         lazy_table_entry: builtin(BuiltinFunctionIndex::table_get_lazy_init_func_ref()),
         memory_fields,
+        globals: first_global(module),
         stepping: stepping(tunables),
     })
 }
 
-fn stepping(tunables: &Tunables) -> Stepping {
+pub fn stepping(tunables: &Tunables) -> Stepping {
     /// Hundreds of turns of the widest loop.
     const MIN_GUARD_BYTES: u64 = 1 << 20;
     let is_guarded = tunables.guard_before_linear_memory && tunables.memory_guard_size >= MIN_GUARD_BYTES;
@@ -51,4 +78,42 @@ fn base_and_length_offsets(module: &Module) -> [i32; 2] {
     let definition = offsets.owned_memories().at(first);
     let fields = offsets.ptr.vm_memory_definition();
     [fields.base(), fields.current_length()].map(|field| (definition + u32::from(field)).cast_signed())
+}
+
+/// Where Wasmtime's code finds the base of the first memory, if that never moves.
+fn base_address(module: &Module, tunables: &Tunables) -> Option<BaseAddress> {
+    let (first, memory) = module.memories.iter().next()?;
+    if memory.memory_may_move(&MemoryTunables::new(tunables, MemoryKind::LinearMemory)) {
+        return None;
+    }
+    let offsets = VMOffsets::new(8u8, module);
+    let pointer = match module.defined_memory_index(first) {
+        Some(_) if !memory.shared => {
+            return Some(BaseAddress { definition: None, offset: base_and_length_offsets(module)[0] });
+        }
+        #[cfg(not(cranelift_138))]
+        Some(defined) => offsets.vmctx_vmmemory_pointer(defined),
+        #[cfg(cranelift_138)]
+        Some(defined) => offsets.memories().at(defined),
+        #[cfg(not(cranelift_138))]
+        None => offsets.vmctx_vmmemory_import(first) + u32::from(offsets.ptr.vm_memory_import().from()),
+        #[cfg(cranelift_138)]
+        None => offsets.imported_memories().at(first) + u32::from(offsets.ptr.vm_memory_import().from()),
+    };
+    Some(BaseAddress {
+        definition: Some(pointer.cast_signed()),
+        offset: offsets.ptr.vm_memory_definition().base().into(),
+    })
+}
+
+fn first_global(module: &Module) -> Option<(i32, u32)> {
+    if module.globals.len() == module.num_imported_globals {
+        return None;
+    }
+    let (offsets, first) = (VMOffsets::new(8u8, module), DefinedGlobalIndex::from_u32(0));
+    #[cfg(not(cranelift_138))]
+    let offset = offsets.vmctx_vmglobal_definition(first);
+    #[cfg(cranelift_138)]
+    let offset = offsets.globals().at(first);
+    Some((offset.cast_signed(), module.num_imported_globals as u32))
 }

@@ -11,9 +11,13 @@ use outrigger::cranelift_codegen::ir::Function;
 use outrigger::cranelift_codegen::isa::{OwnedTargetIsa, TargetIsa};
 use outrigger::cranelift_codegen::print_errors::pretty_error;
 use outrigger::cranelift_codegen::{CompiledCode, Context};
-use outrigger::{Notes, Outrigger, Report, Request, Spec};
+use outrigger::{Link, Linkage, Notes, Outrigger, Report, Request, Spec};
 use wasmtime_environ::error::{Result, format_err};
-use wasmtime_environ::{CompileError, FlagValue};
+use wasmtime_environ::{BuiltinFunctionIndex, CompileError, FlagValue, FuncKey};
+
+use crate::caller::Lower;
+use crate::describe::{self, Compilation};
+use crate::modules::Modules;
 
 /// The `outrigger` setting. The default is off.
 #[derive(Default)]
@@ -44,25 +48,45 @@ struct ReportFile {
 /// How far a function has come when Wasmtime asks for its code.
 #[derive(Default)]
 pub enum Progress {
-    /// A trampoline, or any function with the setting off. It is left to Cranelift, since no checker reads trampolines.
+    /// A trampoline, or any function with the setting off. No pass touches it, since the checker believes trampolines.
     #[default]
     Built,
     /// Wasmtime's own inlining was still to run.
     Prepared(Notes),
-    Compiled(Box<Result<CompiledCode, CompileError>>),
+    Compiled(Box<Result<Compiled, CompileError>>),
+}
+
+pub struct Compiled {
+    code: CompiledCode,
+    pub(crate) linkage: Linkage,
+    /// For the report's file, which gets them once, when the code is handed over.
+    remarks: String,
+}
+
+impl Progress {
+    pub fn take_linkage(&mut self) -> Linkage {
+        let Self::Compiled(compiled) = self else { return Linkage::default() };
+        compiled.as_mut().as_mut().map(|compiled| std::mem::take(&mut compiled.linkage)).unwrap_or_default()
+    }
 }
 
 #[derive(Default)]
 pub struct Hook {
     pub(crate) outrigger: Option<Outrigger>,
-    pub(crate) modules: crate::modules::Modules,
+    pub(crate) modules: Modules,
     report: Option<ReportFile>,
 }
 
 impl Hook {
-    pub fn new(isa: &OwnedTargetIsa, setting: &Setting) -> Result<Self> {
+    pub fn new(isa: &OwnedTargetIsa, setting: &Setting, caches_functions: bool) -> Result<Self> {
         let Some(spec) = &setting.0 else { return Ok(Self::default()) };
-        let mut hook = Self { outrigger: Some(Outrigger::new(isa.clone(), spec.clone())?), ..Self::default() };
+        let outrigger = Outrigger::new(isa.clone(), spec.clone())?;
+        let compilation = match outrigger.has_private_conventions() {
+            false => Compilation::ByFunction,
+            true if caches_functions => Compilation::LinkedFromCache,
+            true => Compilation::Linked,
+        };
+        let mut hook = Self { outrigger: Some(outrigger), modules: Modules::new(compilation), report: None };
         for variable in [REPORT_VARIABLE, REMARKS_VARIABLE] {
             let Some(path) = std::env::var_os(variable) else { continue };
             let file = File::options().create(true).append(true).open(&path);
@@ -81,11 +105,23 @@ impl Hook {
         mut lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<CompiledCode, CompileError>,
     ) -> Result<CompiledCode, CompileError> {
         let Some(outrigger) = &self.outrigger else { return lower(context, isa) };
-        match progress {
-            Progress::Built => lower(context, isa),
-            Progress::Prepared(notes) => self.compile(outrigger, context, &notes, None, lower),
-            Progress::Compiled(code) => *code,
+        let compiled = match progress {
+            Progress::Built => {
+                for (key, copies) in bulk_routines() {
+                    if context.func.name.get_user() == Some(&describe::name(key)) {
+                        outrigger.handle_short_ranges(&mut context.func, copies);
+                    }
+                }
+                return lower(context, isa);
+            }
+            Progress::Prepared(notes) => self.compile(outrigger, context, &notes, None, None, &mut lower)?,
+            Progress::Compiled(compiled) => (*compiled)?,
+        };
+        if let Some(ReportFile { path, file, .. }) = &self.report {
+            let written = file.lock().unwrap().write_all(compiled.remarks.as_bytes());
+            written.map_err(|error| CompileError::Codegen(format!("{}: {error}", path.display())))?;
         }
+        Ok(compiled.code)
     }
 
     pub(crate) fn compile(
@@ -94,26 +130,27 @@ impl Hook {
         context: &mut Context,
         notes: &Notes,
         rebuild: Option<&dyn Fn() -> Function>,
-        lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<CompiledCode, CompileError>,
-    ) -> Result<CompiledCode, CompileError> {
+        mut link: Option<Link>,
+        lower: Lower,
+    ) -> Result<Compiled, CompileError> {
         let mut report = self.report.as_ref().map(|_| Report::default());
-        let request = Request { notes: Some(notes), report: report.as_mut(), rebuild };
-        let lowered = outrigger.compile_by(context, request, lower).map_err(|error| match error {
+        let request =
+            Request { notes: Some(notes), report: report.as_mut(), rebuild, link: link.as_mut(), clobbers: None };
+        let mut code = outrigger.compile_by(context, request, lower).map_err(|error| match error {
             outrigger::Error::Codegen(error) => CompileError::Codegen(pretty_error(&context.func, error)),
             error => CompileError::Codegen(format!("{}: {error}", outrigger::label(&context.func, notes))),
-        })?;
-        if let (Some(ReportFile { variable, path, file }), Some(report)) = (&self.report, report) {
+        })??;
+        let mut remarks = String::new();
+        if let (Some(ReportFile { variable, .. }), Some(report)) = (&self.report, report) {
             let label = outrigger::label(&context.func, notes);
-            let lines = if *variable == REPORT_VARIABLE { report.log(&label) } else { report.table(&label) };
-            let written = file.lock().unwrap().write_all(lines.as_bytes());
-            written.map_err(|error| CompileError::Codegen(format!("{}: {error}", path.display())))?;
+            remarks = if *variable == REPORT_VARIABLE { report.log(&label) } else { report.table(&label) };
         }
         // A block that the passes emptied can leave a range that runs backwards, on which the DWARF writer panics.
-        let mut code = lowered?;
         for ranges in code.value_labels_ranges.values_mut() {
             ranges.retain(|range| range.start < range.end);
         }
-        Ok(code)
+        let linkage = link.map(|link| link.finish(&context.func, &mut code)).unwrap_or_default();
+        Ok(Compiled { code, linkage, remarks })
     }
 
     /// Adds our fingerprint to the ISA's flags, which key the compilation cache. The flag is false because an
@@ -136,6 +173,12 @@ impl Hook {
         }
         flags
     }
+}
+
+/// The trampolines to which Outrigger adds code of its own, and whether each copies or fills.
+fn bulk_routines() -> [(FuncKey, bool); 2] {
+    let builtins = [(BuiltinFunctionIndex::memory_copy(), true), (BuiltinFunctionIndex::memory_fill(), false)];
+    builtins.map(|(builtin, copies)| (FuncKey::WasmToBuiltinTrampoline(builtin), copies))
 }
 
 /// Flag names must be `'static`. Each is leaked once, however many engines use it.

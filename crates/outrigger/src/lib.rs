@@ -29,6 +29,8 @@ mod model;
 mod passes;
 
 pub use cranelift_codegen;
+#[doc(hidden)]
+pub use outrigger_backend::calls::BaseAddress;
 
 pub use crate::driver::counts::BranchCounts;
 pub use crate::driver::error::Error;
@@ -38,12 +40,12 @@ pub use crate::driver::label::{label, wasm_label};
 pub use crate::driver::pipeline::{refusal_names, rewrite_names};
 #[cfg(feature = "module")]
 pub use crate::driver::plugin::OptimizingModule;
-pub use crate::driver::plugin::{ModuleInfo, Outrigger};
 #[doc(hidden)]
-pub use crate::driver::plugin::{Request, Translating};
+pub use crate::driver::plugin::{Link, Linkage, Request, Translating};
+pub use crate::driver::plugin::{ModuleInfo, Outrigger};
 pub use crate::driver::spec::{Spec, SpecError};
 #[doc(hidden)]
-pub use crate::model::module::{Runtime, Stepping};
+pub use crate::model::module::{Linking, Runtime, Stepping};
 #[doc(hidden)]
 pub use crate::model::notes::Notes;
 #[doc(hidden)]

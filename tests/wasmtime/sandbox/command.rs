@@ -34,7 +34,7 @@ fn each_verdict_has_its_status_and_names_its_place() {
     }
     let json: serde_json::Value = serde_json::from_str(&check(&sample, &unextended, " --json").1).unwrap();
     assert_eq!((json["verdict"].as_str(), json["unsafe"].as_u64()), (Some("unsafe"), Some(1)));
-    assert_eq!(json["findings"][0]["address"], sample.address + extension.bytes.end as u32);
+    assert_eq!(json["findings"][0]["address"], extension.bytes.end);
 
     let cpuid = [0x0f, 0xa2];
     let (status, printed) = check(&sample, &sample.artifact_with(&sample.replacing(&extension.bytes, &cpuid)), "");

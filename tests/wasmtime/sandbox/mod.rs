@@ -1,6 +1,7 @@
 //! The checker, on real artifacts and on damaged copies of them. Every other test runs it too, through `verify`.
 
 mod command;
+mod conventions;
 mod hand_made;
 mod mutants;
 mod settings;
@@ -15,10 +16,16 @@ use outrigger_check::{Artifact, Finding, Verdict};
 use outrigger_exec::Machine;
 use outrigger_testkit::machine_code::reference_isa;
 
+use crate::code::first_function;
 use crate::corpus::NO_COMPONENTS;
 use crate::{AARCH64, Wasmtime};
 
-const SPECS: [&str; 2] = ["-Ccranelift-outrigger=off", "-Ccranelift-outrigger=on"];
+/// The second keeps the shapes of Wasmtime's own calls.
+const SPECS: [&str; 3] = [
+    "-Ccranelift-outrigger=off",
+    "-Ccranelift-outrigger=no-conventions+no-inline+no-calls",
+    "-Ccranelift-outrigger=no-inline+no-calls",
+];
 
 /// The first function is under test. `_start` calls it through the table, so that it is not inlined.
 const MODULE: &str = r#"(module
@@ -43,8 +50,9 @@ struct Sample {
     machine: Machine,
     wasmtime: Wasmtime,
     artifact: Vec<u8>,
-    /// Of that function, in the text section and in the file.
-    address: u32,
+    /// Of its entries, in the text section.
+    addresses: Vec<u32>,
+    /// In the file.
     code: Range<usize>,
 }
 
@@ -74,11 +82,13 @@ impl Sample {
 
         let read = Artifact::read(&artifact).unwrap();
         assert_eq!(read.check().verdict(), Verdict::Safe, "{:?}", read.check());
-        let function = read.function_ranges().next().unwrap();
+        let length = first_function(&artifact).len();
+        let starts = read.function_ranges().map(|piece| piece.start);
+        let addresses = Vec::from_iter(starts.take_while(|&start| (start as usize) < length));
         let (text_start, _) =
             object::File::parse(&*artifact).unwrap().section_by_name(".text").unwrap().file_range().unwrap();
-        let code = text_start as usize + function.start as usize..text_start as usize + function.end as usize;
-        Self { machine: machine.clone(), wasmtime, artifact, address: function.start, code }
+        let code = text_start as usize..text_start as usize + length;
+        Self { machine: machine.clone(), wasmtime, artifact, addresses, code }
     }
 
     fn code(&self) -> Vec<u8> {
@@ -117,7 +127,9 @@ impl Sample {
 
     /// `None` if the function is safe with this code.
     fn check(&self, code: &[u8]) -> Option<Finding> {
-        Artifact::read(&self.artifact_with(code)).unwrap().check_function_at(self.address)
+        let artifact = self.artifact_with(code);
+        let read = Artifact::read(&artifact).unwrap();
+        self.addresses.iter().find_map(|&address| read.check_function_at(address))
     }
 
     #[track_caller]

@@ -10,6 +10,8 @@ struct Case {
     arguments: [i64; 2],
     /// For x86_64 and aarch64, how the instructions start that are all needed. A `*` stands for any text.
     guards: [&'static [&'static str]; 2],
+    /// The same with private conventions, which the last of the `SPECS` has.
+    private_guards: [&'static [&'static str]; 2],
 }
 
 const CASES: [Case; 7] = [
@@ -18,12 +20,14 @@ const CASES: [Case; 7] = [
         body: "(i64.load offset=8 (i32.wrap_i64 (local.get 0)))",
         arguments: [HOSTILE, 0],
         guards: [&["movl"], &["add*uxtw"]],
+        private_guards: [&["movq 0x40(%rdi)", "movl"], &["mov x15", "ldur x14", "add*uxtw"]],
     },
     // A bounds check, which is also the Spectre guard.
     Case {
         body: "(i64.load $wide (local.get 0))",
         arguments: [HOSTILE, 0],
         guards: [&["cmp", "cmov"], &["cmp", "csel"]],
+        private_guards: [&["cmp", "cmov"], &["cmp", "csel"]],
     },
     // A jump table's clamp.
     Case {
@@ -32,18 +36,21 @@ const CASES: [Case; 7] = [
             (return (i64.rotl (local.get 1) (local.get 0)))) (return (i64.ctz (local.get 1)))) (i64.const 5)",
         arguments: [0x7fff_fff0, 0],
         guards: [&["cmpl", "cmovb"], &["cmp w", "csel"]],
+        private_guards: [&["cmpl", "cmovb"], &["cmp w", "csel"]],
     },
     // A table's bounds check, and the stack's.
     Case {
         body: "(call_indirect (type $victim) (local.get 0) (local.get 0) (i32.wrap_i64 (local.get 1)))",
         arguments: [HOSTILE, 0x7fff_fff0],
         guards: [&["cmovae", "cmpq %rsp", "ja "], &["csel", "cmp sp", "b.lo"]],
+        private_guards: [&["andl", "cmpq %rsp", "ja "], &["and w", "cmp sp", "b.lo"]],
     },
     // The check of the callee's type.
     Case {
         body: "(call_indirect (type $victim) (local.get 0) (local.get 0) (i32.wrap_i64 (local.get 1)))",
         arguments: [HOSTILE, 2],
         guards: [&["cmpl ("], &["cmp w*, w"]],
+        private_guards: [&["cmpl $1", "jne", "shrq"], &["b.ne", "lsr"]],
     },
     // The restoring of the caller's registers, in a recursion that never ends unless its first argument is small.
     Case {
@@ -52,12 +59,14 @@ const CASES: [Case; 7] = [
                 (i64.mul (call $victim (i64.const 0) (local.get 0)) (local.get 1)))",
         arguments: [HOSTILE, 1],
         guards: [&["cmp", "ja ", "movq (%rsp)", "pop", "ret"], &["cmp", "b.lo", "ldp", "ret"]],
+        private_guards: [&["cmp", "ja ", "pop", "ret"], &["cmp", "b.lo", "ldp", "ret"]],
     },
     // The check of a range that the runtime is trusted with.
     Case {
         body: "(memory.fill $wide (local.get 0) (i32.const 1) (local.get 1)) (local.get 0)",
         arguments: [HOSTILE, 100],
         guards: [&["ja "], &["b.hi"]],
+        private_guards: [&["ja ", "movq %rbx, %rdi", "movq %r12, %rsi"], &["b.hi", "mov x15", "mov x14"]],
     },
 ];
 
@@ -82,11 +91,14 @@ fn losing(sample: &Sample, instruction: &Instruction) -> Vec<u8> {
     sample.replacing(&instruction.bytes, &changed.to_le_bytes())
 }
 
-fn samples() -> Vec<(Sample, &'static Case)> {
+/// Each with its guards.
+fn samples() -> Vec<(Sample, &'static Case, &'static [&'static str])> {
     let mut samples = Vec::new();
     for machine in Machine::both() {
         for (spec, case) in SPECS.iter().flat_map(|spec| CASES.iter().map(move |case| (spec, case))) {
-            samples.push((Sample::new(&machine, &[spec], case.body, case.arguments), case));
+            let guards = if *spec == SPECS[2] { case.private_guards } else { case.guards };
+            let sample = Sample::new(&machine, &[spec], case.body, case.arguments);
+            samples.push((sample, case, guards[usize::from(!machine.is_x64())]));
         }
     }
     samples
@@ -99,10 +111,10 @@ fn every_lost_guard_is_refused_and_some_crash_the_host() {
         return;
     }
     let mut crashes = 0;
-    for (sample, case) in samples() {
+    for (sample, case, guards) in samples() {
         assert_ne!(sample.crashes(&sample.code()), Some(true));
         let instructions = sample.instructions();
-        for guard in case.guards[usize::from(!sample.machine.is_x64())] {
+        for guard in guards {
             let (start, later) = guard.split_once('*').unwrap_or((guard, ""));
             let found = Vec::from_iter(
                 instructions.iter().filter(|own| own.text.starts_with(start) && own.text.contains(later)),
@@ -128,7 +140,7 @@ fn no_accepted_mutant_leaves_its_sandbox() {
     }
     let runs = std::env::var("OUTRIGGER_MUTANT_RUNS").map_or(30, |runs| runs.parse().unwrap());
     let (mut random, mut counts) = (fastrand::Rng::with_seed(25), [0; 3]);
-    for (sample, case) in samples() {
+    for (sample, case, _) in samples() {
         let mut mutants = Vec::from_iter(sample.instructions().iter().map(|instruction| sample.without(instruction)));
         for bit in 0..8 * sample.code.len() {
             mutants.push(sample.code());
@@ -157,7 +169,7 @@ fn damage_anywhere_in_an_artifact_gives_an_error_or_a_verdict() {
         return;
     }
     let (mut random, mut outcomes) = (fastrand::Rng::with_seed(7), [0; 2]);
-    for (sample, _) in samples() {
+    for (sample, ..) in samples() {
         // Most of the file is padding.
         let places = Vec::from_iter((0..sample.artifact.len()).filter(|&place| sample.artifact[place] != 0));
         for round in 0..400 {

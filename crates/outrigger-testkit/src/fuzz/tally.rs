@@ -42,14 +42,21 @@ pub fn table(folder: &Path) -> Result<(String, Vec<&'static str>)> {
     }
     let host = Machine::host();
     let lacks_avx512 = !host.is_x64() || host.missing_feature(&*isa_with(&host, &[], &["x86-64-v4"]))?.is_some();
-    let can_fire = |rule: &str| rule != "ternary-logic" || !lacks_avx512;
+    let excuse = |rule: &str| match rule {
+        "ternary-logic" if lacks_avx512 => "  (needs a CPU with AVX-512)",
+        "private-convention" | "table-call" => "  (made only inside Wasmtime, where nothing is counted)",
+        _ => "",
+    };
     let mut table = String::new();
     for rule in rules::all() {
         let kind = if rules::rewrites().any(|rewrite| rewrite == rule) { "rewrite" } else { "refusal" };
-        let note = if can_fire(rule) { "" } else { "  (needs a CPU with AVX-512)" };
+        let note = excuse(rule);
         writeln!(table, "{kind}  {rule:26} {:>10}{note}", counts.get(rule).unwrap_or(&0))?;
     }
     let [functions, skipped] = [FUNCTIONS, SKIPPED].map(|key| counts.get(key).unwrap_or(&0));
     writeln!(table, "{functions} functions were compared, and {skipped} modules skipped")?;
-    Ok((table, rules::rewrites().filter(|&rewrite| can_fire(rewrite) && !counts.contains_key(rewrite)).collect()))
+    Ok((
+        table,
+        rules::rewrites().filter(|&rewrite| excuse(rewrite).is_empty() && !counts.contains_key(rewrite)).collect(),
+    ))
 }

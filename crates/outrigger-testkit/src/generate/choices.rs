@@ -2,10 +2,11 @@
 
 use arbitrary::Unstructured;
 
-const PASSES: [&str; 21] = [
+const PASSES: [&str; 22] = [
     "profile",
     "calls",
     "inline",
+    "conventions",
     "branches",
     "vectorise",
     "frames",

@@ -47,7 +47,8 @@ fn find(func: &Function) -> Option<&[u8]> {
 }
 
 fn encode(notes: &Notes) -> Vec<u32> {
-    let Notes { wasm_index, counts, memory32, runtime, ignore_second_argument, events } = notes;
+    // No public call makes a table call.
+    let Notes { wasm_index, counts, memory32, runtime, ignore_second_argument, events, table_calls: _ } = notes;
     let float = |number: Option<f32>| number.map_or(NONE, f32::to_bits);
     let mut words = vec![wasm_index.unwrap_or(NONE), u32::from(*memory32), runtime.stepping as u32];
     words.extend([runtime.memory_copy, runtime.memory_fill].map(|name| name.map_or(NONE, |name| name.as_u32())));

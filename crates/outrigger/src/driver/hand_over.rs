@@ -13,6 +13,7 @@ use crate::model::target::Target;
 rewrites! {
     ALLOCATE: Order = "allocate-registers", "allocated registers by how often each block runs";
     WRAP_FRAME: Order = "wrap-frame", "made the frame only on the paths that need it, and shortened its code";
+    PRIVATE_CONVENTION: Order = "private-convention", "is called within its module by a convention of our own";
     PEEPHOLES: Order = "peepholes", "chose shorter scalar instructions, and dropped repeated extensions and comparisons";
 }
 
@@ -26,7 +27,7 @@ pub(super) const PEEPHOLE: Pass = row("peephole", ask_for_peepholes, &[]);
 pub(super) const SELECTION: Pass = Pass { name: "selection", ..row("", ask_for_selection, &[]) };
 
 /// The words that would do nothing without `backend`, and so bring it with them.
-pub(super) const PARTS_OF_THE_TIER: [&str; 3] = [REGALLOC.word, FRAMES.word, PEEPHOLE.word];
+pub(super) const PARTS_OF_THE_TIER: [&str; 4] = [REGALLOC.word, FRAMES.word, PEEPHOLE.word, "conventions"];
 
 const LIMBS: Kinds = Kinds::any(&[Opcode::UaddOverflowCin, Opcode::UsubOverflowBin]);
 
@@ -85,4 +86,8 @@ pub(super) fn report_pairs(remarks: Vec<Remark>, func: &Function, target: &Targe
         };
         report.add(func, "backend", inst, outcome, 1.0);
     }
+}
+
+pub(super) fn report_convention(func: &Function, target: &Target, report: &mut Report) {
+    report.add_for_function(func, "conventions", Outcome::Rewrote(PRIVATE_CONVENTION, target.cpu.issue_slot()));
 }

@@ -69,6 +69,23 @@ pub(crate) fn convert(at: &mut FuncCursor, ty: Type, value: Value) -> Value {
     cast(at, ty, resized)
 }
 
+/// A value with the lowest byte of `byte` in each of its own.
+pub(crate) fn repeated_byte(at: &mut FuncCursor, byte: Value, ty: Type) -> Value {
+    let ones = u64::MAX / 0xff;
+    match (crate::analysis::pattern::unsigned(&at.func.dfg, byte).map(|bits| bits as u8), ty.is_vector()) {
+        (Some(byte), true) => vector_constant(at, [byte; 16]),
+        (Some(byte), false) => constant(at, ty, ones * u64::from(byte)),
+        (None, is_vector) => {
+            let byte = convert(at, types::I8, byte);
+            if is_vector {
+                return at.ins().splat(ty, byte);
+            }
+            let (wide, ones) = (convert(at, ty, byte), constant(at, ty, ones));
+            at.ins().imul(wide, ones)
+        }
+    }
+}
+
 pub(crate) fn vector_constant(at: &mut FuncCursor, bytes: [u8; 16]) -> Value {
     let constant = at.func.dfg.constants.insert(bytes[..].into());
     at.ins().vconst(types::I8X16, constant)

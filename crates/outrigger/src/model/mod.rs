@@ -1,6 +1,8 @@
 //! The bottom layer: what the targets are like and what instructions cost on them, and the terms in which the passes are
 //! configured and report. A wrong cost may lose speed, never correctness.
 
+pub(crate) mod call_graph;
+pub(crate) mod conventions;
 pub(crate) mod cpus;
 mod cycles;
 mod host;

@@ -3,14 +3,24 @@
 #![cfg_attr(not(feature = "wasm"), allow(dead_code, reason = "only a wasm module fills most of this in"))]
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use cranelift_codegen::ir::{ExternalName, Function, Inst, InstructionData, UserExternalName};
+use cranelift_codegen::ir::{ExternalName, FuncRef, Function, Inst, InstructionData, UserExternalName};
+use outrigger_backend::calls::{BaseAddress, Convention};
+
+use super::call_graph::CallGraph;
+use super::conventions::{Plan, Setting};
+
+/// A function with a longer body is not compiled before its turn, since its CLIF would be kept until then.
+const MAX_EARLY_BYTES: usize = 1 << 13;
 
 #[derive(Debug, Default)]
 pub(crate) struct Facts {
     /// `None` for a module that is not WebAssembly.
     pub wasm: Option<Wasm>,
     pub runtime: Runtime,
+    /// `None` if every function keeps the convention of its signature.
+    pub plan: Option<Plan>,
 }
 
 #[derive(Debug, Default)]
@@ -19,7 +29,12 @@ pub(crate) struct Wasm {
     pub first: UserExternalName,
     pub imported_functions: u32,
     pub bodies: Vec<Body>,
+    pub start_body: Option<u32>,
+    pub graph: CallGraph,
+    /// Table 0. It is empty unless nothing can change it.
+    pub table: Arc<[TableEntry]>,
     pub has_memory32: bool,
+    pub has_continuations: bool,
     /// The instructions that the profile's runs executed.
     pub work: f32,
     /// Of all the bodies.
@@ -32,13 +47,29 @@ pub(crate) struct Wasm {
 pub(crate) struct Body {
     /// In source locations, from the declarations of its locals.
     pub range: Range<usize>,
-    /// Set only for a small body.
-    pub is_leaf: bool,
+    /// Without the code that runs straight into a trap or a throw.
+    pub warm_bytes: usize,
+    /// Only speed depends on it.
+    pub can_return: bool,
     /// A leaf with no loop and several 64-bit multiplications.
     pub may_be_routine: bool,
     pub profile: Profile,
     /// By offset.
     pub indirect_calls: Vec<IndirectCall>,
+    /// The offset of each call through table 0 whose type has a class, with the node of that.
+    pub table_calls: Vec<(u32, u32)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum TableEntry {
+    Null,
+    /// With the node of its class.
+    Function {
+        class: u32,
+        body: u32,
+    },
+    /// An import, or a function whose type has no class.
+    Other,
 }
 
 #[derive(Debug, Default)]
@@ -122,13 +153,62 @@ pub struct Runtime {
     pub lazy_table_entry: Option<UserExternalName>,
     /// Where the context has the base and the current length of the module's only memory, which never shrinks.
     pub memory_fields: Option<[i32; 2]>,
+    /// The offset in the context of the module's own first global, and that global's index. Each takes 16 bytes.
+    pub globals: Option<(i32, u32)>,
+    /// Set only if functions may have private conventions.
+    pub linking: Option<Linking>,
     pub stepping: Stepping,
 }
 
+/// What a compiler that links the whole module itself knows of it. Not a stable interface.
+#[doc(hidden)]
+#[derive(Clone, Debug)]
+pub struct Linking {
+    /// By body, whether a reference to it can be made, or it is exported.
+    pub escapes: Vec<bool>,
+    /// Of the first memory, if that never moves.
+    pub base: Option<BaseAddress>,
+    /// Whether traps are machine instructions, and the prologue checks the stack.
+    pub has_signals: bool,
+    pub has_lazy_tables: bool,
+    /// Whether every function is really compiled, and none is taken from a cache of functions.
+    pub compiles_all: bool,
+}
+
+impl Facts {
+    pub(crate) fn plan_conventions(&mut self) {
+        let (Some(wasm), Some(linking)) = (&self.wasm, &self.runtime.linking) else { return };
+        if wasm.has_continuations || wasm.bodies.len() != linking.escapes.len() {
+            return;
+        }
+        let setting = Setting {
+            escapes: &|body| linking.escapes[body as usize] || wasm.start_body == Some(body),
+            can_be_early: &|body| linking.compiles_all && wasm.bodies[body as usize].range.len() <= MAX_EARLY_BYTES,
+            has_own_table: linking.has_signals && linking.has_lazy_tables,
+            prologue_checks_stack: linking.has_signals,
+        };
+        self.plan = Some(Plan::new(&wasm.graph, &setting));
+    }
+
+    /// That of a function of this module, if it is private.
+    pub(crate) fn convention(&self, name: &UserExternalName) -> Option<Convention> {
+        self.plan.as_ref()?.conventions[self.wasm.as_ref()?.position(name)? as usize]
+    }
+}
+
 impl Wasm {
-    pub(crate) fn body(&self, name: &UserExternalName) -> Option<&Body> {
+    /// In `bodies`, and in the graph.
+    pub(crate) fn position(&self, name: &UserExternalName) -> Option<u32> {
         let position = name.index.checked_sub(self.first.index).filter(|_| name.namespace == self.first.namespace)?;
-        self.bodies.get(position as usize)
+        ((position as usize) < self.bodies.len()).then_some(position)
+    }
+
+    pub(crate) fn name(&self, position: u32) -> UserExternalName {
+        UserExternalName::new(self.first.namespace, self.first.index + position)
+    }
+
+    pub(crate) fn body(&self, name: &UserExternalName) -> Option<&Body> {
+        Some(&self.bodies[self.position(name)? as usize])
     }
 
     /// In the module, counting the imports first.
@@ -140,6 +220,10 @@ impl Wasm {
 /// The function that a plain call names.
 pub(crate) fn callee_of(func: &Function, inst: Inst) -> Option<&UserExternalName> {
     let InstructionData::Call { func_ref, .. } = func.dfg.insts[inst] else { return None };
+    name_of(func, func_ref)
+}
+
+pub(crate) fn name_of(func: &Function, func_ref: FuncRef) -> Option<&UserExternalName> {
     let ExternalName::User(name) = func.dfg.ext_funcs[func_ref].name else { return None };
     func.params.user_named_funcs().get(name)
 }

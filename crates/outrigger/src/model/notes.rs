@@ -1,7 +1,7 @@
 //! What is known of a function besides its CLIF: its profile, its module's promises, and what `prepare` did to it.
 
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, ExternalName, FuncRef, Function, SourceLoc, UserExternalNameRef};
+use cranelift_codegen::ir::{Block, ExternalName, FuncRef, Function, SigRef, SourceLoc, UserExternalNameRef};
 use smallvec::SmallVec;
 
 /// It goes beside a function from `prepare` to the passes. For Outrigger's own tools. Not a stable interface.
@@ -16,6 +16,8 @@ pub struct Notes {
     pub(crate) runtime: RuntimeNotes,
     /// The callees that never read their second parameter.
     pub(crate) ignore_second_argument: EntitySet<FuncRef>,
+    /// An indirect call with one of these signatures goes through our copy of the table.
+    pub(crate) table_calls: EntitySet<SigRef>,
     pub(crate) events: Vec<Event>,
 }
 
@@ -72,12 +74,23 @@ pub(crate) struct Event {
 pub(crate) enum EventKind {
     StaleProfile,
     MadeDirect,
+    ThroughTable,
+    MadePlain,
+    KnownGlobal,
     Failed,
     Inlined,
     InlinedProduct,
 }
 
 impl EventKind {
-    pub(crate) const ALL: [Self; 5] =
-        [Self::StaleProfile, Self::MadeDirect, Self::Failed, Self::Inlined, Self::InlinedProduct];
+    pub(crate) const ALL: [Self; 8] = [
+        Self::StaleProfile,
+        Self::MadeDirect,
+        Self::ThroughTable,
+        Self::MadePlain,
+        Self::KnownGlobal,
+        Self::Failed,
+        Self::Inlined,
+        Self::InlinedProduct,
+    ];
 }

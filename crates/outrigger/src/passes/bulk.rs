@@ -10,7 +10,7 @@
 //!
 //! Safe because: exactly the same bytes are touched, through the same guarded addresses, and every load comes before the
 //! first store. Wasmtime has checked the bounds by then.
-//! Pays when: the length is a constant, or the call is hot and most lengths are small.
+//! Pays when: the length is a constant, or the call is hot and most lengths are small. `short_ranges` serves the others.
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
@@ -154,22 +154,6 @@ fn constant_length(func: &Function, bulk: &Bulk) -> Option<u64> {
     pattern::unsigned(&func.dfg, length)
 }
 
-fn repeated(at: &mut FuncCursor, byte: Value, ty: Type) -> Value {
-    let ones = u64::MAX / 0xff;
-    match (pattern::unsigned(&at.func.dfg, byte).map(|bits| bits as u8), ty.is_vector()) {
-        (Some(byte), true) => edit::vector_constant(at, [byte; 16]),
-        (Some(byte), false) => edit::constant(at, ty, ones * u64::from(byte)),
-        (None, is_vector) => {
-            let byte = edit::convert(at, types::I8, byte);
-            if is_vector {
-                return at.ins().splat(ty, byte);
-            }
-            let (wide, ones) = (edit::convert(at, ty, byte), edit::constant(at, ty, ones));
-            at.ins().imul(wide, ones)
-        }
-    }
-}
-
 fn flags() -> MemFlagsData {
     MemFlagsData::new().with_notrap()
 }
@@ -187,7 +171,7 @@ fn fill(func: &mut Function, bulk: &Bulk, length: u32) -> Vec<(Inst, Runs)> {
     if let Some(ty) =
         [types::I8X16, types::I64, types::I32, types::I16, types::I8].into_iter().find(|ty| ty.bytes() <= length)
     {
-        let piece = repeated(&mut at, bulk.from, ty);
+        let piece = edit::repeated_byte(&mut at, bulk.from, ty);
         for offset in (0..length).step_by(ty.bytes() as usize) {
             at.ins().store(flags(), piece, bulk.to, offset.min(length - ty.bytes()) as i32);
         }
@@ -223,7 +207,7 @@ fn test_length(func: &mut Function, bulk: &Bulk) -> Vec<(Inst, Runs)> {
         let address = |at: &mut FuncCursor, base, offset: Option<Value>| {
             offset.map_or(base, |offset| at.ins().iadd(base, offset))
         };
-        let filling = (!copies).then(|| repeated(&mut at, from, ty));
+        let filling = (!copies).then(|| edit::repeated_byte(&mut at, from, ty));
         let pieces = offsets.map(|offset| {
             let piece = filling.unwrap_or_else(|| {
                 let source = address(&mut at, from, offset);

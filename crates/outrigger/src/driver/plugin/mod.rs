@@ -2,6 +2,7 @@
 //!
 //! The e-graph discards any order it is given, so the passes run after it. `run` has the steps, and `route` the ISAs.
 
+mod linking;
 #[cfg(feature = "module")]
 mod module;
 mod prepare;
@@ -21,6 +22,7 @@ use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{CodegenError, CodegenResult, CompiledCode, Context};
 use outrigger_backend::Holder;
 
+pub use self::linking::{Link, Linkage};
 pub use self::prepare::{ModuleInfo, Translating};
 use self::route::Routes;
 pub use self::run::Request;

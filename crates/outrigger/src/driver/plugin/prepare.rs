@@ -35,7 +35,9 @@ type Slot = Arc<OnceLock<Option<Arc<Callee>>>>;
 /// ```
 #[derive(Debug, Default)]
 pub struct ModuleInfo {
-    facts: Facts,
+    pub(super) facts: Facts,
+    /// Our copy of the table, once a function has used it.
+    pub(super) table: OnceLock<Arc<[(u32, Option<UserExternalName>)]>>,
     callees: Mutex<HashMap<UserExternalName, Slot>>,
     /// Whether its maker uses it for one compilation under one SPEC, so that `callees` are sure to be this module's.
     is_tied: bool,
@@ -63,6 +65,7 @@ impl ModuleInfo {
     /// The result serves one compilation of one module, with one `Outrigger`.
     pub fn with_runtime(mut self, runtime: Runtime) -> Self {
         self.facts.runtime = runtime;
+        self.facts.plan_conventions();
         self.is_tied = true;
         self
     }
@@ -176,6 +179,9 @@ impl Outrigger {
         let Some(active) = self.active.as_ref().filter(|_| !IS_TRANSLATING.get()) else { return Ok(notes) };
         notes.wasm_index = facts.wasm.as_ref().and_then(|wasm| wasm.index(ctx.func.name.get_user()?));
         if self.steps_for(&ctx.func, &notes).is_err() {
+            if facts.plan.is_some() {
+                notes.table_calls = calls::prepare_for_conventions(&mut ctx.func, facts);
+            }
             return Ok(notes);
         }
         if facts.wasm.is_none() {
@@ -191,17 +197,21 @@ impl Outrigger {
         let rewritten = catching(|| {
             let mut caller = Caller::new(&mut ctx.func, facts, &notes.counts, runs, &keep_original);
             calls::inline(ctx, &mut caller, callees, has_allocator).map_err(|error| error.to_string())?;
-            Ok(caller.finish(&ctx.func))
+            calls::globals::run(&mut ctx.func, &mut caller);
+            Ok(caller)
         });
         match rewritten {
-            Ok((counts, events)) => (notes.counts, notes.events) = (counts, events),
+            Ok(caller) => caller.finish(&ctx.func, &mut notes),
             Err(problem) => {
                 let error = Error::BrokenPass { pass: "inline", problem };
                 if self.spec.options.verify {
                     return Err(error);
                 }
-                if let Some(original) = rebuild.map(|rebuild| rebuild()).or(original.into_inner()) {
+                if let Some(original) = rebuild.map(|rebuild| rebuild()).or(original.get().cloned()) {
                     ctx.func = original;
+                }
+                if facts.plan.is_some() {
+                    notes.table_calls = calls::prepare_for_conventions(&mut ctx.func, facts);
                 }
                 notes.events = vec![Event { kind: EventKind::Failed, srcloc: Default::default(), callee: None }];
                 let function = label(&ctx.func, &notes);
@@ -239,7 +249,7 @@ impl ModuleInfo {
 }
 
 /// Tells the passes what holds for every function of a wasm module.
-fn add_promises(notes: &mut Notes, func: &Function, Facts { wasm, runtime }: &Facts) {
+fn add_promises(notes: &mut Notes, func: &Function, Facts { wasm, runtime, .. }: &Facts) {
     notes.runtime.stepping = runtime.stepping;
     let Some(wasm) = wasm.as_ref().filter(|_| !runtime.mixes_modules) else { return };
     let names = func.params.user_named_funcs();

@@ -5,14 +5,16 @@ use std::panic::{self, AssertUnwindSafe};
 
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::{Function, MemFlags};
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{Function, MemFlags, SigRef};
 use cranelift_codegen::isa::TargetIsa;
+use outrigger_backend::calls::ClobberHints;
 use outrigger_backend::hints::Hints;
 use outrigger_backend::{Holder, Tier};
 use outrigger_ir::warning::warn;
 
-use super::Outrigger;
 use super::route::Route;
+use super::{Link, Outrigger};
 use crate::analysis::incoming::has_trivial_phi;
 use crate::driver::label::label;
 use crate::driver::pipeline::Job;
@@ -23,6 +25,7 @@ use crate::model::refusals::{BROKEN_PASS, TOO_LARGE, WITHHELD};
 use crate::model::report::Stopwatch;
 use crate::model::rules::Refusal;
 use crate::model::target::Target;
+use crate::passes::calls;
 use crate::{Error, Report};
 
 /// A function with more instructions is compiled without the passes. The second limit is that of `small-limits`.
@@ -38,15 +41,19 @@ pub(super) type Rebuild<'a> = Option<&'a dyn Fn() -> Function>;
 /// What goes with a function. For the Wasmtime flag and Outrigger's own tools. Not a stable interface.
 #[doc(hidden)]
 #[derive(Default)]
-pub struct Request<'a> {
+pub struct Request<'a, 'module> {
     /// `None` for those that the public calls have left with the function.
     pub notes: Option<&'a Notes>,
     pub report: Option<&'a mut Report>,
     /// Without this, the function is copied before its first rewrite, in case one fails.
     pub rebuild: Rebuild<'a>,
+    /// With this, there must be a way to rebuild the function.
+    pub link: Option<&'a mut Link<'module>>,
+    /// Without that, what is known of the callees. It is left with a way to learn the same of this function.
+    pub clobbers: Option<&'a mut ClobberHints>,
 }
 
-impl<'a> Request<'a> {
+impl<'a> Request<'a, '_> {
     pub fn reporting(report: &'a mut Report) -> Self {
         Self { report: Some(report), ..Self::default() }
     }
@@ -59,7 +66,7 @@ impl Outrigger {
         table: &[Pass],
         holder: Holder,
         ctx: &mut Context,
-        Request { notes, mut report, rebuild }: Request,
+        Request { notes, mut report, rebuild, mut link, clobbers }: Request,
         mut lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<T, E>,
     ) -> Result<Result<T, E>, Error> {
         Tier::withdraw(ctx);
@@ -79,7 +86,7 @@ impl Outrigger {
                 if let Some(report) = report {
                     report.give_up(&ctx.func, "pipeline", refusal);
                 }
-                return Ok(lower(ctx, twin));
+                return lower_plainly(ctx, route, link, &notes.table_calls, lower);
             }
         };
         stopwatch.lap(report.as_deref_mut(), "cranelift-optimise");
@@ -93,28 +100,45 @@ impl Outrigger {
         let job =
             Job { table, isa, target: &active.target, spec, notes, source_insts, steps, before_edit: &keep_spare };
         let passed = job.run(ctx, report.as_deref_mut());
-        let mut finish = |hints| {
+        let mut finish = |mut hints: Hints| {
+            if let Some(clobbers) = &clobbers {
+                hints.clobbers = (**clobbers).clone();
+            }
+            if let (Some(link), Some(tier)) = (link.as_deref_mut(), &route.tier) {
+                link.add_hints(&mut hints, &mut ctx.func, &notes.table_calls, tier)?;
+                let is_private = hints.calls.as_ref().is_some_and(|calls| calls.own.is_some());
+                if let Some(report) = report.as_deref_mut().filter(|_| is_private) {
+                    hand_over::report_convention(&ctx.func, &active.target, report);
+                }
+            }
             prepare_lowering(ctx, route, &active.target, hints, holder, report.as_deref_mut());
             let lowered = lower(ctx, twin);
             if holder == Holder::Outrigger {
                 Tier::withdraw(ctx);
             }
-            lowered
+            Ok(lowered)
         };
         if spec.options.verify {
-            return passed.map(finish);
+            return passed.and_then(finish);
         }
         let (pass, problem) = match passed.map(|hints| panic::catch_unwind(AssertUnwindSafe(|| finish(hints)))) {
-            Ok(Ok(Ok(lowered))) => return Ok(Ok(lowered)),
+            Ok(Ok(Ok(Ok(lowered)))) => return Ok(Ok(lowered)),
             Err(Error::BrokenPass { pass, problem }) => (pass, problem),
             _ => ("pipeline", "Cranelift could not lower what it made".into()),
         };
 
+        if let Some(clobbers) = clobbers {
+            clobbers.own = None;
+        }
         // The analyses are those of the broken function, and Cranelift's verifier would read them.
         let broken = std::mem::replace(ctx, Context::new());
         ctx.set_disasm(broken.want_disasm);
+        let mut table_calls = EntitySet::new();
         if let Some(rebuild) = rebuild {
             ctx.func = rebuild();
+            if let Some(link) = &link {
+                table_calls = calls::prepare_for_conventions(&mut ctx.func, link.facts());
+            }
             ctx.optimize(isa, &mut ControlPlane::default())?;
         } else {
             ctx.func = spare.into_inner().unwrap_or(broken.func);
@@ -122,7 +146,7 @@ impl Outrigger {
         if let Some(report) = report {
             report.give_up(&ctx.func, pass, BROKEN_PASS);
         }
-        let lowered = lower(ctx, twin);
+        let lowered = lower_plainly(ctx, route, link, &table_calls, lower)?;
         // If Cranelift fails by itself too, the fault was not ours, and the embedder gets its error.
         if lowered.is_ok() {
             let (function, error) = (label(&ctx.func, notes), Error::BrokenPass { pass, problem });
@@ -140,6 +164,24 @@ impl Outrigger {
         }
         Ok(steps)
     }
+}
+
+/// Lowers a function as Cranelift alone would, but for the conventions that the rest of its module relies on.
+fn lower_plainly<T, E>(
+    ctx: &mut Context,
+    route: &Route,
+    link: Option<&mut Link>,
+    table_calls: &EntitySet<SigRef>,
+    mut lower: impl FnMut(&mut Context, &dyn TargetIsa) -> Result<T, E>,
+) -> Result<Result<T, E>, Error> {
+    if let (Some(link), Some(tier)) = (link, &route.tier) {
+        let mut hints = Hints::default();
+        link.add_hints(&mut hints, &mut ctx.func, table_calls, tier)?;
+        tier.hand_over(ctx, hints, Holder::Outrigger);
+    }
+    let lowered = lower(ctx, &*route.lowering);
+    Tier::withdraw(ctx);
+    Ok(lowered)
 }
 
 /// Gives the function to the backend tier, if there is one. Otherwise `Context::compile` does these steps itself.

@@ -13,9 +13,11 @@ use cranelift_module::{
     DataDescription, DataId, FuncId, FuncOrDataId, Linkage, Module, ModuleDeclarations, ModuleError, ModuleReloc,
     ModuleResult,
 };
+use outrigger_backend::calls::{ClobberHints, Clobbers};
 
 use super::{Outrigger, Request};
-use crate::model::module::Facts;
+use crate::model::call_graph::{CallGraph, Node};
+use crate::model::module::{Facts, name_of};
 use crate::passes::calls::Callee;
 use crate::{Error, Report, Spec};
 
@@ -26,7 +28,8 @@ const MAX_KEPT_INSTS: usize = 256;
 const FUNCTIONS: u32 = 0;
 
 /// A [`Module`] that optimises every function that is defined in it, and inlines the small ones that were defined
-/// earlier. [`Outrigger::wrap`] makes one.
+/// earlier. With the backend tier, a caller also keeps values in the registers that such a local function leaves alone.
+/// [`Outrigger::wrap`] makes one.
 ///
 /// It dereferences to the module inside, but not mutably, so no function can go round it by accident.
 ///
@@ -46,6 +49,8 @@ pub struct OptimizingModule<M> {
     /// For the functions that have a SPEC of their own.
     exceptions: HashMap<FuncId, Outrigger>,
     kept: HashMap<FuncId, Kept>,
+    /// Of the functions that are called with no stub of a linker's in between.
+    clobbers: HashMap<FuncId, Clobbers>,
 }
 
 /// A function that has been defined, as it was built.
@@ -67,7 +72,8 @@ impl Outrigger {
     /// ```
     pub fn wrap<M: Module>(&self, module: M) -> Result<OptimizingModule<M>, Error> {
         self.optimizer_missing_from(module.isa())?;
-        Ok(OptimizingModule { module, outrigger: self.clone(), exceptions: HashMap::new(), kept: HashMap::new() })
+        let (exceptions, kept, clobbers) = Default::default();
+        Ok(OptimizingModule { module, outrigger: self.clone(), exceptions, kept, clobbers })
     }
 }
 
@@ -102,6 +108,32 @@ impl<M: Module> OptimizingModule<M> {
         let mut report = Report::default();
         self.define(id, ctx, Some(&mut report), &mut ControlPlane::default())?;
         Ok(report)
+    }
+
+    /// Defines functions together, callees first, whatever their order here. After an error, some may have been defined.
+    ///
+    /// ```
+    #[doc = include_str!("../../example.txt")]
+    /// # let mut module = outrigger.wrap(JITModule::new(JITBuilder::with_isa(outrigger.isa(), default_libcall_names())))?;
+    /// let id = module.declare_function("f", Linkage::Export, &ctx.func.signature)?;
+    /// module.define_functions(&mut [(id, ctx)])?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn define_functions(&mut self, functions: &mut [(FuncId, Context)]) -> Result<(), Error> {
+        let positions: HashMap<FuncId, u32> = functions.iter().map(|function| function.0).zip(0..).collect();
+        let mut nodes = Vec::with_capacity(functions.len());
+        for (_, Context { func, .. }) in &*functions {
+            let mut node = Node::default();
+            for callee in func.dfg.ext_funcs.keys() {
+                node.add_call(id_of(func, callee).and_then(|id| positions.get(&id).copied()), false);
+            }
+            nodes.push(node);
+        }
+        for position in CallGraph::new(nodes, functions.len()).postorder {
+            let (id, ctx) = &mut functions[position as usize];
+            self.define(*id, ctx, None, &mut ControlPlane::default())?;
+        }
+        Ok(())
     }
 
     /// The module inside, for its own methods. A function that is defined there is not optimised.
@@ -148,19 +180,29 @@ impl<M: Module> OptimizingModule<M> {
                 fits(&callee) && callee.means_the_same(&kept.outrigger.spec.options, &outrigger.spec.options);
             is_usable.then_some(callee)
         })?;
-        outrigger.define(
-            &mut self.module,
-            id,
-            ctx,
-            Request { notes: Some(&notes), report, rebuild: None },
-            control_plane,
-        )?;
+        let mut clobbers = ClobberHints::default();
+        if outrigger.spec.runs("conventions") {
+            for (callee, _) in ctx.func.dfg.ext_funcs.iter().filter(|(_, data)| data.colocated && !data.patchable) {
+                clobbers.of_callees[callee] = id_of(&ctx.func, callee).and_then(|id| self.clobbers.get(&id).copied());
+            }
+            let linkage = self.module.declarations().get_function_decl(id).linkage;
+            clobbers.own = matches!(linkage, Linkage::Local | Linkage::Hidden).then(Arc::default);
+        }
+        let request = Request { notes: Some(&notes), report, clobbers: Some(&mut clobbers), ..Request::default() };
+        outrigger.define(&mut self.module, id, ctx, request, control_plane)?;
+        if let Some(&own) = clobbers.own.as_ref().and_then(|told| told.get()) {
+            self.clobbers.insert(id, own);
+        }
         if let Some(body) = body {
             self.kept.insert(id, Kept { body, outrigger: outrigger.clone(), callee: OnceLock::new() });
         }
         self.exceptions.remove(&id);
         Ok(())
     }
+}
+
+fn id_of(func: &Function, callee: ir::FuncRef) -> Option<FuncId> {
+    name_of(func, callee).filter(|name| name.namespace == FUNCTIONS).map(|name| FuncId::from_u32(name.index))
 }
 
 #[cfg(feature = "jit")]

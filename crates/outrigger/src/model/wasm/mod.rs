@@ -1,24 +1,34 @@
 //! Reads what a WebAssembly binary says of its functions. The embedder validates it; here a fault only ends the reading.
 
+mod balance;
+mod graph;
 mod hints;
 pub mod profile;
+mod scan;
 mod tables;
+mod types;
 
 use outrigger_ir::warning::warn;
-use wasmparser::{CustomSectionReader, FunctionBody, Operator, Parser, Payload, Result, TypeRef};
+use wasmparser::{CustomSectionReader, FunctionBody, Parser, Payload, Result, TypeRef};
 
+use self::scan::{Scan, Target};
 use self::tables::Tables;
+use self::types::Types;
 use super::module::{Body, Profile, Site, Wasm};
 
-/// A longer body is not read to see whether it is a leaf. `__multi3` takes about 120 bytes.
-const MAX_LEAF_BYTES: usize = 1024;
+/// A longer body is never taken for a routine. `__multi3` takes about 120 bytes.
+const MAX_ROUTINE_BYTES: usize = 1024;
 
 #[derive(Default)]
 struct Sections<'a> {
     bodies: Vec<FunctionBody<'a>>,
     custom: Vec<CustomSectionReader<'a>>,
     imported_functions: u32,
+    /// Of all the functions, imports first.
+    function_types: Vec<u32>,
+    start_function: Option<u32>,
     has_memory64: bool,
+    types: Types,
     tables: Tables,
 }
 
@@ -28,10 +38,20 @@ impl<'a> Sections<'a> {
             let payload = payload?;
             self.tables.read(&payload)?;
             match payload {
+                Payload::TypeSection(types) => self.types.read(types)?,
+                Payload::FunctionSection(types) => {
+                    for ty in types {
+                        self.function_types.push(ty?);
+                    }
+                }
+                Payload::StartSection { func, .. } => self.start_function = Some(func),
                 Payload::ImportSection(imports) => {
                     for import in imports.into_imports() {
                         match import?.ty {
-                            TypeRef::Func(_) | TypeRef::FuncExact(_) => self.imported_functions += 1,
+                            TypeRef::Func(ty) | TypeRef::FuncExact(ty) => {
+                                self.imported_functions += 1;
+                                self.function_types.push(ty);
+                            }
                             TypeRef::Memory(memory) => self.has_memory64 |= memory.memory64,
                             TypeRef::Table(_) => self.tables.give_up(),
                             _ => {}
@@ -59,18 +79,28 @@ pub(crate) fn read(binary: &[u8], offset: usize) -> Wasm {
     if sections.read(binary, offset).is_err() {
         return Wasm::default();
     }
-    let Sections { bodies, custom, imported_functions, has_memory64, tables } = sections;
+    let Ok(scans) = sections.bodies.iter().map(Scan::of).collect::<Result<Vec<Scan>>>() else { return Wasm::default() };
+    if scans.iter().any(|scan| scan.writes_table) {
+        sections.tables.give_up();
+    }
+    let Sections { ref bodies, ref custom, imported_functions, ref tables, .. } = sections;
+    let all_slots = tables.all_slots().filter(|_| !scans.iter().any(|scan| scan.grows_table));
+    let (graph, table) = graph::build(&sections, &scans, all_slots.as_deref());
     let mut wasm = Wasm {
-        bodies: bodies.iter().map(describe).collect(),
+        bodies: bodies.iter().zip(&scans).map(|(code, scan)| describe(&sections, code, scan)).collect(),
         imported_functions,
-        has_memory32: !has_memory64,
+        start_body: sections.start_function.and_then(|function| function.checked_sub(imported_functions)),
+        has_memory32: !sections.has_memory64,
+        has_continuations: sections.types.has_continuations,
+        graph,
+        table: table.into(),
         ..Wasm::default()
     };
-    let slots = tables.constant_slots(imported_functions);
+    let slots = tables.constant_slots(imported_functions, &sections.function_types);
     let ours = custom.iter().rfind(|section| section.name() == profile::SECTION);
     match ours.map(|section| profile::read(section.data())) {
         Some(Ok(functions)) => {
-            for (body, code) in wasm.bodies.iter_mut().zip(&bodies) {
+            for (body, code) in wasm.bodies.iter_mut().zip(bodies) {
                 let counts = functions.get(&profile::hash(code.as_bytes()));
                 // Copies of a body share their counts, and each takes only the sites that it has room for.
                 body.profile =
@@ -82,7 +112,7 @@ pub(crate) fn read(binary: &[u8], offset: usize) -> Wasm {
             if let Some(Err(problem)) = unusable {
                 warn(format_args!("the module's profile is ignored: {problem}"));
             }
-            for section in &custom {
+            for section in custom {
                 if let Err(problem) = hints::read(section, imported_functions, &slots, &mut wasm.bodies) {
                     warn(format_args!("the rest of the section `{}` is ignored: {problem}", section.name()));
                 }
@@ -90,7 +120,7 @@ pub(crate) fn read(binary: &[u8], offset: usize) -> Wasm {
             wasm.bodies.iter_mut().for_each(hints::sort);
         }
     }
-    slots.find_likely_callees(&bodies, &mut wasm.bodies);
+    slots.find_likely_callees(&scans, &mut wasm.bodies);
     wasm.code_bytes = wasm.bodies.iter().map(|body| body.range.len()).sum();
     wasm.profiled_callers = wasm.bodies.iter().filter(|body| has_counted_call(body)).count();
     wasm
@@ -101,20 +131,21 @@ fn has_counted_call(body: &Body) -> bool {
     counts.sites.iter().any(|(_, site)| matches!(site, Site::Runs(_) | Site::Targets(..)))
 }
 
-fn describe(code: &FunctionBody) -> Body {
-    let mut body = Body { range: code.range(), ..Body::default() };
-    let (true, Ok(operators)) = (body.range.len() <= MAX_LEAF_BYTES, code.get_operators_reader()) else { return body };
-    let (mut products, mut loops) = (0, false);
-    for operator in operators {
-        match operator {
-            Ok(Operator::I64Mul) => products += 1,
-            Ok(Operator::Loop { .. }) => loops = true,
-            Ok(Operator::Call { .. } | Operator::CallIndirect { .. } | Operator::CallRef { .. }) | Err(_) => {
-                return body;
-            }
-            Ok(_) => {}
+fn describe(sections: &Sections, code: &FunctionBody, scan: &Scan) -> Body {
+    let (range, is_leaf, mut table_calls) = (code.range(), scan.calls.is_empty(), Vec::new());
+    for call in &scan.calls {
+        if let Target::Table(ty) = call.target
+            && let Some(class) = sections.types.get(ty).class
+        {
+            table_calls.push((call.offset, sections.bodies.len() as u32 + class));
         }
     }
-    (body.is_leaf, body.may_be_routine) = (true, products >= 2 && !loops);
-    body
+    Body {
+        warm_bytes: range.len() - scan.dead_end_bytes as usize,
+        may_be_routine: is_leaf && !scan.has_loop && scan.wide_products >= 2 && range.len() <= MAX_ROUTINE_BYTES,
+        can_return: scan.can_return,
+        table_calls,
+        range,
+        ..Body::default()
+    }
 }

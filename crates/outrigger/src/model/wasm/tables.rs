@@ -6,11 +6,13 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use wasmparser::{
-    ElementItems, ElementKind, ExternalKind, FunctionBody, Operator, Payload, Result, VisitOperator, VisitSimdOperator,
-};
+use wasmparser::{ElementItems, ElementKind, ExternalKind, Operator, Payload, RefType, Result, TableInit};
 
+use super::scan::{Scan, Target};
 use crate::model::module::{Body, IndirectCall, Profile, Site};
+
+/// A longer table gets no copy in the code.
+const MAX_SLOTS: u64 = 1 << 18;
 
 /// Caps the targets that one call tests for.
 const MAX_TARGETS: usize = 2;
@@ -23,8 +25,8 @@ pub(super) struct Tables {
     may_change: bool,
     /// Slots and functions.
     entries: BTreeMap<u32, u32>,
-    /// Of each body.
-    types: Vec<u32>,
+    /// Set only for a table of any functions, with 32-bit indices, that starts as nulls.
+    length: Option<u64>,
 }
 
 #[derive(Default)]
@@ -42,7 +44,12 @@ impl Tables {
 
     pub(super) fn read(&mut self, payload: &Payload) -> Result<()> {
         match payload {
-            Payload::FunctionSection(types) => self.types = types.clone().into_iter().collect::<Result<_>>()?,
+            Payload::TableSection(tables) => {
+                if let Some(table) = tables.clone().into_iter().next().transpose()? {
+                    let is_plain = table.ty.element_type == RefType::FUNCREF && !table.ty.table64 && !table.ty.shared;
+                    self.length = (is_plain && matches!(table.init, TableInit::RefNull)).then_some(table.ty.initial);
+                }
+            }
             Payload::ExportSection(exports) => {
                 for export in exports.clone() {
                     self.may_change |= export?.kind == ExternalKind::Table;
@@ -70,12 +77,17 @@ impl Tables {
         Ok(())
     }
 
-    /// Whether an instruction writes to the table is found only with the calls.
-    pub(super) fn constant_slots(self, imported_functions: u32) -> Slots {
+    /// The function in each slot, if every slot is constant.
+    pub(super) fn all_slots(&self) -> Option<Vec<Option<u32>>> {
+        let length = self.length.filter(|&length| !self.may_change && (1..=MAX_SLOTS).contains(&length))?;
+        Some((0..length as u32).map(|slot| self.entries.get(&slot).copied()).collect())
+    }
+
+    pub(super) fn constant_slots(&self, imported_functions: u32, function_types: &[u32]) -> Slots {
         let mut slots = Slots::default();
-        for (slot, function) in self.entries.into_iter().filter(|_| !self.may_change) {
+        for (&slot, &function) in self.entries.iter().filter(|_| !self.may_change) {
             let Some(body) = function.checked_sub(imported_functions) else { continue };
-            let Some(&ty) = self.types.get(body as usize) else { continue };
+            let Some(&ty) = function_types.get(function as usize) else { continue };
             slots.callees.insert(slot, (body, ty));
             slots.by_function.insert(function, slot);
             slots.by_type.entry(ty).or_default().push(slot);
@@ -89,26 +101,16 @@ impl Slots {
         self.by_function.get(&function).copied()
     }
 
-    pub(super) fn find_likely_callees(&self, code: &[FunctionBody], bodies: &mut [Body]) {
-        let found = code.iter().zip(&*bodies).take_while(|_| !self.callees.is_empty());
-        let found: Option<Vec<Vec<IndirectCall>>> = found.map(|(code, body)| self.calls_in(code, body)).collect();
-        for (body, calls) in bodies.iter_mut().zip(found.unwrap_or_default()) {
-            body.indirect_calls = calls;
-        }
-    }
-
-    /// `None` if the body may change the table.
-    fn calls_in(&self, code: &FunctionBody, body: &Body) -> Option<Vec<IndirectCall>> {
-        let (mut calls, mut operators) = (Vec::new(), code.get_operators_reader().ok()?);
-        while !operators.eof() {
-            let offset = operators.original_position() - body.range.start;
-            match operators.visit_operator(&mut TableUses).ok()? {
-                TableUse::Call { type_index } => calls.extend(self.likely(body, offset as u32, type_index)),
-                TableUse::Write => return None,
-                TableUse::None => {}
+    pub(super) fn find_likely_callees(&self, scans: &[Scan], bodies: &mut [Body]) {
+        for (scan, body) in scans.iter().zip(bodies) {
+            let mut likely = Vec::new();
+            for call in &scan.calls {
+                if let Target::Table(ty) = call.target {
+                    likely.extend(self.likely(body, call.offset, ty));
+                }
             }
+            body.indirect_calls = likely;
         }
-        Some(calls)
     }
 
     /// With nothing recorded, the targets are known if few functions have the type.
@@ -138,50 +140,4 @@ impl Slots {
         });
         calls.take(MAX_TARGETS)
     }
-}
-
-/// What an instruction does with table 0.
-enum TableUse {
-    None,
-    Call { type_index: u32 },
-    Write,
-}
-
-/// Every body is read for these, and a visitor does that in half the time that building each `Operator` takes.
-struct TableUses;
-
-impl TableUses {
-    #[inline(always)]
-    fn of(operator: &Operator) -> TableUse {
-        use Operator::*;
-        match *operator {
-            CallIndirect { type_index, table_index: 0 } => TableUse::Call { type_index },
-            TableSet { table: 0 } | TableFill { table: 0 } | TableInit { table: 0, .. } => TableUse::Write,
-            TableCopy { dst_table: 0, .. } | TableAtomicSet { .. } => TableUse::Write,
-            TableAtomicRmwXchg { .. } | TableAtomicRmwCmpxchg { .. } => TableUse::Write,
-            _ => TableUse::None,
-        }
-    }
-}
-
-macro_rules! classify {
-    ($(@$proposal:ident $name:ident $({ $($field:ident: $ty:ty),* })? => $visit:ident $arity:tt)*) => {
-        $(fn $visit(&mut self $($(, $field: $ty)*)?) -> TableUse {
-            Self::of(&Operator::$name $({ $($field),* })?)
-        })*
-    };
-}
-
-impl<'a> VisitOperator<'a> for TableUses {
-    type Output = TableUse;
-
-    fn simd_visitor(&mut self) -> Option<&mut dyn VisitSimdOperator<'a, Output = TableUse>> {
-        Some(self)
-    }
-
-    wasmparser::for_each_visit_operator!(classify);
-}
-
-impl VisitSimdOperator<'_> for TableUses {
-    wasmparser::for_each_visit_simd_operator!(classify);
 }

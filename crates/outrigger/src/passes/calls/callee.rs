@@ -1,8 +1,9 @@
 //! A function, in the forms in which it is inlined.
 
-use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Function, Inst, Opcode};
+use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::ir::{AbiParam, ArgumentPurpose, Function, Inst, Opcode, SigRef};
 
-use super::{Caller, fuel, insts, metering};
+use super::{Caller, fast_path, fuel, insts, metering};
 use crate::analysis::effects::{Effect, is_constant_memory};
 use crate::analysis::index::WIDE_PRODUCTS;
 use crate::analysis::measured::Measured;
@@ -31,6 +32,9 @@ pub(crate) struct Callee {
     /// All that inlining copies: blocks, instructions, values, operands and edges, whether hot or cold.
     pub(super) bulk: usize,
     pub(super) is_leaf: bool,
+    /// Whether it makes a call outside its cold code.
+    pub(super) has_warm_call: bool,
+    pub(super) table_calls: EntitySet<SigRef>,
     /// A 128-bit product such as `__multi3`, whatever its name. It is optimised first, so that its product is found once,
     /// with no caller's arithmetic mixed in. The caller's e-graph then folds away the high halves that are zero.
     pub(super) is_routine: bool,
@@ -48,11 +52,16 @@ impl Callee {
         runs: &dyn Fn(&str) -> bool,
         optimize: impl Fn(Function) -> Option<Function>,
     ) -> Option<Self> {
-        let (runtime, measured) = (&facts.runtime, Caller::new(&mut body, facts, counts, runs, &|_| {}).measured);
+        let (runtime, Caller { measured, table_calls, .. }) =
+            (&facts.runtime, Caller::new(&mut body, facts, counts, runs, &|_| {}));
+        let fast_path = facts.wasm.as_ref().and_then(|_| fast_path::of(&body));
+        let is_whole = fast_path.is_none();
+        let body = fast_path.unwrap_or(body);
         if !can_be_inlined(&body, facts) {
             return None;
         }
-        let unchecked = metering::is_metered(runtime).then(|| {
+        // A fast path's checks are part of its way out.
+        let unchecked = (is_whole && metering::is_metered(runtime)).then(|| {
             let mut copy = body.clone();
             metering::remove_entry_checks(&mut copy, runtime);
             copy
@@ -61,6 +70,8 @@ impl Callee {
         let is_call =
             |inst| body.dfg.insts[inst].opcode().is_call() && !metering::is_part_of_check(&body, runtime, inst);
         let is_leaf = !insts(&body).any(is_call);
+        let is_warm = |&inst: &Inst| body.layout.inst_block(inst).is_some_and(|block| !body.layout.is_cold(block));
+        let has_warm_call = insts(&body).filter(is_warm).any(is_call);
         let size = size(plainest, runtime).max(bulk(plainest).saturating_sub(FREE_BULK) / BULK_PER_INSTRUCTION);
         let products =
             insts(&body).filter(|&inst| matches!(body.dfg.insts[inst].opcode(), Opcode::Imul | Opcode::Umulhi)).count();
@@ -84,6 +95,8 @@ impl Callee {
             measured,
             size,
             is_leaf,
+            has_warm_call,
+            table_calls,
             is_routine,
             fuel,
         })
@@ -114,7 +127,7 @@ fn is_routine(func: &Function) -> bool {
         && insts(func).nth(MAX_ROUTINE).is_none()
 }
 
-/// Nothing in it may depend on having a frame of its own.
+/// Nothing in it may depend on having a frame of its own. One that cannot return is what a backtrace is read for.
 fn can_be_inlined(func: &Function, facts: &Facts) -> bool {
     use Opcode::*;
     let is_movable = |inst: Inst| {
@@ -134,6 +147,7 @@ fn can_be_inlined(func: &Function, facts: &Facts) -> bool {
         && func.dynamic_stack_slots.is_empty()
         && func.debug_tags.is_empty()
         && (facts.wasm.is_some() || !has_regions(func))
+        && insts(func).any(|inst| func.dfg.insts[inst].opcode() == Return)
         && insts(func).all(is_movable)
 }
 

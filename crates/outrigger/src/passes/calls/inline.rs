@@ -1,4 +1,4 @@
-//! Inlines small leaves, routines for wide products and, with a profile, whatever is hot.
+//! Inlines small functions, those with one caller, routines for wide products and, with a profile, whatever is hot.
 //!
 //! ```text
 //! v2 = call get(v1)          v2 = load.i32 v1+8
@@ -13,19 +13,30 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use cranelift_codegen::inline::{Inline, InlineCommand};
-use cranelift_codegen::ir::{Block, FuncRef, Function, Inst, InstructionData, Opcode, UserExternalName, Value};
+use cranelift_codegen::ir::{Block, FuncRef, Function, Inst, Opcode, SigRef, UserExternalName, Value};
 use cranelift_codegen::{CodegenResult, Context};
 
-use super::{Callee, Caller, blocks_in_loops, callee, fuel, insts, metering};
+use super::{Callee, Caller, blocks_in_loops, callee, direct_callee, fuel, insts, metering};
 use crate::analysis::measured::Measured;
+use crate::analysis::pattern;
 use crate::edit;
-use crate::model::module::{Facts, HINTED_CALLS, callee_of};
+use crate::model::module::{Facts, HINTED_CALLS, name_of};
 use crate::model::notes::EventKind;
 use crate::model::notes::Runs;
 
-/// The size of a leaf that is inlined anywhere, and in a loop.
+/// The size of a callee that is inlined anywhere, and in a loop.
 const TINY: usize = 10;
 const SMALL: usize = 32;
+
+/// The same for one that has no other caller.
+const ONLY_CALLER: [usize; 2] = [30, 120];
+
+/// A function of this size is inlined into itself, once.
+const RECURSIVE: usize = 48;
+
+/// What each constant argument adds to those, since part of the callee may then fold away.
+const PER_CONSTANT: usize = 4;
+const MAX_CONSTANTS: usize = 4;
 
 /// With a profile, a callee may have one instruction for each such share of the program's work that its calls make up.
 const SHARE_PER_INSTRUCTION: f32 = 1e-6;
@@ -55,7 +66,7 @@ const MAX_CALLER_FOR_REGALLOC2: usize = 500;
 /// Caps the calls to routines in one caller. A 1,024-bit product, written out in full, makes 256.
 const MAX_ROUTINES: usize = 256;
 
-/// Caps how deep hot calls are followed.
+/// Caps how deep calls are followed.
 const MAX_ROUNDS: usize = 3;
 
 /// A wasm body has at most about this many bytes for each instruction of its size, and this many besides.
@@ -116,7 +127,7 @@ pub(crate) fn inline(
         if facts.runtime.out_of_gas.is_some() {
             chosen = spare_fuel_checks(&mut ctx.func, chosen);
         }
-        let has_more = chosen.iter().any(|(_, choice)| !choice.callee.is_leaf);
+        let has_more = chosen.iter().any(|(_, choice)| choice.callee.has_warm_call);
         apply(ctx, caller, chosen)?;
         if !has_more {
             break;
@@ -131,16 +142,38 @@ fn free_hot_growth(facts: &Facts) -> usize {
     (shared / wasm.profiled_callers.max(1)).clamp(FREE_GROWTH, FREE_HOT_GROWTH)
 }
 
-/// The largest callee that a call is worth, and whether that may make calls.
-fn limit(measured: &Measured, call: Inst, is_in_loop: impl FnOnce() -> bool) -> (usize, bool) {
+/// The largest callee that a call is worth.
+fn limit(measured: &Measured, call: Inst, estimate: impl FnOnce() -> usize) -> usize {
     match (measured.total(call), measured.program_work) {
-        (Some(runs), Some(work)) => {
-            (((runs / work.max(1.0) / SHARE_PER_INSTRUCTION) as usize).clamp(TINY, MAX_HOT), true)
-        }
-        (None, Some(_)) => (0, false),
-        (Some(runs), None) if runs >= HOT_HINT * measured.calls.unwrap_or(HINTED_CALLS as f32) => (MAX_HINTED, true),
-        _ => (if is_in_loop() { SMALL } else { TINY }, false),
+        (Some(runs), Some(work)) => ((runs / work.max(1.0) / SHARE_PER_INSTRUCTION) as usize).clamp(TINY, MAX_HOT),
+        (None, Some(_)) => 0,
+        (Some(runs), None) if runs >= HOT_HINT * measured.calls.unwrap_or(HINTED_CALLS as f32) => MAX_HINTED,
+        _ => estimate(),
     }
+}
+
+/// The same with no profile. `is_original` unless the call has come with another callee.
+fn estimate(
+    func: &Function,
+    facts: &Facts,
+    call: Inst,
+    name: &UserExternalName,
+    is_in_loop: bool,
+    is_original: bool,
+) -> usize {
+    let mut size = if is_in_loop { SMALL } else { TINY };
+    if let Some(wasm) = &facts.wasm
+        && let Some(callee) = wasm.position(name)
+    {
+        if wasm.graph.calls_itself(callee) {
+            return if is_original && func.name.get_user() == Some(name) { RECURSIVE } else { 0 };
+        } else if is_original && wasm.graph.node(callee).call_sites == 1 {
+            size = ONLY_CALLER[usize::from(is_in_loop)].max(size);
+        }
+    }
+    let constants =
+        func.dfg.inst_args(call).iter().filter(|&&argument| pattern::unsigned(&func.dfg, argument).is_some());
+    size + PER_CONSTANT * constants.take(MAX_CONSTANTS).count()
 }
 
 /// In layout order. Only instructions numbered from `first_new` are considered.
@@ -154,31 +187,26 @@ fn choose(
     let Caller { facts, runs, measured, .. } = caller;
     let (in_loops, mut wanted) = (std::cell::LazyCell::new(|| blocks_in_loops(func)), Vec::new());
     let (inlines, has_routines) = (runs("inline"), runs("wide"));
-    for call in
-        insts(func).filter(|&inst| func.dfg.insts[inst].opcode() == Opcode::Call && !edit::is_older(inst, first_new))
-    {
-        let InstructionData::Call { func_ref, .. } = func.dfg.insts[call] else { continue };
-        let (Some(name), Some(block)) = (callee_of(func, call), func.layout.inst_block(call)) else { continue };
+    for call in insts(func).filter(|&inst| !edit::is_older(inst, first_new)) {
+        let opcode = func.dfg.insts[call].opcode();
+        let Some(func_ref) = direct_callee(func, call).filter(|_| !opcode.is_return()) else { continue };
+        let (Some(name), Some(block)) = (name_of(func, func_ref), func.layout.inst_block(call)) else { continue };
         let body = facts.wasm.as_ref().map(|wasm| wasm.body(name));
-        if body.is_some_and(|body| body.is_none_or(|body| !body.is_leaf && measured.total(call).is_none()))
-            || func.layout.is_cold(block)
-        {
+        if body.is_some_and(|body| body.is_none_or(|body| !body.can_return)) || func.layout.is_cold(block) {
             continue;
         }
-        let (size, may_call) = if inlines { limit(measured, call, || in_loops.contains(block)) } else { (0, false) };
+        let by_estimate = || estimate(func, facts, call, name, in_loops.contains(block), first_new == 0);
+        let size = if inlines { limit(measured, call, by_estimate) } else { 0 };
+        let may_be_routine = has_routines && opcode == Opcode::Call;
         let is_promising = body.flatten().is_none_or(|body| {
-            (body.may_be_routine && has_routines)
-                || (size > 0
-                    && (body.is_leaf || may_call)
-                    && body.range.len() <= BYTES_PER_INSTRUCTION * size + FREE_BYTES)
+            (body.may_be_routine && may_be_routine)
+                || (size > 0 && body.warm_bytes <= BYTES_PER_INSTRUCTION * size + FREE_BYTES)
         });
         let data = &func.dfg.ext_funcs[func_ref];
         let fits = |callee: &Callee| {
             let is_same = func.dfg.signatures[data.signature] == callee.body.signature && !data.patchable;
-            let has_no_map = func.dfg.user_stack_map_entries(call).is_none();
-            is_same
-                && has_no_map
-                && (callee.is_routine || (size > 0 && callee.size <= size && (callee.is_leaf || may_call)))
+            let is_small = if callee.is_routine { may_be_routine } else { size > 0 && callee.size <= size };
+            is_same && is_small && func.dfg.user_stack_map_entries(call).is_none()
         };
         if is_promising && let Some(callee) = callees(name, &fits) {
             wanted.push((call, size, callee));
@@ -222,57 +250,70 @@ fn spare_fuel_checks(func: &mut Function, chosen: Vec<(Inst, Choice)>) -> Vec<(I
     chosen.into_iter().map(with_check).collect()
 }
 
+/// A call that was inlined, and the numbers that Cranelift added to its callee's entities.
+struct Inlined {
+    call: Inst,
+    first_block: u32,
+    first_inst: u32,
+    first_signature: u32,
+}
+
 struct Inliner<'a> {
     chosen: &'a BTreeMap<Inst, Choice>,
-    /// Each call, and the number that Cranelift adds to its callee's blocks.
-    done: Vec<(Inst, u32)>,
+    done: Vec<Inlined>,
 }
 
 impl Inline for Inliner<'_> {
     fn inline(&mut self, caller: &Function, call: Inst, _: Opcode, _: FuncRef, _: &[Value]) -> InlineCommand<'_> {
-        let Some(choice) = self.chosen.get(&call) else { return InlineCommand::KeepCall };
-        self.done.push((call, caller.dfg.num_blocks() as u32));
+        let (Some(choice), dfg) = (self.chosen.get(&call), &caller.dfg) else { return InlineCommand::KeepCall };
+        let [first_block, first_inst, first_signature] =
+            [dfg.num_blocks(), dfg.num_insts(), dfg.signatures.len()].map(|count| count as u32);
+        self.done.push(Inlined { call, first_block, first_inst, first_signature });
         InlineCommand::Inline { callee: Cow::Borrowed(choice.body()), visit_callee: false }
     }
 }
 
 fn apply(ctx: &mut Context, caller: &mut Caller, chosen: Vec<(Inst, Choice)>) -> CodegenResult<()> {
     // Cranelift moves all that follows a call to a new block. Splitting from the end first leaves it one jump to move.
-    for (call, choice) in chosen.iter().rev() {
-        caller.note(
-            &ctx.func,
-            *call,
-            if choice.callee.is_routine { EventKind::InlinedProduct } else { EventKind::Inlined },
-        );
-        edit::control_flow::split_after(&mut ctx.func, *call);
+    for &(call, ref choice) in chosen.iter().rev() {
+        let kind = if choice.callee.is_routine { EventKind::InlinedProduct } else { EventKind::Inlined };
+        caller.note(&ctx.func, call, kind);
+        if ctx.func.layout.next_inst(call).is_some() {
+            edit::control_flow::split_after(&mut ctx.func, call);
+        }
     }
     let chosen = BTreeMap::from_iter(chosen);
     let mut inliner = Inliner { chosen: &chosen, done: Vec::new() };
     ctx.inline(&mut inliner)?;
-    let func = &mut ctx.func;
-    for (call, first_block) in inliner.done {
-        let (choice, srcloc) = (&chosen[&call], func.srcloc(call));
-        let (body, own) = (choice.body(), &choice.callee.measured);
-        let scale =
-            caller.measured.total(call).zip(own.calls.filter(|&calls| calls > 0.0)).map(|(here, all)| here / all);
-        let moved = |block: Block| Block::from_u32(first_block + block.as_u32());
-        for block in body.layout.blocks() {
-            for (inst, copy) in
-                Vec::from_iter(body.layout.block_insts(block).zip(func.layout.block_insts(moved(block))))
-            {
-                // A trap in the body is reported at the call.
-                if !srcloc.is_default() {
-                    func.set_srcloc(copy, srcloc);
-                }
-                if let Some(Runs { total, edges }) = own.insts.get(&inst) {
-                    let edges = edges.iter().map(|&(target, count)| (moved(target), count)).collect();
-                    caller
-                        .measured
-                        .insts
-                        .insert(copy, Runs { total: total.zip(scale).map(|(total, scale)| total * scale), edges });
-                }
+    let (func, mut end) = (&mut ctx.func, None);
+    for inlined in inliner.done.iter().rev() {
+        let (choice, srcloc) = (&chosen[&inlined.call], func.srcloc(inlined.call));
+        let copies = inlined.first_inst..end.replace(inlined.first_inst).unwrap_or(func.dfg.num_insts() as u32);
+        // A trap in the body is reported at the call.
+        for copy in copies.filter(|_| !srcloc.is_default()) {
+            func.set_srcloc(Inst::from_u32(copy), srcloc);
+        }
+        for signature in choice.callee.table_calls.iter() {
+            caller.table_calls.insert(SigRef::from_u32(inlined.first_signature + signature.as_u32()));
+        }
+        copy_counts(func, &mut caller.measured, inlined, choice);
+    }
+    Ok(())
+}
+
+/// Scales the callee's profile to this call's share of it.
+fn copy_counts(func: &Function, measured: &mut Measured, inlined: &Inlined, choice: &Choice) {
+    let (body, own) = (choice.body(), &choice.callee.measured);
+    let scale = measured.total(inlined.call).zip(own.calls.filter(|&calls| calls > 0.0)).map(|(here, all)| here / all);
+    let moved = |block: Block| Block::from_u32(inlined.first_block + block.as_u32());
+    for block in body.layout.blocks().filter(|_| !own.insts.is_empty()) {
+        for (inst, copy) in body.layout.block_insts(block).zip(func.layout.block_insts(moved(block))) {
+            if let Some(Runs { total, edges }) = own.insts.get(&inst) {
+                let edges = edges.iter().map(|&(target, count)| (moved(target), count)).collect();
+                measured
+                    .insts
+                    .insert(copy, Runs { total: total.zip(scale).map(|(total, scale)| total * scale), edges });
             }
         }
     }
-    Ok(())
 }

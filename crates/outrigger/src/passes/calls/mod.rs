@@ -3,13 +3,18 @@
 
 mod callee;
 mod direct;
+mod fast_path;
 mod fuel;
+pub(crate) mod globals;
 mod inline;
+mod lookup;
 mod metering;
+mod outcomes;
+pub(crate) mod table;
 mod weights;
 
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, SourceLoc};
+use cranelift_codegen::ir::{Block, FuncRef, Function, Inst, InstructionData, SigRef, SourceLoc};
 use outrigger_ir::refusals;
 
 pub(crate) use self::callee::Callee;
@@ -18,7 +23,7 @@ use crate::analysis::measured::Measured;
 use crate::edit::Editor;
 use crate::model::Cycles;
 use crate::model::module::{Facts, Profile};
-use crate::model::notes::{BlockCounts, Event, EventKind};
+use crate::model::notes::{BlockCounts, Event, EventKind, Notes};
 use crate::model::refusals::BROKEN_PASS;
 use crate::model::report::Outcome;
 use crate::model::rules::rewrites;
@@ -27,6 +32,9 @@ rewrites! {
     INLINE_CALL: ControlFlow = "inline-call", "inlined a small or hot function";
     INLINE_PRODUCT: ControlFlow = "inline-product", "inlined a routine that computes a 128-bit product";
     DIRECT_CALL: ControlFlow = "direct-call", "tested for an indirect call's likely target, and called that directly";
+    TABLE_CALL: ControlFlow = "table-call", "called through a copy of a constant table, with one load";
+    KNOWN_GLOBAL: Values = "known-global", "used the value that was stored in a global, which no call since has changed";
+    PLAIN_CALL: ControlFlow = "plain-call", "dropped the handlers of a call that cannot throw";
 }
 
 refusals! {
@@ -37,7 +45,7 @@ refusals! {
 const CALL_CYCLES: Cycles = Cycles(4.0);
 
 /// The words of a SPEC that these rewrites belong to.
-pub(crate) const WORDS: [&str; 4] = ["profile", "calls", "inline", "wide"];
+pub(crate) const WORDS: [&str; 5] = ["profile", "calls", "conventions", "inline", "wide"];
 
 /// A function that has just been translated.
 pub(crate) struct Caller<'a> {
@@ -47,6 +55,8 @@ pub(crate) struct Caller<'a> {
     before_edit: &'a dyn Fn(&Function),
     measured: Measured,
     events: Vec<Event>,
+    /// The signatures of the calls through our copy of the table.
+    table_calls: EntitySet<SigRef>,
 }
 
 impl<'a> Caller<'a> {
@@ -58,8 +68,9 @@ impl<'a> Caller<'a> {
         runs: &'a dyn Fn(&str) -> bool,
         before_edit: &'a dyn Fn(&Function),
     ) -> Self {
-        let mut this =
-            Self { facts, runs, before_edit, measured: Measured::from_blocks(counts, func), events: Vec::new() };
+        let measured = Measured::from_blocks(counts, func);
+        let (events, table_calls) = Default::default();
+        let mut this = Self { facts, runs, before_edit, measured, events, table_calls };
         if runs("layout") {
             metering::mark_refuelling_cold(func, &facts.runtime);
         }
@@ -75,21 +86,47 @@ impl<'a> Caller<'a> {
             }
             _ => this.measured = weights::read(func, wasm, body),
         }
-        if runs("calls") && !facts.runtime.is_debugged && !this.measured.never_ran() {
-            direct::run(func, &mut this, wasm, body);
+        if runs("layout") {
+            outcomes::mark_dead_ends_cold(func, wasm);
+        }
+        let rewrites_calls = runs("calls") && !facts.runtime.is_debugged && !this.measured.never_ran();
+        let has_table_calls = facts.plan.is_some() && !body.table_calls.is_empty();
+        if has_table_calls || (rewrites_calls && !body.indirect_calls.is_empty()) {
+            func.dfg.resolve_all_aliases();
+            let lookups = lookup::find_all(func, &facts.runtime, body);
+            if rewrites_calls {
+                direct::run(func, &mut this, wasm, body, &lookups);
+            }
+            for call in table::run(func, facts, body, &lookups, &mut this.table_calls) {
+                this.note(func, call, EventKind::ThroughTable);
+            }
+        }
+        if rewrites_calls {
+            outcomes::run(func, &mut this, wasm);
         }
         this
     }
 
     fn note(&mut self, func: &Function, call: Inst, kind: EventKind) {
-        if let InstructionData::Call { func_ref, .. } = func.dfg.insts[call] {
-            self.events.push(Event { kind, srcloc: func.srcloc(call), callee: Some(func_ref) });
-        }
+        self.events.push(Event { kind, srcloc: func.srcloc(call), callee: direct_callee(func, call) });
     }
 
     /// What the pipeline will need.
-    pub(crate) fn finish(self, func: &Function) -> (BlockCounts, Vec<Event>) {
-        (self.measured.by_block(func), self.events)
+    pub(crate) fn finish(self, func: &Function, notes: &mut Notes) {
+        (notes.counts, notes.events, notes.table_calls) = (self.measured.by_block(func), self.events, self.table_calls);
+    }
+}
+
+/// Does only what the conventions of its module need of a function that has just been translated. Gives the signatures of
+/// the calls through our copy of the table.
+pub(crate) fn prepare_for_conventions(func: &mut Function, facts: &Facts) -> EntitySet<SigRef> {
+    Caller::new(func, facts, &BlockCounts::default(), &|_| false, &|_| {}).table_calls
+}
+
+pub(crate) fn direct_callee(func: &Function, call: Inst) -> Option<FuncRef> {
+    match func.dfg.insts[call] {
+        InstructionData::Call { func_ref, .. } | InstructionData::TryCall { func_ref, .. } => Some(func_ref),
+        _ => None,
     }
 }
 
@@ -107,6 +144,9 @@ pub(crate) fn report(cx: &Editor, events: &[Event]) {
             let (word, outcome) = match kind {
                 EventKind::StaleProfile => ("profile", Outcome::Refused(STALE_PROFILE)),
                 EventKind::MadeDirect => ("calls", Outcome::Rewrote(DIRECT_CALL, CALL_CYCLES)),
+                EventKind::ThroughTable => ("conventions", Outcome::Rewrote(TABLE_CALL, 0.5 * CALL_CYCLES)),
+                EventKind::MadePlain => ("calls", Outcome::Rewrote(PLAIN_CALL, CALL_CYCLES)),
+                EventKind::KnownGlobal => ("calls", Outcome::Rewrote(KNOWN_GLOBAL, 0.25 * CALL_CYCLES)),
                 EventKind::Failed => ("inline", Outcome::Refused(BROKEN_PASS)),
                 EventKind::Inlined => ("inline", Outcome::Rewrote(INLINE_CALL, CALL_CYCLES)),
                 EventKind::InlinedProduct => ("wide", Outcome::Rewrote(INLINE_PRODUCT, 4.0 * CALL_CYCLES)),

@@ -39,7 +39,8 @@ pub(super) fn read(func: &Function, wasm: &Wasm, body: &Body) -> Measured {
                 ways.rotate_right(1);
                 (inst, Runs::of(func, inst, ways))
             }
-            (&Site::Runs(count), Opcode::Call) | (&Site::Targets(count, _), Opcode::CallIndirect) => {
+            (&Site::Runs(count), Opcode::Call | Opcode::TryCall)
+            | (&Site::Targets(count, _), Opcode::CallIndirect | Opcode::TryCallIndirect | Opcode::ReturnCallIndirect) => {
                 (inst, Runs::times(count as f32))
             }
             // A `loop` is a jump to its header.
