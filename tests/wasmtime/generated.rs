@@ -5,7 +5,8 @@ use outrigger_testkit::fuzz::{Fuzzer, Target};
 
 fn check(target: Target, rewrites: &[&str]) -> Result<()> {
     let mut fuzzer = Fuzzer::default();
-    fuzzer.check_seeds(target, 0..if target == Target::WasmPatterns { 400 } else { 150 })?;
+    fuzzer
+        .check_seeds(target, 0..if matches!(target, Target::WasmPatterns | Target::WasmCalls) { 400 } else { 150 })?;
     assert_eq!(fuzzer.skipped, 0, "Wasmtime died with Outrigger off");
     rewrites.iter().for_each(|rewrite| {
         assert!(fuzzer.rules().contains_key(rewrite), "{rewrite} never fired: {:?}", fuzzer.rules())
@@ -37,6 +38,13 @@ fn patterns() -> Result<()> {
             "thread-jump",
         ],
     )
+}
+
+/// With async hosts, two instances, calls between them, and native unwinding.
+#[test]
+#[ignore = "needs Wasmtime"]
+fn call_graphs() -> Result<()> {
+    check(Target::WasmCalls, &["inline-call", "direct-call", "plain-call", "known-global"])
 }
 
 #[test]

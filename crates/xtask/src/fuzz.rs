@@ -14,13 +14,14 @@ use anyhow::{Context, Result, ensure};
 use crate::commands::{root, run};
 use crate::{backend, packages, wasmtime};
 
-const TARGETS: [&str; 10] = [
+const TARGETS: [&str; 11] = [
     "clif",
     "options",
     "aarch64",
     "backend",
     "wasm_smith",
     "wasm_patterns",
+    "wasm_calls",
     "wasm_mutants",
     "regalloc",
     "spec",

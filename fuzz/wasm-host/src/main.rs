@@ -3,10 +3,13 @@
 //! A request is a line with a module's length, a SPEC and any settings, and then the module. The reply is a line `ran`
 //! once the run with Outrigger off is over, and then `same`, or the difference.
 
+mod imports;
+
 use std::io::{self, BufRead, Read};
 
 use wasmtime::{
-    Config, Engine, Instance, Module, OptLevel, Result, Store, Trap, UpdateDeadline, Val, ValType, ensure, format_err,
+    Config, Engine, Module, OptLevel, Result, Store, Trap, UpdateDeadline, Val, ValType, WasmBacktrace, ensure,
+    format_err,
 };
 
 /// For each call of a function, its first argument, which may be an address: inside a page, and across its end.
@@ -15,6 +18,7 @@ const ADDRESSES: [u64; 5] = [1024, 1027, 65536 - 7, 65536 - 37, 0xffff_fff8];
 fn configure(spec: &str, settings: &[&str]) -> Result<(Config, Option<u64>)> {
     let (mut config, mut fuel) = (Config::new(), None);
     config.cranelift_nan_canonicalization(true).wasm_wide_arithmetic(true).wasm_custom_page_sizes(true);
+    config.wasm_gc(true).wasm_function_references(true);
     config.wasm_exceptions(true).native_unwind_info(false).memory_init_cow(false);
     // SAFETY: the flags only take instructions and guards away, or switch on what is being tested.
     unsafe { config.cranelift_flag_set("outrigger", spec) };
@@ -25,6 +29,7 @@ fn configure(spec: &str, settings: &[&str]) -> Result<(Config, Option<u64>)> {
             ("unoptimised", _) => config.cranelift_opt_level(OptLevel::None),
             ("inlining", _) => config.compiler_inlining(wasmtime::Inlining::Yes),
             ("unwind-info", _) => config.native_unwind_info(true),
+            ("async", _) => &mut config,
             ("epochs", _) => config.epoch_interruption(true),
             ("fuel", amount) => config.consume_fuel(fuel.replace(amount.parse()?).is_none()),
             // SAFETY: as above.
@@ -62,6 +67,8 @@ fn noise() -> Vec<u8> {
 struct Call {
     /// Its results or its trap, the fuel and the globals.
     summary: String,
+    /// The functions that a trap interrupted.
+    backtrace: Vec<u32>,
     epoch_checks: u64,
     memories: Vec<Vec<u8>>,
 }
@@ -76,8 +83,10 @@ fn observe(wasm: &[u8], spec: &str, settings: &[&str], noise: &[u8]) -> Result<V
         Ok(UpdateDeadline::Continue(0))
     });
     fuel.map(|_| store.set_fuel(u64::MAX)).transpose()?;
-    let instance = Instance::new(&mut store, &Module::new(&engine, wasm)?, &[])?;
-    let exports: Vec<_> = instance.exports(&mut store).map(|export| export.into_extern()).collect();
+    let (is_async, mut exports) = (settings.contains(&"async"), Vec::new());
+    for instance in imports::instantiate(&mut store, &Module::new(&engine, wasm)?, is_async)? {
+        exports.extend(instance.exports(&mut store).map(|export| export.into_extern()));
+    }
     let memories: Vec<_> = exports.iter().filter_map(|export| export.clone().into_memory()).collect();
     for memory in &memories {
         let chunks = memory.data_mut(&mut store).chunks_mut(noise.len());
@@ -96,7 +105,10 @@ fn observe(wasm: &[u8], spec: &str, settings: &[&str], noise: &[u8]) -> Result<V
             let arguments: Vec<Val> = ty.params().zip(bits).map(|(ty, bits)| argument(ty, bits)).collect();
             let mut results = vec![Val::I32(0); ty.results().len()];
             fuel.map(|fuel| store.set_fuel(fuel)).transpose()?;
-            let outcome = match func.call(&mut store, &arguments, &mut results) {
+            let outcome = imports::call(&mut store, func, &arguments, &mut results, is_async);
+            let frames = outcome.as_ref().err().and_then(|error| error.downcast_ref().map(WasmBacktrace::frames));
+            let backtrace = Vec::from_iter(frames.unwrap_or_default().iter().map(|frame| frame.func_index()));
+            let outcome = match outcome {
                 Ok(()) => format!("{results:x?}"),
                 // Where the stack runs out may differ, and so may all that follows.
                 Err(error) if error.downcast_ref() == Some(&Trap::StackOverflow) => return Ok(calls),
@@ -107,7 +119,7 @@ fn observe(wasm: &[u8], spec: &str, settings: &[&str], noise: &[u8]) -> Result<V
             let globals: Vec<Val> = globals.collect();
             let summary = format!("{arguments:x?} gives {outcome}, fuel {:?}, {globals:x?}", store.get_fuel().ok());
             let memories = memories.iter().map(|memory| memory.data(&store).to_vec()).collect();
-            calls.push(Call { summary, epoch_checks: std::mem::take(store.data_mut()), memories });
+            calls.push(Call { summary, backtrace, epoch_checks: std::mem::take(store.data_mut()), memories });
         }
     }
     Ok(calls)
@@ -130,6 +142,13 @@ fn compare(wasm: &[u8], spec: &str, settings: &[&str], noise: &[u8]) -> Result<(
         let [before, after] = [off.epoch_checks, on.epoch_checks];
         ensure!(off.summary == on.summary, "off: {}; on: {}", off.summary, on.summary);
         ensure!(off.memories == on.memories, "memory differs after {}", off.summary);
+        ensure!(
+            may_inline || off.backtrace == on.backtrace,
+            "the backtrace {:?} became {:?}: {}",
+            off.backtrace,
+            on.backtrace,
+            off.summary
+        );
         ensure!(
             after == before || (may_inline && (1..before).contains(&after)),
             "{before} epoch checks became {after}: {}",

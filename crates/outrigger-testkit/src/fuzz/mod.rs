@@ -48,6 +48,8 @@ pub enum Target {
     Backend,
     WasmSmith,
     WasmPatterns,
+    /// Whole call graphs.
+    WasmCalls,
     /// Functions of the corpus, mutated.
     WasmMutants,
     /// Arbitrary graphs and operands for the register allocator, put to both checkers.
@@ -56,13 +58,14 @@ pub enum Target {
     RunLines,
 }
 
-const NAMES: [(&str, Target); 10] = [
+const NAMES: [(&str, Target); 11] = [
     ("clif", Target::Clif),
     ("options", Target::Options),
     ("aarch64", Target::Aarch64),
     ("backend", Target::Backend),
     ("wasm_smith", Target::WasmSmith),
     ("wasm_patterns", Target::WasmPatterns),
+    ("wasm_calls", Target::WasmCalls),
     ("wasm_mutants", Target::WasmMutants),
     ("regalloc", Target::Regalloc),
     ("spec", Target::Spec),
@@ -88,6 +91,7 @@ impl Target {
         match self {
             Self::Spec => parsers::spec_seed(&mut random),
             Self::RunLines => parsers::run_line_seed(&mut random),
+            Self::WasmCalls => std::iter::repeat_with(|| random.u8(..)).take(MAX_BYTES).collect(),
             _ => std::iter::repeat_with(|| random.u8(..)).take(MAX_BYTES >> (number % 5)).collect(),
         }
     }
@@ -168,6 +172,7 @@ impl Fuzzer {
             Target::Backend => (Machine::both().into(), Options::Backend),
             Target::WasmSmith => return Ok(Vec::from_iter(WasmCase::from_smith(bytes).map(Trial::Wasm))),
             Target::WasmPatterns => return Ok(vec![Trial::Wasm(WasmCase::of_patterns(bytes)?)]),
+            Target::WasmCalls => return Ok(vec![Trial::Wasm(WasmCase::of_calls(bytes)?)]),
             Target::WasmMutants => return Ok(vec![Trial::Wasm(WasmCase::of_mutants(bytes)?)]),
             Target::Regalloc | Target::Spec | Target::RunLines => return Ok(Vec::new()),
         };

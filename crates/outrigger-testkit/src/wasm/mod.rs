@@ -1,6 +1,7 @@
 //! Generated WebAssembly, and the oracle that runs it under a Wasmtime with the flag.
 
 mod arrays;
+mod call_graphs;
 mod mutants;
 mod oracle;
 mod patterns;
@@ -48,11 +49,17 @@ fn settings(choices: &mut Choices) -> String {
         (2, "unwind-info"),
         (4, choices.pick(&["probestack_size_log2=4", "probestack_size_log2=5", "probestack_size_log2=7"])),
         (12, "machine_code_cfg_info=true"),
+        (8, "async"),
     ];
     let mut words: Vec<&str> =
         unusual.into_iter().filter(|&(odds, _)| choices.one_in(odds)).map(|(_, word)| word).collect();
     words.extend(&OLDER_CPUS[..if Machine::host().is_x64() { choices.pick(&[0, 1, 1, 2, 2, 3, 4]) } else { 0 }]);
     words.join(" ")
+}
+
+/// A WASI command with a whole call graph. It never traps, and prints a hash of what it has computed.
+pub fn command_of_calls(bytes: &[u8]) -> String {
+    call_graphs::module(Choices(&mut Unstructured::new(bytes)), call_graphs::Host::Wasi)
 }
 
 impl WasmCase {
@@ -64,8 +71,9 @@ impl WasmCase {
         let mut choices = Choices(&mut Unstructured::new(bytes));
         let spec = [vec!["on+verify".into()], choices.exact_options()].concat().join("+");
         let (settings, profile) = (settings(&mut choices), choices.one_in(2).then(|| choices.bits()));
-        // Without inlining, the checks of the epoch must be exactly as many.
-        let spec = if settings.contains("epochs") && choices.one_in(2) { spec + "+no-inline+no-wide" } else { spec };
+        // Without inlining, the checks of the epoch must be exactly as many, and a backtrace has every frame.
+        let odds = if settings.contains("epochs") { 2 } else { 6 };
+        let spec = if choices.one_in(odds) { spec + "+no-inline+no-wide" } else { spec };
         let mut wasm = module(choices)?;
         profile.map_or(Ok(()), |seed| profiles::append(&mut wasm, seed))?;
         Ok(Self { spec, settings, wasm, functions })
@@ -73,6 +81,11 @@ impl WasmCase {
 
     pub fn of_patterns(bytes: &[u8]) -> Result<Self> {
         Self::generate(bytes, Some(patterns::FUNCTIONS), |choices| Ok(wat::parse_str(patterns::module(choices))?))
+    }
+
+    pub fn of_calls(bytes: &[u8]) -> Result<Self> {
+        let module = |choices: Choices| Ok(wat::parse_str(call_graphs::module(choices, call_graphs::Host::Fuzzer))?);
+        Self::generate(bytes, None, module)
     }
 
     pub fn of_mutants(bytes: &[u8]) -> Result<Self> {
