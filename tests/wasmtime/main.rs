@@ -3,6 +3,7 @@
 mod code;
 mod commands;
 mod components;
+mod conventions;
 mod corpus;
 mod faults;
 mod flag;
