@@ -33,7 +33,8 @@ fn a_new_loop_steps_only_between_guard_regions() {
             ("-Oopt-level=2", 1),
             ("-Oguard-before-linear-memory=n", 2),
             ("-Omemory-guard-size=65536", 2),
-            ("-Otable-lazy-init=n", 0),
+            // Wasmtime 48 then fills a table with no loop.
+            ("-Otable-lazy-init=n", usize::from(Wasmtime::patched().series() > 48)),
         ] {
             let (remarks, warnings) = compile(&format!("{ON}+stress"), &[target, setting], LOOPS);
             assert_eq!(
@@ -49,14 +50,15 @@ fn a_new_loop_steps_only_between_guard_regions() {
 #[test]
 #[ignore = "needs Wasmtime"]
 fn check_and_verify_say_what_they_cannot_decide() {
-    // Without signals, a frame of many pages is probed before the limit is checked.
+    // Without signals, a frame of many pages is probed before the limit is checked, until Wasmtime 52.
     let each = |text: &dyn Fn(u32) -> String| String::from_iter((0..1500).map(text));
     let module = format!(
         "(module (import \"a\" \"b\" (func $get (result i64))) (func (result i64) {} {}))",
         each(&|_| "call $get ".into()),
         each(&|index| if index == 0 { "" } else { "i64.rotl " }.into()),
     );
-    for (spec, is_checked) in [("on", false), ("check", true), ("verify", true)] {
+    let is_undecided = Wasmtime::patched().series() < 52;
+    for (spec, is_checked) in [("on", false), ("check", is_undecided), ("verify", is_undecided)] {
         let (_, warnings) = compile(&format!("-Ccranelift-outrigger={spec}"), &["-Osignals-based-traps=n"], &module);
         assert_eq!(
             warnings.contains("1 of 1 functions may leave the sandbox. The first is undecided"),
