@@ -125,7 +125,7 @@ fn describe(settings: &Metadata) {
         ),
         (
             !has_guard_pages,
-            "note: memory accesses have bounds checks in place of guard pages, so no loop is vectorised",
+            "note: memory accesses have bounds checks in place of guard pages, so no loop with a Spectre guard is vectorised",
         ),
     ] {
         if applies {
