@@ -91,6 +91,18 @@ fn traps_exceptions_collections_and_overflow_pass_through_private_frames_and_bet
     }
 }
 
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_callee_may_refer_to_its_caller() {
+    let script = r#"(module (elem declare func $caller)
+        (func $callee (result funcref) (ref.func $caller))
+        (func $caller (result i32) (ref.is_null (call $callee)))
+        (func (export "f") (result i32) (call $caller)))
+        (assert_return (invoke "f") (i32.const 0))"#;
+    let wasmtime = Wasmtime::patched();
+    wasmtime.succeeds(&["wast", NOT_INLINED], &wasmtime.write("f.wast", script));
+}
+
 /// Runs `chain` until its leaf traps, and gives what was printed, with the process's number.
 fn trap(wasmtime: &Wasmtime, options: &[&str]) -> (String, u32) {
     let mut command = Command::new(&wasmtime.program);

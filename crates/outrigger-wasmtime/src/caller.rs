@@ -66,9 +66,7 @@ impl<'a, 'data> Caller<'a, 'data> {
 
     /// The function and its code, if it is one that is compiled before its callers.
     pub fn take_early(&self, lower: Lower) -> Option<(Translated, Progress)> {
-        if !self.known.info.is_early(&self.name) {
-            return None;
-        }
+        self.known.info.early_height(&self.name)?;
         let early = self.known.early(&self.name);
         let done = early.get_or_init(|| self.compile_early(&self.name, lower)).done.lock().unwrap().take();
         done.map(|(translated, compiled)| (translated, Progress::Compiled(Box::new(Ok(compiled)))))
@@ -102,9 +100,10 @@ impl<'a, 'data> Caller<'a, 'data> {
         is_early: bool,
         lower: Lower,
     ) -> Result<Compiled, CompileError> {
-        let mut clobbers = HashMap::new();
+        let (mut clobbers, own_height) = (HashMap::new(), self.known.info.early_height(name).unwrap_or(u32::MAX));
         for callee in context.func.params.user_named_funcs().values() {
-            if callee != name && self.known.info.is_early(callee) {
+            // From Wasmtime 51 a `ref.func` names a function too, which may be waiting for this one.
+            if self.known.info.early_height(callee).is_some_and(|height| height < own_height) {
                 let early = self.known.early(callee);
                 clobbers.insert(callee.clone(), early.get_or_init(|| self.compile_early(callee, lower)).clobbers);
             }

@@ -31,17 +31,15 @@ pub(crate) struct Setting<'a> {
 pub(crate) struct Plan {
     /// `None` for Wasmtime's own. A class has one if calls through the table may use it.
     pub conventions: Vec<Option<Convention>>,
-    /// Whether it is compiled before its callers, which then learn what it clobbers.
-    pub is_early: Vec<bool>,
+    /// For a function that is compiled before its callers, the depth of the calls below it. All of those are known.
+    pub early_heights: Vec<Option<u32>>,
 }
 
 impl Plan {
     pub(crate) fn new(graph: &CallGraph, setting: &Setting) -> Self {
         let (is_private, is_in_tail_call) = choose_private(graph, setting);
         let count = graph.nodes.len();
-        let mut this = Self { conventions: vec![None; count], is_early: vec![false; count] };
-        // Of the calls below a function, if all are known and none recurses.
-        let mut heights: Vec<Option<u32>> = vec![None; count];
+        let mut this = Self { conventions: vec![None; count], early_heights: vec![None; count] };
         for &index in graph.postorder.iter().filter(|&&index| is_private[index as usize]) {
             let (node, at) = (graph.node(index), index as usize);
             let has_public_entry = at >= graph.functions || (setting.escapes)(index);
@@ -55,9 +53,9 @@ impl Plan {
             this.conventions[at] = Some(Convention { has_public_entry, stack_allowance, clobbers: None });
 
             if at < graph.functions && !node.has_unknown_call && !is_in_tail_call[at] && (setting.can_be_early)(index) {
-                let above = |height: u32, &callee: &u32| Some(height.max(heights[callee as usize]? + 1));
-                heights[at] = node.callees.iter().try_fold(0, above).filter(|&height| height <= MAX_EARLY_HEIGHT);
-                this.is_early[at] = heights[at].is_some();
+                let above = |height: u32, &callee: &u32| Some(height.max(this.early_heights[callee as usize]? + 1));
+                this.early_heights[at] =
+                    node.callees.iter().try_fold(0, above).filter(|&height| height <= MAX_EARLY_HEIGHT);
             }
         }
         this
@@ -171,6 +169,6 @@ mod tests {
     #[test]
     fn only_a_function_whose_callees_are_all_known_is_compiled_early() {
         let plan = plan(nodes(&[&[1, 2, 3], &[], &[UNKNOWN], &[3]]), 4);
-        assert_eq!(plan.is_early, [false, true, false, false]);
+        assert_eq!(plan.early_heights, [None, Some(0), None, None]);
     }
 }

@@ -74,10 +74,9 @@ impl Outrigger {
 
 #[doc(hidden)]
 impl ModuleInfo {
-    /// Whether a function is to be compiled before its callers.
-    pub fn is_early(&self, name: &UserExternalName) -> bool {
-        let position = self.facts.wasm.as_ref().and_then(|wasm| wasm.position(name));
-        self.facts.plan.as_ref().zip(position).is_some_and(|(plan, position)| plan.is_early[position as usize])
+    /// For a function that is to be compiled before its callers, a number greater than that of any of its callees.
+    pub fn early_height(&self, name: &UserExternalName) -> Option<u32> {
+        self.facts.plan.as_ref()?.early_heights[self.facts.wasm.as_ref()?.position(name)? as usize]
     }
 
     fn table(&self) -> Option<Arc<[(u32, Option<UserExternalName>)]>> {
