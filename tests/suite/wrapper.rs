@@ -100,9 +100,10 @@ fn a_caller_keeps_values_in_what_a_local_callee_leaves_alone() -> Result<()> {
             ("no-inline", Linkage::Export, true),
             ("no-inline+no-conventions", Linkage::Local, true),
         ] {
-            let isa = reference_isa(machine);
+            let outrigger = Outrigger::new(reference_isa(machine), spec.parse()?)?;
+            let isa = outrigger.isa();
             let object = ObjectModule::new(ObjectBuilder::new(isa.clone(), "test", default_libcall_names())?);
-            let mut module = Outrigger::new(isa.clone(), spec.parse()?)?.wrap(object)?;
+            let mut module = outrigger.wrap(object)?;
             let callee = module.declare_function("callee", linkage, &constant(0).signature)?;
             define(&mut module, callee, of_floats(QUOTIENT))?;
             let caller = declare(&mut module)?;
