@@ -103,6 +103,24 @@ fn a_callee_may_refer_to_its_caller() {
     wasmtime.succeeds(&["wast", NOT_INLINED], &wasmtime.write("f.wast", script));
 }
 
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_tail_call_keeps_its_convention_with_a_vector_argument_and_through_a_table_that_grows() {
+    for growth in ["", "(drop (table.grow (ref.null func) (i32.const 1)))"] {
+        let script = format!(
+            r#"(module (table 1 funcref) (elem (i32.const 0) $lane)
+            (func $lane (param v128) (result i32) (i32x4.extract_lane 0 (local.get 0)))
+            (func $jump (param i32) (result i32)
+              (return_call_indirect (param v128) (result i32) (i32x4.splat (local.get 0)) (local.get 0)))
+            (func (export "f") (param i32) (result i32) {growth}
+              (i32.add (call $jump (local.get 0)) (call $lane (v128.const i32x4 5 0 0 0)))))
+            (assert_return (invoke "f" (i32.const 0)) (i32.const 5))"#
+        );
+        let wasmtime = Wasmtime::patched();
+        wasmtime.succeeds(&["wast", NOT_INLINED], &wasmtime.write("f.wast", &script));
+    }
+}
+
 /// Runs `chain` until its leaf traps, and gives what was printed, with the process's number.
 fn trap(wasmtime: &Wasmtime, options: &[&str]) -> (String, u32) {
     let mut command = Command::new(&wasmtime.program);

@@ -15,7 +15,7 @@ use std::collections::HashMap;
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{
-    Block, BlockArg, ExtFuncData, ExternalName, Function, Inst, InstBuilder, Opcode, Value, types,
+    Block, BlockArg, ExtFuncData, ExternalName, Function, Inst, InstBuilder, Opcode, UserExternalName, Value, types,
 };
 
 use super::Caller;
@@ -41,6 +41,14 @@ pub(super) fn run(func: &mut Function, caller: &mut Caller, wasm: &Wasm, body: &
         let runs = caller.measured.total(lookup.call).unwrap_or(0.0);
         let is_hot = caller.measured.program_work.is_none_or(|work| runs >= MIN_SHARE * work);
         let is_known = targets.first().is_some_and(|target| uses_profile || !target.is_from_profile);
+        // The call graph does not know the callees of a table that can grow, so it may have given them another convention.
+        let is_private =
+            |name: Option<&UserExternalName>| name.and_then(|name| caller.facts.convention(name)).is_some();
+        let differs =
+            |target: &IndirectCall| is_private(Some(&wasm.name(target.callee))) != is_private(func.name.get_user());
+        if func.dfg.insts[lookup.call].opcode().is_return() && targets.iter().any(differs) {
+            continue;
+        }
         if is_hot && is_known && can_be_skipped(func, &uses, lookup) {
             plans.push((lookup, targets));
         }
