@@ -3,7 +3,7 @@
 //! Stores, traps and barriers keep their order among themselves. Loads move between them as `Effect::hazard` allows,
 //! except that those that can trap keep their order too, so that a trap reports the same source location.
 
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::ir::{Function, Opcode};
 
 use crate::analysis::block_graph::{BlockGraph, NodeId};
 use crate::analysis::effects::Effect;
@@ -50,6 +50,7 @@ pub(super) struct Dependences {
 impl Dependences {
     pub(super) fn compute(func: &Function, graph: &BlockGraph) -> Self {
         let mut effects = EffectOrder { edges: Vec::with_capacity(3 * graph.nodes.len()), ..Default::default() };
+        let mut last_check = None;
         for id in graph.node_ids() {
             let inst = graph.node(id).inst;
             pattern::for_each_operand(&func.dfg, inst, |value| {
@@ -58,7 +59,14 @@ impl Dependences {
                     effects.edges.push((operand, id));
                 }
             });
-            effects.add(id, Effect::of(func, inst));
+            let effect = Effect::of(func, inst);
+            // The checker of the sandbox finds what a Spectre guard selects from the checks above it.
+            if matches!(effect, Effect::Trap) {
+                last_check = Some(id);
+            } else if func.dfg.insts[inst].opcode() == Opcode::SelectSpectreGuard {
+                effects.edges.extend(last_check.map(|check| (check, id)));
+            }
+            effects.add(id, effect);
         }
         let (edges, nodes) = (effects.edges.iter(), graph.nodes.len());
         let reads = graph.node_ids().flat_map(|id| graph.reads(id).iter().map(move |&reg| (reg, id)));
