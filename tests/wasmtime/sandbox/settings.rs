@@ -78,3 +78,17 @@ fn adapters_are_safe_unless_they_are_inlined_into_other_modules() {
         assert!(warnings("-Cinlining=y").contains("code of another module has been inlined"));
     }
 }
+
+/// The first has its guards scheduled ahead of both checks of a copy, and the second masks its index after testing it.
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_check_is_found_wherever_it_is_scheduled() {
+    let module = r#"(module (memory 1) (table 1 1 funcref)
+      (func (export "copy") (param i32 i32) (memory.copy (i32.const 1) (local.get 0) (i32.and (local.get 1) (i32.const 511))))
+      (func (export "call") (param i32) (call_indirect (i32.and (local.get 0) (i32.const 1)))))"#;
+    for target in [AARCH64, "--target=x86_64-unknown-linux-gnu"] {
+        for signals in ["-Osignals-based-traps=y", "-Osignals-based-traps=n"] {
+            assert_eq!(compile(&format!("{ON}+stress"), &[target, signals], module).1, "");
+        }
+    }
+}

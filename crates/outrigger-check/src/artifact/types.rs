@@ -60,6 +60,7 @@ pub(crate) struct Signature {
     /// Those that have 32 bits and zeros above them. Only a private convention promises that.
     pub narrow_arguments: Registers,
     pub narrow_results: Registers,
+    pub all_results: Registers,
 }
 
 type Placed = Vec<(Location, WasmValType)>;
@@ -90,6 +91,12 @@ impl Signature {
         }
         let in_register =
             |(place, ty)| if let Location::Register(register) = place { Some((register, ty)) } else { None };
+        let mut all_results = 0;
+        for &(place, _) in &results {
+            if let Location::Register(register) = place {
+                all_results |= bit(register);
+            }
+        }
         let [narrow_arguments, narrow_results] =
             [&arguments, &results].map(|own| if is_private { narrow(own) } else { 0 });
         Some(Self {
@@ -101,6 +108,7 @@ impl Signature {
             result_area: result_area.map(|register| (register, area_bytes)),
             narrow_arguments,
             narrow_results,
+            all_results,
         })
     }
 }

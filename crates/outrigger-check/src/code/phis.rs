@@ -50,7 +50,9 @@ impl Variables {
         let (convention, generations) = (subject.artifact.settings.target.convention(), subject.instance.generations);
         let (arguments, mut calls) = (convention.argument_registers(), Vec::with_capacity(frames.calls.len()));
         for site in &frames.calls {
-            let clobbered = !(site.terms.preserved | site.terms.homes(convention) | generations);
+            // A callee that never returns may claim to preserve even the registers of its results.
+            let results = site.signature.map_or(0, |signature| signature.all_results);
+            let clobbered = !(site.terms.preserved | site.terms.homes(convention) | generations) | results;
             calls.push(match (site.called, site.signature) {
                 (Called::Builtin(builtin), _) => (arguments | generations, clobbered | builtin.moves()),
                 (Called::Indirect(target), _) => (arguments | bit(target), clobbered | generations),

@@ -446,8 +446,9 @@ impl Builder<'_> {
             Op::Partial { from, bits, .. } => Node::Partial { from: self.operand(from), bits },
             Op::Compare { comparison, bits, left, right } => {
                 let (left, right) = (self.operand(left), self.operand(right));
-                // The masked value may be computed only after its test, and numbering looks for it before.
-                if comparison == Comparison::And && self.ssa.constant(right).is_some() {
+                // The masked value may be computed only after its test, and numbering looks for it before. A whole
+                // byte is how aarch64 tests a boolean, which must stay a test of that.
+                if comparison == Comparison::And && self.ssa.constant(right).is_some_and(|own| own != mask(8)) {
                     self.binary(Arithmetic { operator: Operator::And, bits }, left, right);
                 }
                 Node::Flags { comparison, bits, left, right }

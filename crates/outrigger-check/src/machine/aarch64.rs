@@ -257,10 +257,11 @@ impl Lifting<'_> {
             // These leave the flags alone.
             CBZ | CBNZ | TBZ | TBNZ => {
                 let (value, is_of_bit) = (self.read(0)?, matches!(opcode, TBZ | TBNZ));
-                let tested =
-                    self.ops.constant(if is_of_bit { 1 << (self.number(1)? % 64) } else { mask(self.bits()?) });
+                let tested = if is_of_bit { 1 << (self.number(1)? % 64) } else { mask(self.bits()?) };
+                // As the `and` with the same mask has it, if there is one.
+                let (bits, tested) = (if is_of_bit && tested <= mask(32) { 32 } else { 64 }, self.ops.constant(tested));
                 let flags = self.ops.value(|to| Op::Copy { to, from: super::FLAGS.into() });
-                self.ops.push(Op::Compare { comparison: Comparison::And, bits: 64, left: value, right: tested });
+                self.ops.push(Op::Compare { comparison: Comparison::And, bits, left: value, right: tested });
                 let condition = self.ops.condition((Condition::Equal, matches!(opcode, CBZ | TBZ)));
                 self.ops.push(Op::Copy { to: super::FLAGS, from: flags.into() });
                 Flow::Branch(condition, self.target(1 + usize::from(is_of_bit))?)
