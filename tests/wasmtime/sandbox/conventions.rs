@@ -56,7 +56,8 @@ fn is_refused(artifact: &[u8]) -> bool {
 #[test]
 #[ignore = "needs Wasmtime"]
 fn a_false_claim_is_refused() {
-    let lies: [(&str, fn(&mut Claims)); 9] = [
+    type Lie = fn(&mut Claims);
+    let lies: [(&str, Lie); 9] = [
         ("the leaf clobbers nothing", |claims| claims.functions[0].clobbers = Some(0)),
         ("the leaf clobbers all", |claims| claims.functions[0].clobbers = Some(u32::MAX)),
         ("the leaf is not given the base", |claims| claims.functions[0].is_given_base = false),

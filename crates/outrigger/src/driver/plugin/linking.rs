@@ -20,6 +20,9 @@ use crate::model::module::{Facts, TableEntry, name_of};
 use crate::passes::calls::{direct_callee, table};
 use crate::passes::short_ranges;
 
+/// For each slot of a module's copy of its table, its tag and its function.
+pub(super) type TableCopy = Arc<[(u32, Option<UserExternalName>)]>;
+
 /// What the linker needs to know of a function.
 #[derive(Debug, Default)]
 pub struct Linkage {
@@ -33,8 +36,8 @@ pub struct Linkage {
     pub calls: Vec<(u32, Reloc, UserExternalName)>,
     /// Those that are to give the address of the module's copy of its table. They have been taken out of the code's own.
     pub table_references: Vec<(u32, Reloc)>,
-    /// For each slot of that copy, its tag and its function. It is set only if there is a reference.
-    pub table: Option<Arc<[(u32, Option<UserExternalName>)]>>,
+    /// It is set only if there is such a reference.
+    pub table: Option<TableCopy>,
 }
 
 /// The module round a function that is being compiled.
@@ -79,7 +82,7 @@ impl ModuleInfo {
         self.facts.plan.as_ref()?.early_heights[self.facts.wasm.as_ref()?.position(name)? as usize]
     }
 
-    fn table(&self) -> Option<Arc<[(u32, Option<UserExternalName>)]>> {
+    fn table(&self) -> Option<TableCopy> {
         let (wasm, plan) = (self.facts.wasm.as_ref()?, self.facts.plan.as_ref()?);
         let slot = |&entry: &TableEntry| match entry {
             TableEntry::Function { class, body } if plan.conventions[class as usize].is_some() => {

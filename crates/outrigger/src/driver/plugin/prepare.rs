@@ -10,6 +10,7 @@ use cranelift_codegen::ir::{ExternalName, Function, UserExternalName};
 use outrigger_ir::warning::warn;
 
 use super::Outrigger;
+use super::linking::TableCopy;
 use super::run::Rebuild;
 use crate::Error;
 use crate::driver::envelope;
@@ -37,7 +38,7 @@ type Slot = Arc<OnceLock<Option<Arc<Callee>>>>;
 pub struct ModuleInfo {
     pub(super) facts: Facts,
     /// Our copy of the table, once a function has used it.
-    pub(super) table: OnceLock<Arc<[(u32, Option<UserExternalName>)]>>,
+    pub(super) table: OnceLock<TableCopy>,
     callees: Mutex<HashMap<UserExternalName, Slot>>,
     /// Whether its maker uses it for one compilation under one SPEC, so that `callees` are sure to be this module's.
     is_tied: bool,
