@@ -143,7 +143,7 @@ fn compare(wasm: &[u8], spec: &str, settings: &[&str], noise: &[u8]) -> Result<(
         ensure!(off.summary == on.summary, "off: {}; on: {}", off.summary, on.summary);
         ensure!(off.memories == on.memories, "memory differs after {}", off.summary);
         ensure!(
-            may_inline || off.backtrace == on.backtrace,
+            may_inline || settings.contains(&"inlining") || off.backtrace == on.backtrace,
             "the backtrace {:?} became {:?}: {}",
             off.backtrace,
             on.backtrace,
