@@ -419,6 +419,13 @@ impl Lifting<'_> {
             }
             Shl if bits >= 32 => self.arithmetic(Operator::ShiftLeft, 0, None)?,
             Shr if bits >= 32 => self.arithmetic(Operator::ShiftRight, 0, None)?,
+            // These leave the flags alone.
+            Shlx | Shrx => {
+                let operator = if mnemonic == Shlx { Operator::ShiftLeft } else { Operator::ShiftRight };
+                let (value, amount) = (self.read(1)?, self.read(2)?);
+                let shifted = self.ops.binary(operator, bits, value, amount);
+                self.write(shifted.into(), true)?;
+            }
             Mulx if bits == 64 && instruction.op0_register() == instruction.op1_register() => {
                 let factor = self.read(2)?;
                 let high = self.ops.binary(Operator::MultiplyHigh, bits, RDX, factor);

@@ -21,7 +21,9 @@ impl Rules<'_> {
         let start = Some(facts.shape(start)).filter(|start| start.kind == Kind::Code)?;
         let table = self.subject.artifact.call_table_at(start.range.constant()?)?;
         let (entry, shift) = operands(distance, Operator::ShiftRight)?;
-        let (Node::Load(access), Some(32)) = (facts.node(entry), facts.code.ssa.constant(shift)) else { return None };
+        let (Node::Load(access), Some(32)) = (facts.node(entry), facts.shape(shift).as_number().constant()) else {
+            return None;
+        };
 
         // No branch counts for its range, so that holds under speculation too.
         let access = &facts.code.ssa.accesses[access as usize];
