@@ -6,7 +6,7 @@
 //! ```
 //!
 //! Safe because: neither the callee nor anything that it calls throws or leaves the module.
-//! Pays always: a handler finds no register as it was, so a `try_call` spills all that is live.
+//! Pays always: a handler finds no register as it was, so a `try_call` spills all that its handlers need.
 
 use cranelift_codegen::cursor::Cursor;
 use cranelift_codegen::ir::{BlockArg, FuncRef, Function, Inst, InstBuilder, InstructionData};
