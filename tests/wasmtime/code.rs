@@ -5,7 +5,7 @@ use outrigger_exec::Machine;
 use outrigger_testkit::kernels::check_accumulations;
 use outrigger_testkit::machine_code::{Listing, reference_isa};
 
-use crate::{AARCH64, ON, Wasmtime};
+use crate::{AARCH64, ON, Wasmtime, X64};
 
 /// The function's code for x86_64 with AVX2 and for aarch64.
 fn listings(signature: &str, body: &str) -> [Listing; 2] {
@@ -18,7 +18,7 @@ fn code(machine: &Machine, flag: &str, signature: &str, body: &str) -> Vec<u8> {
     let module = wasmtime.write("f.wat", &format!("(module (memory 1) (func (export \"f\") {signature} {body}))"));
     let features =
         ["sse3", "ssse3", "sse41", "sse42", "avx", "avx2", "bmi1", "bmi2"].map(|name| format!("cranelift-has_{name}"));
-    let (x64, aarch64) = ([flag, "--target=x86_64-unknown-linux-gnu", "-C", &features.join(",")], [flag, AARCH64]);
+    let (x64, aarch64) = ([flag, X64, "-C", &features.join(",")], [flag, AARCH64]);
     first_function(&wasmtime.compile(if machine.is_x64() { &x64 } else { &aarch64 }, &module))
 }
 
@@ -57,7 +57,7 @@ fn only_a_call_within_the_module_leaves_out_the_callers_context() {
     let wasmtime = Wasmtime::patched();
     for (machine, callee) in Machine::both().iter().flat_map(|machine| [(machine, 0), (machine, 1)]) {
         let module = wasmtime.write("f.wat", &format!("(module (import \"a\" \"b\" (func)) (func (call {callee})))"));
-        let target = if machine.is_x64() { "--target=x86_64-unknown-linux-gnu" } else { AARCH64 };
+        let target = if machine.is_x64() { X64 } else { AARCH64 };
         let code = function(&wasmtime.compile(&[ON, target], &module), 1);
         let listing = Listing::decode(&code, &reference_isa(machine)).unwrap();
         let is_passed = listing.0.iter().any(|line| line.ends_with(", %rsi") || line.starts_with("mov x3,"));

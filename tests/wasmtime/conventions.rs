@@ -10,9 +10,8 @@ use outrigger_testkit::wasm::command_of_calls;
 
 use crate::code::function;
 use crate::corpus::NO_COMPONENTS;
-use crate::{AARCH64, ON, Wasmtime};
+use crate::{AARCH64, ON, Wasmtime, X64};
 
-const X64: &str = "--target=x86_64-unknown-linux-gnu";
 const OFF: &str = "-Ccranelift-outrigger=off";
 const PROPOSALS: &str = "-Wgc,function-references,exceptions";
 

@@ -7,7 +7,7 @@ use outrigger_exec::Machine;
 use outrigger_testkit::machine_code::{Listing, reference_isa};
 
 use crate::code::first_function;
-use crate::{ON, Wasmtime};
+use crate::{ON, Wasmtime, X64};
 
 const NO_AVX: &str = "-Ccranelift-has-avx=false,cranelift-has-avx2=false,cranelift-has-fma=false";
 
@@ -76,8 +76,7 @@ fn a_stack_probe_overwrites_no_register() {
 #[test]
 #[ignore = "needs Wasmtime"]
 fn an_atomic_load_stays() {
-    let artifact =
-        Wasmtime::patched().compile(&[ON, "-Wthreads", "--target=x86_64-unknown-linux-gnu"], &fault("atomic-load.wat"));
+    let artifact = Wasmtime::patched().compile(&[ON, "-Wthreads", X64], &fault("atomic-load.wat"));
     let listing =
         Listing::decode(&first_function(&artifact), &reference_isa(&"x86_64".parse::<Machine>().unwrap())).unwrap();
     assert_eq!(listing.count("movl 8("), 1, "{listing}");

@@ -23,6 +23,7 @@ use std::{env, fs};
 use tempfile::TempDir;
 
 const ON: &str = "-Ccranelift-outrigger=on+verify";
+const X64: &str = "--target=x86_64-unknown-linux-gnu";
 const AARCH64: &str = "--target=aarch64-unknown-linux-gnu";
 
 /// A `wasmtime` command, and a folder to run it in.

@@ -6,7 +6,7 @@ use outrigger_check::{Artifact, Verdict};
 use outrigger_exec::Machine;
 
 use super::is_default_series;
-use crate::{AARCH64, Wasmtime};
+use crate::{AARCH64, Wasmtime, X64};
 
 /// `$leaf` is compiled early, `$middle` has no stack check, and `$escapes` has a public entry.
 const MODULE: &str = r#"(module (memory 1)
@@ -23,7 +23,7 @@ const MODULE: &str = r#"(module (memory 1)
 fn artifacts() -> Vec<Vec<u8>> {
     let wasmtime = Wasmtime::patched();
     let compile = |machine: Machine| {
-        let target = if machine.is_x64() { "--target=x86_64-unknown-linux-gnu" } else { AARCH64 };
+        let target = if machine.is_x64() { X64 } else { AARCH64 };
         let spec = "-Ccranelift-outrigger=on+verify+no-inline+no-calls";
         wasmtime.compile(&[spec, target], &wasmtime.write("f.wat", MODULE))
     };
@@ -97,12 +97,11 @@ fn an_entry_of_the_table_must_lead_to_a_private_entry_of_its_type() {
 #[test]
 #[ignore = "needs Wasmtime"]
 fn a_short_range_may_not_be_overrun() {
-    /// `cmp rcx, 256` and `cmp x5, #256`, with the bit that makes each allow 256 more.
-    const LAST_TESTS: [(&[u8], usize, u8); 2] =
-        [(&[0x48, 0x83, 0xf9, 0x10], 3, 0x10), (&[0xbf, 0x40, 0x00, 0xf1], 1, 0x40)];
+    /// `cmp rcx, 16` and `cmp x5, #16`, with the bit that makes each send every length but 0 to the vectors.
+    const TESTS: [(&[u8], usize, u8); 2] = [(&[0x48, 0x83, 0xf9, 0x10], 3, 0x10), (&[0xbf, 0x40, 0x00, 0xf1], 1, 0x40)];
     let wasmtime = Wasmtime::patched();
     let module = wasmtime.write("f.wat", MODULE);
-    for (target, (test, byte, bit)) in ["--target=x86_64-unknown-linux-gnu", AARCH64].into_iter().zip(LAST_TESTS) {
+    for (target, (test, byte, bit)) in [X64, AARCH64].into_iter().zip(TESTS) {
         let mut artifact = wasmtime.compile(&[crate::ON, target], &module);
         if is_default_series() {
             let place = artifact.windows(test.len()).rposition(|own| own == test).unwrap();

@@ -18,7 +18,7 @@ use outrigger_testkit::machine_code::reference_isa;
 
 use crate::code::first_function;
 use crate::corpus::NO_COMPONENTS;
-use crate::{AARCH64, Wasmtime};
+use crate::{AARCH64, Wasmtime, X64};
 
 /// The second keeps the shapes of Wasmtime's own calls.
 const SPECS: [&str; 3] = [
@@ -76,7 +76,7 @@ impl Sample {
         let wasmtime = Wasmtime::patched();
         let text =
             MODULE.replace("BODY", body).replace("FIRST", &first.to_string()).replace("SECOND", &second.to_string());
-        let target = if machine.is_x64() { "--target=x86_64-unknown-linux-gnu" } else { AARCH64 };
+        let target = if machine.is_x64() { X64 } else { AARCH64 };
         let artifact =
             wasmtime.compile(&[&[target, NO_COMPONENTS], settings].concat(), &wasmtime.write("f.wat", &text));
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::Command;
 
-use crate::{AARCH64, ON, Wasmtime};
+use crate::{AARCH64, ON, Wasmtime, X64};
 
 /// Its sum goes downwards, towards whatever lies before the memory.
 const LOOPS: &str = r#"(module (memory 1) (table 10 funcref)
@@ -28,7 +28,7 @@ fn compile(spec: &str, settings: &[&str], module: &str) -> (String, String) {
 #[test]
 #[ignore = "needs Wasmtime"]
 fn a_new_loop_steps_only_between_guard_regions() {
-    for target in [AARCH64, "--target=x86_64-unknown-linux-gnu"] {
+    for target in [AARCH64, X64] {
         for (setting, refusals) in [
             ("-Oopt-level=2", 1),
             ("-Oguard-before-linear-memory=n", 2),
@@ -71,7 +71,7 @@ fn check_and_verify_say_what_they_cannot_decide() {
 #[test]
 #[ignore = "needs Wasmtime"]
 fn adapters_are_safe_unless_they_are_inlined_into_other_modules() {
-    for target in [AARCH64, "--target=x86_64-unknown-linux-gnu"] {
+    for target in [AARCH64, X64] {
         let warnings =
             |inlining| compile(ON, &[target, "-Wcomponent-model-async", inlining], include_str!("composed.wat")).1;
         assert_eq!(warnings("-Cinlining=n"), "");
@@ -86,7 +86,7 @@ fn a_check_is_found_wherever_it_is_scheduled() {
     let module = r#"(module (memory 1) (table 1 1 funcref)
       (func (export "copy") (param i32 i32) (memory.copy (i32.const 1) (local.get 0) (i32.and (local.get 1) (i32.const 511))))
       (func (export "call") (param i32) (call_indirect (i32.and (local.get 0) (i32.const 1)))))"#;
-    for target in [AARCH64, "--target=x86_64-unknown-linux-gnu"] {
+    for target in [AARCH64, X64] {
         for signals in ["-Osignals-based-traps=y", "-Osignals-based-traps=n"] {
             assert_eq!(compile(&format!("{ON}+stress"), &[target, signals], module).1, "");
         }
