@@ -24,6 +24,15 @@ struct Phi {
 
 pub(super) fn run(ssa: &mut Ssa, graph: &Graph, dominators: &Dominators, budget: &Budget) -> Checked {
     remove_dead_phis(ssa, graph);
+    // Copies of a block each compute the same for a phi, which is redundant once they are merged.
+    if merge(ssa, graph, dominators, budget)? {
+        merge(ssa, graph, dominators, budget)?;
+    }
+    Ok(())
+}
+
+/// Gives whether an operation that a phi reads has been merged with another.
+fn merge(ssa: &mut Ssa, graph: &Graph, dominators: &Dominators, budget: &Budget) -> Checked<bool> {
     let mut numbers = number_phis(ssa, graph, dominators, budget)?;
     let mut known: HashMap<Node, Value> = HashMap::with_capacity_and_hasher(ssa.nodes.len() / 2, Default::default());
     for value in 0..ssa.nodes.len() {
@@ -62,12 +71,27 @@ pub(super) fn run(ssa: &mut Ssa, graph: &Graph, dominators: &Dominators, budget:
                 (numbers[value], ssa.nodes[value]) = (number(numbers[value]), Node::Unused);
                 continue;
             }
+            // Each path has set a register by the same flag.
+            Node::Phi { block, first } => {
+                let operands = &ssa.phi_operands[first as usize..][..graph.predecessors.of(block).len()];
+                let is_like_first = |&own: &Value| own < value as Value && ssa.node(own) == ssa.node(operands[0]);
+                if matches!(ssa.node(operands[0]), Node::Partial { .. } | Node::Select { .. })
+                    && operands.iter().all(is_like_first)
+                {
+                    ssa.nodes[value] = ssa.node(operands[0]);
+                }
+                continue;
+            }
             _ => continue,
         };
         numbers[value] = *known.entry(node).or_insert(value as Value);
         ssa.nodes[value] = if numbers[value] == value as Value { node } else { Node::Unused };
     }
 
+    let is_merged = |&value: &Value| {
+        numbers[value as usize] != value && matches!(ssa.node(numbers[value as usize]), Node::Binary(..))
+    };
+    let has_merged = ssa.phi_operands.iter().any(is_merged);
     let renumber = |value: &mut Value| *value = numbers[*value as usize];
     ssa.phi_operands.iter_mut().chain(&mut ssa.exits).for_each(renumber);
     for access in &mut ssa.accesses {
@@ -79,7 +103,7 @@ pub(super) fn run(ssa: &mut Ssa, graph: &Graph, dominators: &Dominators, budget:
     for requirement in &mut ssa.requirements {
         renumber(&mut requirement.value);
     }
-    Ok(())
+    Ok(has_merged)
 }
 
 /// A slot gets its phis whether or not it is live, and a handler that many calls share has thousands of operands in each.

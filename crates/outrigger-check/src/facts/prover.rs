@@ -255,6 +255,7 @@ impl<'a> Prover<'a> {
                     || this.by_cases(&goal, atom)
                     || this.by_range(&goal, atom, times)
                     || this.by_edges_of_header(&goal, atom)
+                    || this.by_checked_end(&goal, atom)
             }),
             None => false,
         }
@@ -397,6 +398,19 @@ impl<'a> Prover<'a> {
         self.has_given_up |= !self.facts.shape(atom.value).kind.is_number();
         let counts_turns = goal.times_of(self.sums.turns(block)) != 0;
         !counts_turns && self.facts.induction(atom.value).is_none() && self.on_each_edge(goal, block)
+    }
+
+    /// Copying the code before a join leaves one phi for an index, and another for the end that its check compares.
+    fn by_checked_end(&mut self, goal: &Linear, atom: Atom) -> bool {
+        let (facts, sums) = (self.facts, self.sums);
+        let (Node::Phi { block, .. }, Part::Bits(bits)) = (facts.node(atom.value), atom.part) else { return false };
+        let is_low_half =
+            facts.shape(atom.value).kind.is_number() && (bits == 32 || bits > 32 && facts.is_narrow(atom.value));
+        is_low_half
+            && goal.times_of(atom) < 0
+            && facts.ends_beside(atom.value, block).any(|(end, distance)| {
+                self.proves(sums.of(end, 64).plus(-distance).and_then(|index| goal.replace(atom, &index)))
+            })
     }
 
     /// The goal's newest unknown is a phi of `block`.

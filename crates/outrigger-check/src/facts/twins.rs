@@ -1,4 +1,5 @@
-//! Phis of one block that belong together: a pointer and its index, or a pointer and the generation that it is good for.
+//! Phis of one block that belong together: a pointer and its index, an index and the end that is checked for it, or a pointer
+//! and the generation that it is good for.
 
 use foldhash::HashSet;
 
@@ -43,6 +44,36 @@ impl Facts<'_> {
         let index =
             indices.find(|&index| self.shape(index).kind.is_number() && self.is_offset_of(pointer, index, bits))?;
         Some((index, bits))
+    }
+
+    /// The other phis of the block that always equal the low 32 bits of `index` and a constant, each with that constant.
+    pub(super) fn ends_beside(&self, index: Value, block: BlockId) -> impl Iterator<Item = (Value, i64)> {
+        let others = self.phis_of(block).filter(move |&(end, _)| end != index && self.shape(end).kind.is_number());
+        others.filter_map(move |(end, _)| Some((end, self.fixed_distance(end, index)?)))
+    }
+
+    /// A pair of phis that is met again has it by induction.
+    fn fixed_distance(&self, end: Value, index: Value) -> Option<i64> {
+        let (mut pending, mut seen, mut distance) = (vec![(end, index)], HashSet::default(), None);
+        while let Some((end, index)) = pending.pop() {
+            self.subject.budget.spend(1).ok()?;
+            let (rest, constant) = self.without_constant(end);
+            let is_index = match self.node(rest) {
+                Node::Extend { from, bits: 32, is_signed: false } if from == index => true,
+                _ => rest == index && self.is_narrow(index),
+            };
+            match (self.node(end), self.node(index)) {
+                _ if is_index && (0..1 << 32).contains(&constant) && *distance.get_or_insert(constant) == constant => {}
+                (Node::Phi { block, first }, Node::Phi { block: other, first: other_first }) if block == other => {
+                    if seen.insert((end, index)) {
+                        let pairs = self.code.incoming(block, first).zip(self.code.incoming(block, other_first));
+                        pending.extend(pairs.map(|((_, end), (_, index))| (end, index)));
+                    }
+                }
+                _ => return None,
+            }
+        }
+        distance
     }
 
     /// Whether the two have the same low bits. A pair of phis that is met again has them by induction.
