@@ -444,8 +444,8 @@ impl Facts<'_> {
     fn range_while_stepping(&self, start: Shape, step: u64, access_end: i64) -> Option<Range> {
         let Kind::Region { region, .. } = start.kind else { return None };
         let region = self.subject.instance.region(region);
-        let is_caught =
-            region.kind == RegionKind::Memory && !start.may_be_null && step <= region.guard_bytes / SPECULATED_TURNS;
+        let has_guard_pages = matches!(region.kind, RegionKind::Memory | RegionKind::GcHeap);
+        let is_caught = has_guard_pages && !start.may_be_null && step <= region.guard_bytes / SPECULATED_TURNS;
         let last = region.max_length.saturating_add_signed(-access_end) + step;
         is_caught.then_some(Range {
             max: start.range.max.max(last),

@@ -2,8 +2,9 @@
 
 use super::Rules;
 use crate::artifact::{Region, RegionKind, is_early_release};
-use crate::code::{Access, BlockId, Call, Generations, Value};
+use crate::code::{Access, BlockId, Call, Generations, Node, Value};
 use crate::facts::{Kind, Linear, Prover};
+use crate::machine::{Arithmetic, Operator};
 use crate::report::{Checked, Problem, broken, require, undecided};
 
 /// The runtime takes a fault for a trap if it is in these, which are those of a null function reference.
@@ -185,10 +186,25 @@ impl Rules<'_> {
             (RegionKind::GcHeap, _) if region.reserved_bytes < 1 << 32 => {
                 undecided("only the collector knows that a new object is in the GC heap")
             }
+            (RegionKind::GcHeap, _) if self.is_difference(span.pointer) => {
+                undecided("the way back from an array's end to its element is not followed")
+            }
             (_, Size::Variable(_)) => broken("the runtime is given a range that may be out of bounds"),
             (RegionKind::Table | RegionKind::Elements(_), _) => broken("the index may be outside the table"),
             _ => broken("the access may be beyond its bounds and guard pages"),
         }
+    }
+
+    /// Whether a pointer, or what it is added to, is less than another by what is no constant.
+    fn is_difference(&self, pointer: Value) -> bool {
+        let subtracts = |value: Value| {
+            let is_subtraction =
+                matches!(self.facts.node(value), Node::Binary(Arithmetic { operator: Operator::Subtract, .. }, ..));
+            is_subtraction && !self.facts.shape(value).kind.is_number()
+        };
+        let (pointer, _) = self.facts.without_constant(pointer);
+        subtracts(pointer)
+            || matches!(self.facts.node(pointer), Node::Binary(_, left, right) if subtracts(left) || subtracts(right))
     }
 
     /// For an access that is in bounds only because of branches.
