@@ -6,6 +6,7 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Block, FuncRef};
 
 use crate::calls::{CallHints, ClobberHints};
+use crate::wide_loops::WideLoop;
 
 #[derive(Clone, Debug, Default)]
 pub struct Hints {
@@ -29,6 +30,8 @@ pub struct Hints {
     pub peepholes: bool,
     /// Shrink the limits that only huge functions meet, for tests.
     pub small_limits: bool,
+    /// For x64 with AVX2.
+    pub wide_loops: Vec<WideLoop>,
     /// The callees that never read their second parameter.
     pub ignore_second_argument: EntitySet<FuncRef>,
     /// Unlike the rest, these are binding: other functions rely on them.
@@ -39,7 +42,7 @@ pub struct Hints {
 
 impl Hints {
     pub fn changes_emission(&self) -> bool {
-        self.places || self.allocates || self.wraps_frame || self.peepholes
+        self.places || self.allocates || self.wraps_frame || self.peepholes || !self.wide_loops.is_empty()
     }
 
     pub fn changes_code(&self) -> bool {

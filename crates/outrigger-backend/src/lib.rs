@@ -17,6 +17,7 @@ pub mod rules;
 pub mod scalar;
 #[cfg(not(patched))]
 mod unpatched;
+pub mod wide_loops;
 pub mod x64;
 
 use cranelift_codegen::ir::Inst;

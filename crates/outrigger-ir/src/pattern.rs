@@ -65,6 +65,15 @@ pub fn signed(dfg: &DataFlowGraph, value: Value) -> Option<i64> {
     }
 }
 
+/// The bits of an `f32const` or an `f64const`.
+pub fn float_bits(dfg: &DataFlowGraph, value: Value) -> Option<u64> {
+    match dfg.insts[def(dfg, value)?] {
+        InstructionData::UnaryIeee32 { imm, .. } => Some(imm.bits().into()),
+        InstructionData::UnaryIeee64 { imm, .. } => Some(imm.bits()),
+        _ => None,
+    }
+}
+
 /// Of two addends, the other one and the constant, if one is a constant that an address can hold.
 pub fn displaced(dfg: &DataFlowGraph, [a, b]: [Value; 2]) -> Option<(Value, i32)> {
     let small = |value| i32::try_from(signed(dfg, value)?).ok();

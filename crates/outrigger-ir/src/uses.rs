@@ -53,6 +53,14 @@ impl Uses {
         *entry = (entry.0 + 1, user.into());
     }
 
+    /// Stops counting the operands of `inst` alone.
+    pub fn forget(&mut self, dfg: &DataFlowGraph, inst: Inst) {
+        pattern::for_each_operand(dfg, inst, |value| {
+            let entry = &mut self.0[dfg.resolve_aliases(value)];
+            *entry = (entry.0 - 1, None.into());
+        });
+    }
+
     /// Stops counting the operands of `inst`, and those of every instruction that this leaves dead.
     pub fn remove(&mut self, dfg: &DataFlowGraph, inst: Inst) {
         let mut gone: SmallVec<[Inst; 8]> = smallvec![inst];

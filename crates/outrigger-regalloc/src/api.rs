@@ -4,6 +4,7 @@ use regalloc2::{Allocation, Block, Function, Inst, MachineEnv, Output, PRegSet, 
 
 use crate::check::{Fault, check};
 use crate::colouring::Colours;
+use crate::labels::{self, LabelRange};
 use crate::liveness::Liveness;
 use crate::program::Program;
 use crate::ranges::Ranges;
@@ -52,10 +53,11 @@ pub struct Allocated {
     /// Where values are said to be as each block starts. Block b's run from `claim_starts[b]` to the next's.
     pub claims: Vec<(VReg, Allocation)>,
     pub claim_starts: Vec<u32>,
+    pub label_ranges: Vec<LabelRange>,
 }
 
 /// No value takes more words.
-pub const REMATERIALIZED_STRIDE: usize = 2;
+pub const REMATERIALIZED_STRIDE: usize = 4;
 
 /// Why a function is left to regalloc2.
 #[derive(Clone, Debug)]
@@ -90,7 +92,8 @@ pub fn allocate(code: &impl Function, machine: Machine) -> Result<Allocated, Dec
         Analyses { registers: &registers, program: &program, liveness: &liveness, ranges: &ranges, webs: &webs };
     let mut decisions = Scan::new(machine, analyses, &colours).run(code)?;
     let edges = edges::reconcile(code, analyses, &mut decisions);
-    let allocated = output::write(code, analyses, &decisions, &edges)?;
+    let mut allocated = output::write(code, analyses, &decisions, &edges)?;
     check(code, machine, &allocated).map_err(Declined::Failed)?;
+    allocated.label_ranges = labels::ranges(code, &program, &allocated);
     Ok(allocated)
 }

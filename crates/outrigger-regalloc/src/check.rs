@@ -73,7 +73,7 @@ pub fn check(code: &impl Function, machine: Machine, allocated: &Allocated) -> R
 
 impl<F: Function> Checker<'_, F> {
     fn check_shape(&self) -> Verdict {
-        let (code, Allocated { output, claim_starts, claims, rematerialized }) = (self.code, self.allocated);
+        let (code, Allocated { output, claim_starts, claims, rematerialized, .. }) = (self.code, self.allocated);
         let ends = output.inst_alloc_offsets.iter().skip(1).map(|&end| end as usize).chain([output.allocs.len()]);
         let mut sizes = output.inst_alloc_offsets.iter().zip(ends).map(|(&start, end)| end.checked_sub(start as usize));
         let fit =

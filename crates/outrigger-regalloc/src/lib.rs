@@ -11,12 +11,14 @@
 //! | `scan` | What each register holds at each instruction, evicting the furthest next use |
 //! | `edges` | The moves that reconcile a join's predecessors with it |
 //! | `output` | Where each web is stored, and in which slot |
+//! | `labels` | Nothing: it says where a debugger finds each labelled value |
 //! | `check` | Whether all that is right. It shares nothing with the steps above |
 
 pub mod api;
 pub mod check;
 mod colouring;
 mod edges;
+pub mod labels;
 mod liveness;
 mod moves;
 mod output;

@@ -12,11 +12,8 @@ use crate::registers::{bit, narrow, physical};
 use crate::scan::{Decisions, Spilling};
 use crate::webs::{Web, Webs};
 
-/// The words of a float register's slot, and of each of the two slots that edges may need.
-const WIDE: u32 = REMATERIALIZED_STRIDE as u32;
-
 /// Each web's slot, and the frame's words. Webs whose spans are apart share one.
-fn assign_slots(program: &Program, webs: &Webs, decisions: &Decisions) -> (Vec<u32>, u32) {
+fn assign_slots(program: &Program, webs: &Webs, decisions: &Decisions, float_words: u32) -> (Vec<u32>, u32) {
     let needs_slot = |&web: &Web| decisions.spilling[web as usize].has_slot && !program.is_constant(web);
     let mut spilled: Vec<Web> = (0..program.values.len() as Web).filter(needs_slot).collect();
     spilled.sort_unstable_by_key(|&web| (webs.spans[web as usize].0, web));
@@ -25,7 +22,7 @@ fn assign_slots(program: &Program, webs: &Webs, decisions: &Decisions) -> (Vec<u
     let mut used: [BinaryHeap<Reverse<(u32, u32)>>; 2] = Default::default();
     for web in spilled {
         let ((from, to), is_float) = (webs.spans[web as usize], program.facts(web).is_float);
-        let (used, size) = (&mut used[usize::from(is_float)], if is_float { WIDE } else { 1 });
+        let (used, size) = (&mut used[usize::from(is_float)], if is_float { float_words } else { 1 });
         let slot = match used.peek() {
             Some(&Reverse((free_from, slot))) if free_from <= from => {
                 used.pop();
@@ -106,19 +103,20 @@ pub(crate) fn write(
     edges: &[Move],
 ) -> Result<Allocated, Declined> {
     let Analyses { program, liveness, webs, .. } = analyses;
-    if [RegClass::Int, RegClass::Float].map(|class| code.spillslot_size(class)) != [1, WIDE as usize] {
+    let [int_words, float_words] = [RegClass::Int, RegClass::Float].map(|class| code.spillslot_size(class) as u32);
+    if int_words != 1 || float_words as usize > REMATERIALIZED_STRIDE {
         return Err(Declined::Unsupported("registers of other sizes"));
     }
     let moves = moves_in_order(code, analyses, decisions, edges);
-    let (mut slots, mut words) = assign_slots(program, webs, decisions);
-    let edge_slots = words.next_multiple_of(WIDE);
+    let (mut slots, mut words) = assign_slots(program, webs, decisions, float_words);
+    let edge_slots = words.next_multiple_of(float_words);
     if moves.iter().any(|one| matches!(one.2, Place::Spare | Place::Borrowed)) {
-        words = edge_slots + 2 * WIDE;
+        words = edge_slots + 2 * float_words;
     }
     let mut rematerialized = Vec::new();
     for (web, facts) in program.values.iter().enumerate() {
         if let (Origin::Constant(inst), true) = (facts.origin, decisions.spilling[web].has_slot) {
-            slots[web] = words + WIDE * rematerialized.len() as u32;
+            slots[web] = words + (REMATERIALIZED_STRIDE * rematerialized.len()) as u32;
             rematerialized.push(inst);
         }
     }
@@ -130,7 +128,7 @@ pub(crate) fn write(
         Place::Register(register) => Allocation::reg(physical(register)),
         Place::Slot(web) => stack(slots[web as usize]),
         Place::Spare => stack(edge_slots),
-        Place::Borrowed => stack(edge_slots + WIDE),
+        Place::Borrowed => stack(edge_slots + float_words),
         Place::Fixed => Allocation::none(),
     };
     let mut allocs: Vec<Allocation> = decisions.places.iter().map(|&place| allocation(place)).collect();
@@ -173,5 +171,5 @@ pub(crate) fn write(
         }
     }
     claim_starts.push(claims.len() as u32);
-    Ok(Allocated { output, rematerialized, claims, claim_starts })
+    Ok(Allocated { output, rematerialized, claims, claim_starts, label_ranges: Vec::new() })
 }

@@ -6,14 +6,15 @@ use cranelift_codegen::settings::{Flags, RegallocAlgorithm};
 use cranelift_codegen::timing;
 use outrigger_ir::warning::warn;
 use outrigger_regalloc::api::{Declined, Machine, REMATERIALIZED_STRIDE, allocate};
+use outrigger_regalloc::labels::LabelRange;
 use outrigger_regalloc::second_opinion;
 
 use super::conventions::homes;
 use super::handlers::Handlers;
 use super::regalloc2::checker::Checker;
-use super::regalloc2::{self, Algorithm, Allocation, Inst, Output, PRegSet, RegallocOptions, SpillSlot};
+use super::regalloc2::{self, Algorithm, Allocation, Function as _, Inst, Output, PRegSet, RegallocOptions, SpillSlot};
 use super::summaries::FrameUse;
-use super::target::{Home, MachineInst};
+use super::target::{Home, MachineInst, Width};
 use crate::hints::Hints;
 
 /// A function that we emit ourselves, from lowering to emission.
@@ -30,8 +31,12 @@ pub(super) struct Code<'a, I: MachineInst> {
     pub has_frameless_path: bool,
     /// The arguments and results of calls that are extended as they arrive, in order.
     pub extended: Vec<u32>,
+    /// Only our allocator gives these.
+    pub label_ranges: Vec<LabelRange>,
+    /// By instruction. It is empty unless the function has a wide loop.
+    widths: Vec<Width>,
     /// The instruction that each spill slot past the frame's stands for.
-    constants: Vec<I>,
+    constants: Vec<(I, Width)>,
 }
 
 /// As Cranelift calls it.
@@ -52,15 +57,17 @@ pub(super) fn run_regalloc2<I: VCodeInst>(vcode: &VCode<I>, flags: &Flags, ctx: 
 }
 
 impl<'a, I: MachineInst> Code<'a, I> {
-    pub(super) fn new(vcode: VCode<I>, func: &Function, hints: &'a Hints) -> Self {
+    pub(super) fn new(vcode: VCode<I>, widths: Vec<Width>, func: &Function, hints: &'a Hints) -> Self {
         Self {
             frequencies: frequencies(&vcode, hints),
             table_defaults: table_defaults(&vcode, func),
             frame_use: if hints.wraps_frame { FrameUse::of(&vcode, func) } else { None },
             has_frameless_path: false,
             extended: Vec::new(),
+            label_ranges: Vec::new(),
             constants: Vec::new(),
             vcode,
+            widths,
             hints,
         }
     }
@@ -113,12 +120,33 @@ impl<'a, I: MachineInst> Code<'a, I> {
         if asks_regalloc2 && let Err(errors) = second_opinion::check(&self.vcode, env, &allocated) {
             panic!("regalloc2 rejects Outrigger's allocation: {errors:?}");
         }
-        self.constants = allocated.rematerialized.iter().map(|inst| insts[inst.index()].clone()).collect();
+        self.constants =
+            allocated.rematerialized.iter().map(|&inst| (insts[inst.index()].clone(), self.width(inst))).collect();
+        self.label_ranges = allocated.label_ranges;
         Ok(allocated.output)
     }
 
+    pub(super) fn width(&self, inst: Inst) -> Width {
+        self.widths.get(inst.index()).copied().unwrap_or_default()
+    }
+
+    /// By block, whether a wide value may be live as it starts. It is empty if none ever is.
+    pub(super) fn wide_blocks(&self) -> Vec<bool> {
+        let (vcode, mut is_wide) = (&self.vcode, Vec::new());
+        for wide_loop in self.hints.wide_loops.iter() {
+            let [entry, body] = [wide_loop.entry, wide_loop.body]
+                .map(|block| vcode.block_order.lowered_index_for_block(block).expect("it is reachable"));
+            is_wide.resize(vcode.num_blocks(), false);
+            // The successors are the way out and the split back edge.
+            for block in [entry, body].iter().chain(vcode.block_succs(body)) {
+                is_wide[block.index()] = true;
+            }
+        }
+        is_wide
+    }
+
     /// The instruction that `place` stands for, if it is a slot past the frame's.
-    pub(super) fn constant_at(&self, regalloc: &Output, place: Allocation) -> Option<&I> {
+    pub(super) fn constant_at(&self, regalloc: &Output, place: Allocation) -> Option<&(I, Width)> {
         let past_frame = place.as_stack()?.index().checked_sub(regalloc.num_spillslots)?;
         self.constants.get(past_frame / REMATERIALIZED_STRIDE)
     }

@@ -14,9 +14,10 @@ use cranelift_codegen::{CodegenResult, timing};
 
 use super::allocation::Code;
 use super::frames::{FrameCode, can_wrap};
+use super::labels::Mark;
 use super::regalloc2::{Allocation, Edit, Function as _, Inst, OperandKind, Output, ProgPoint};
 use super::sink::{Sink, label_of};
-use super::target::{Home, MachineInst, Placed};
+use super::target::{Home, MachineInst, Placed, Width};
 use super::{buffer, series};
 use crate::hints::Hints;
 use crate::layout::frames::{self, Frame};
@@ -25,11 +26,11 @@ use crate::layout::{Graph, tails};
 
 const USUAL_BLOCK_LENGTH: usize = 64;
 
-/// Whether we allocate and emit the function. Only Cranelift's emitter pads blocks and records the graph and debug tags,
-/// and only regalloc2 gives value labels their ranges.
+/// Whether we allocate and emit the function. Only Cranelift's emitter pads blocks and records the graph and debug tags.
 pub(super) fn is_ours(func: &Function, hints: &Hints, flags: &Flags) -> bool {
     hints.changes_emission()
-        && func.dfg.values_labels.is_none()
+        // We read only our own allocator's ranges of value labels.
+        && (func.dfg.values_labels.is_none() || hints.allocates)
         && func.debug_tags.is_empty()
         && !flags.machine_code_cfg_info()
         && flags.bb_padding_log2_minus_one() == 0
@@ -40,7 +41,7 @@ fn index(block: u32) -> BlockIndex {
 }
 
 fn added<I>(inst: I) -> Placed<I> {
-    Placed { inst, origin: None }
+    Placed { inst, width: Width::Usual, origin: None }
 }
 
 /// Where each block goes, and what it has of the frame.
@@ -50,6 +51,10 @@ struct Layout {
     frames: Vec<Frame>,
     /// By block, whether it ends in a copy of the blocks that it jumps to.
     has_copy: Vec<bool>,
+    /// By block, whether another ends in a copy of it.
+    is_shared: Vec<bool>,
+    /// As `Code::wide_blocks`.
+    is_wide: Vec<bool>,
     placement: Placement,
 }
 
@@ -68,17 +73,6 @@ impl Layout {
             }
         }
         next
-    }
-
-    /// By block, whether another ends in a copy of it.
-    fn copied_blocks(&self) -> Vec<bool> {
-        let mut is_copied = vec![false; self.has_copy.len()];
-        for block in self.graph.blocks().filter(|&block| self.has_copy[block as usize]) {
-            for copied in tails::tail(&self.graph, block).skip(1) {
-                is_copied[copied as usize] = true;
-            }
-        }
-        is_copied
     }
 
     fn aligned_loops(&self) -> Vec<MachLabel> {
@@ -105,13 +99,18 @@ impl<I: MachineInst> Code<'_, I> {
         text.reserve_labels_for_blocks(vcode.num_blocks());
         text.set_frame_layout(vcode.abi.frame_slot_metadata());
         let constants = mem::take(&mut vcode.constants);
-        Ok(series::fill(text, &constants, flags, ctrl_plane, |buffers, ctrl_plane| {
+        let mut marks = Vec::new();
+        let mut emitted = series::fill(text, &constants, flags, ctrl_plane, |buffers, ctrl_plane| {
             let state = I::State::new(&self.vcode.abi, mem::take(ctrl_plane));
             let mut sink = Sink::new(buffers, state, info, wants_listing, self.hints.small_limits);
+            sink.marks = (!self.label_ranges.is_empty()).then(Vec::new);
             self.emit_blocks(regalloc, &mut sink);
             *ctrl_plane = sink.state.take_ctrl_plane();
+            marks = sink.marks.unwrap_or_default();
             sink.listing
-        }))
+        });
+        emitted.value_labels_ranges = self.value_label_ranges(&marks);
+        Ok(emitted)
     }
 
     fn lay_out(&self, regalloc: &Output) -> Layout {
@@ -127,7 +126,13 @@ impl<I: MachineInst> Code<'_, I> {
             order.sort_by_key(|&block| (!frame(block).is_absent(), graph[block].is_cold));
             Placement { order, destinations: graph.blocks().collect(), is_aligned: Vec::new() }
         };
-        Layout { graph, frames, has_copy, placement }
+        let mut is_shared = vec![false; has_copy.len()];
+        for block in graph.blocks().filter(|&block| has_copy[block as usize]) {
+            for copied in tails::tail(&graph, block).skip(1) {
+                is_shared[copied as usize] = true;
+            }
+        }
+        Layout { graph, frames, has_copy, is_shared, is_wide: self.wide_blocks(), placement }
     }
 
     fn frame_code(&self) -> FrameCode<I> {
@@ -155,7 +160,7 @@ impl<I: MachineInst> Code<'_, I> {
         code.extend(frame_code.entry.iter().chain(first).cloned().map(added));
         self.write(&mut code, sink);
 
-        let (merged_labels, is_shared) = (layout.merged_labels(), layout.copied_blocks());
+        let merged_labels = layout.merged_labels();
         for &block in &layout.placement.order {
             // An unwinder takes all that follows to have saved its registers.
             if is_frameless && !layout.frame(block).is_absent() {
@@ -179,13 +184,13 @@ impl<I: MachineInst> Code<'_, I> {
             }
 
             let epilogue = if is_frameless { &frame_code.frameless_epilogue } else { &frame_code.epilogue };
-            self.gather(regalloc, block, is_shared[block as usize], epilogue, &mut code);
+            self.gather(regalloc, &layout, block, epilogue, &mut code);
             let mut last = block;
             if layout.has_copy[block as usize] {
                 for copied in tails::tail(&layout.graph, block).skip(1) {
                     // The copy takes the place of the jump to it.
                     code.pop();
-                    self.gather(regalloc, copied, true, epilogue, &mut code);
+                    self.gather(regalloc, &layout, copied, epilogue, &mut code);
                     last = copied;
                 }
             }
@@ -203,19 +208,20 @@ impl<I: MachineInst> Code<'_, I> {
         assert!(self.vcode.user_stack_maps.is_empty(), "a stack map was not emitted");
     }
 
-    /// Appends a block's instructions with their registers, and the allocator's moves. Unless the block `is_shared` with
-    /// a copy, they are moved out of the VCode.
-    fn gather(&mut self, regalloc: &Output, block: u32, is_shared: bool, epilogue: &[I], code: &mut Vec<Placed<I>>) {
-        let insts = self.vcode.block_insns(index(block));
+    /// Appends a block's instructions with their registers, and the allocator's moves. Unless the block is shared with a
+    /// copy, they are moved out of the VCode.
+    fn gather(&mut self, regalloc: &Output, layout: &Layout, block: u32, epilogue: &[I], code: &mut Vec<Placed<I>>) {
+        let (insts, is_shared) = (self.vcode.block_insns(index(block)), layout.is_shared[block as usize]);
+        let mut has_wide_values = layout.is_wide.get(block as usize) == Some(&true);
         let first_edit = regalloc.edits.partition_point(|(point, _)| point.inst() < insts.first());
         let mut edits = regalloc.edits[first_edit..].iter().peekable();
         for at in insts.iter() {
             while let Some(&(_, Edit::Move { from, to })) = edits.next_if(|edit| edit.0 == ProgPoint::before(at)) {
-                code.push(added(self.move_between(regalloc, from, to)));
+                code.push(self.move_between(regalloc, from, to, has_wide_values));
             }
             let (inst, origin) = (&self.vcode.insts[at.index()], Some((at, self.vcode.srclocs[at.index()])));
             if at == insts.last() && inst.is_term() == MachTerminator::Ret {
-                code.extend(epilogue.iter().map(|inst| Placed { inst: inst.clone(), origin }));
+                code.extend(epilogue.iter().map(|inst| Placed { origin, ..added(inst.clone()) }));
             } else if !self.is_only_rematerialized(regalloc, at) {
                 let has_extended_results =
                     !self.extended.is_empty() && (inst.is_args() || inst.call_type() == CallType::Regular);
@@ -225,13 +231,14 @@ impl<I: MachineInst> Code<'_, I> {
                     mem::replace(&mut self.vcode.insts[at.index()], I::nothing())
                 };
                 self.assign(regalloc, &mut inst, regalloc.inst_allocs(at));
-                code.push(Placed { inst, origin });
+                code.push(Placed { inst, width: self.width(at), origin });
+                has_wide_values &= self.width(at) != Width::Cleared;
                 if has_extended_results {
                     self.extend_results(regalloc, at, code);
                 }
             }
             while let Some(&(_, Edit::Move { from, to })) = edits.next_if(|edit| edit.0 == ProgPoint::after(at)) {
-                code.push(added(self.move_between(regalloc, from, to)));
+                code.push(self.move_between(regalloc, from, to, has_wide_values));
             }
         }
     }
@@ -261,7 +268,7 @@ impl<I: MachineInst> Code<'_, I> {
         });
         if places.iter().any(|place| place.is_stack()) {
             inst.fold_spill_slot(&|slot| match self.constant_at(regalloc, Allocation::stack(slot)) {
-                Some(load) => Home::Pool(load.clone()),
+                Some((load, _)) => Home::Pool(load.clone()),
                 None => {
                     Home::Frame(self.vcode.abi.get_spillslot_offset(slot).try_into().expect("a frame is under 2 GiB"))
                 }
@@ -269,30 +276,30 @@ impl<I: MachineInst> Code<'_, I> {
         }
     }
 
-    fn move_between(&self, regalloc: &Output, from: Allocation, to: Allocation) -> I {
-        const NO_STACK_TO_STACK: &str = "no move goes from one slot to another";
-        let (abi, slot) = (&self.vcode.abi, |place: Allocation| place.as_stack().expect(NO_STACK_TO_STACK));
-        let Some(register) = to.as_reg() else {
-            return abi.gen_spill(slot(to), from.as_reg().expect(NO_STACK_TO_STACK).into());
-        };
-        match (from.as_reg(), self.constant_at(regalloc, from)) {
-            (Some(from), _) => {
-                I::gen_move(Writable::from_reg(register.into()), from.into(), I::canonical_type_for_rc(from.class()))
-            }
-            (None, Some(constant)) => {
-                let mut constant = constant.clone();
-                self.assign(regalloc, &mut constant, &[to]);
-                constant
-            }
-            (None, None) => abi.gen_reload(Writable::from_reg(RealReg::from(register)), slot(from)),
+    fn move_between(&self, regalloc: &Output, from: Allocation, to: Allocation, has_wide_values: bool) -> Placed<I> {
+        if let Some((constant, width)) = self.constant_at(regalloc, from) {
+            let mut inst = constant.clone();
+            self.assign(regalloc, &mut inst, &[to]);
+            return Placed { inst, width: *width, origin: None };
         }
+        let (abi, slot) = (&self.vcode.abi, |place: Allocation| place.as_stack().expect("it is in no register"));
+        let mut inst = match (from.as_reg(), to.as_reg()) {
+            (Some(from), Some(to)) => {
+                I::gen_move(Writable::from_reg(to.into()), from.into(), I::canonical_type_for_rc(from.class()))
+            }
+            (Some(register), None) => abi.gen_spill(slot(to), register.into()),
+            (None, Some(register)) => abi.gen_reload(Writable::from_reg(RealReg::from(register)), slot(from)),
+            (None, None) => unreachable!("no move goes from one slot to another"),
+        };
+        let width = if has_wide_values { inst.widen_move() } else { Width::Usual };
+        Placed { inst, width, origin: None }
     }
 
     /// Empties `code` into the sink.
     fn write(&mut self, code: &mut Vec<Placed<I>>, sink: &mut Sink<I>) {
         let mut location = Default::default();
         sink.buffer.start_srcloc(location);
-        for Placed { inst, origin } in code.drain(..) {
+        for Placed { inst, width, origin } in code.drain(..) {
             if let Some((_, new)) = origin
                 && new != location
             {
@@ -309,7 +316,10 @@ impl<I: MachineInst> Code<'_, I> {
                 }
                 series::before_safepoint::<I>(&mut sink.state, map);
             }
-            sink.put(&inst);
+            if let Some((at, _)) = origin {
+                sink.mark(Mark::Inst(at));
+            }
+            sink.put(&inst, width);
         }
         sink.buffer.end_srcloc();
     }

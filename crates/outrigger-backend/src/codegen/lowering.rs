@@ -4,54 +4,72 @@ use std::cell::{OnceCell, RefCell};
 use std::ops::Deref;
 
 use cranelift_codegen::control::ControlPlane;
+use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Function, Inst, InstructionData, SigRef, Type, Value};
+use cranelift_codegen::ir::{Function, Inst, InstructionData, SigRef, Type, Value, types};
 use cranelift_codegen::machinst::{
     InputSourceInst, InstOutput, Lower, LowerBackend, MachLabel, Reg, Sig, VCode, VCodeInst, ValueRegs, Writable,
 };
-use cranelift_codegen::{CodegenResult, Context, timing};
+use cranelift_codegen::{CodegenResult, timing};
 use outrigger_ir::uses::Uses;
 
-use super::target::{CallParts, MachineInst, Target};
+use super::target::{CallParts, MachineInst, Target, Width};
 use super::{block_order, conventions, series};
 use crate::Remark;
 use crate::carry::{Limb, MAX_DISTANCE};
 use crate::hints::Hints;
 use crate::matcher::Matcher;
 use crate::scalar::{Scalars, Test};
+use crate::wide_loops::{Role, Roles};
 
-/// Also gives the registers that a private convention has extended.
+const WIDE_BYTES: u32 = 32;
+
+pub(super) struct Lowered<I: VCodeInst> {
+    pub vcode: VCode<I>,
+    /// The registers that a private convention has extended.
+    pub extended: Vec<Reg>,
+    /// By instruction. It is empty unless the function has a wide loop.
+    pub widths: Vec<Width>,
+    pub remarks: Vec<Remark>,
+}
+
+/// `roles` are those of a function that `wide_loops` has merged.
 pub(super) fn lower<T: Target>(
     isa: &T,
-    ctx: &Context,
+    (func, roles): (&Function, Option<&Roles>),
+    domtree: &DominatorTree,
     hints: &Hints,
-    remarks: Option<&mut Vec<Remark>>,
     ctrl_plane: &mut ControlPlane,
-) -> CodegenResult<(VCode<T::MInst>, Vec<Reg>)> {
-    let (func, (sigs, abi)) = (&ctx.func, conventions::abi(isa, &ctx.func, hints.calls.as_ref())?);
-    let order = block_order::of(func, &ctx.domtree, hints, ctrl_plane);
+) -> CodegenResult<Lowered<T::MInst>> {
+    let (sigs, abi) = conventions::abi(isa, func, hints.calls.as_ref())?;
+    let order = block_order::of(func, domtree, hints, ctrl_plane);
     let mut lower = Lower::new(func, abi, isa.emit_info(), order, sigs, isa.flags().clone())?;
     lower.folds_sunk_addresses = hints.peepholes;
     let _timer = timing::vcode_lower();
-    if !hints.changes_code() {
-        return Ok((lower.lower(isa, ctrl_plane)?, Vec::new()));
-    }
     let mut state = State::default();
     if let Some(calls) = &hints.calls {
         conventions::add_hidden_uses(&mut lower, calls);
         state.extended = conventions::extended_arguments(&lower, calls);
     }
-    let rules = Rules { isa, hints, state: RefCell::new(state) };
-    let vcode = lower.lower(&rules, ctrl_plane)?;
-    let state = rules.state.into_inner();
-    if let Some(remarks) = remarks {
-        *remarks = state.remarks;
+    let wide = roles.map(|roles| (isa.for_wide_loops().expect("the target has wide loops"), roles));
+    let rules = Rules { isa, wide, hints, state: RefCell::new(state) };
+    let mut vcode =
+        if hints.changes_code() { lower.lower(&rules, ctrl_plane)? } else { lower.lower(isa, ctrl_plane)? };
+    let (state, mut widths) = (rules.state.into_inner(), Vec::new());
+    if roles.is_some() {
+        // Cranelift sizes the spill slot of a vector register for the largest dynamic type.
+        vcode.abi.dynamic_type_sizes.insert(types::I8X16XN, WIDE_BYTES);
+        widths.resize(vcode.insts.len(), Width::Usual);
+        for (backwards, width) in state.widths {
+            widths[vcode.insts.len() - 1 - backwards] = width;
+        }
     }
-    Ok((vcode, state.extended))
+    Ok(Lowered { vcode, extended: state.extended, widths, remarks: state.remarks })
 }
 
 struct Rules<'a, T> {
     isa: &'a T,
+    wide: Option<(T, &'a Roles)>,
     hints: &'a Hints,
     state: RefCell<State>,
 }
@@ -69,12 +87,15 @@ pub(super) struct State {
     pub private_signatures: SecondaryMap<SigRef, Option<Sig>>,
     /// The arguments and the results of calls that arrive with zeros above their 32 bits.
     pub extended: Vec<Reg>,
+    /// With their positions from the end of the function.
+    widths: Vec<(usize, Width)>,
     pub remarks: Vec<Remark>,
 }
 
 impl<T: Target> Rules<'_, T> {
     fn with<R>(&self, lower: &mut Lower<T::MInst>, work: impl FnOnce(&mut Lowering<T>) -> R) -> R {
-        work(&mut Lowering { lower, isa: self.isa, hints: self.hints, state: &mut self.state.borrow_mut() })
+        let (roles, state) = (self.wide.as_ref().map(|wide| wide.1), &mut *self.state.borrow_mut());
+        work(&mut Lowering { lower, isa: self.isa, hints: self.hints, roles, state })
     }
 }
 
@@ -91,6 +112,12 @@ impl<T: Target> LowerBackend for Rules<'_, T> {
             }
             if let Some(base) = ctx.known_base(inst) {
                 return Some(base);
+            }
+            if let Some((isa, roles)) = &self.wide
+                && roles[inst] != Role::Plain
+            {
+                let (lower, state) = (&mut *ctx.lower, &mut *ctx.state);
+                return T::select(&mut Lowering { lower, isa, hints: self.hints, roles: Some(roles), state }, inst);
             }
             let output =
                 T::select(ctx, inst).or_else(|| ctx.by_convention(inst, |ctx| ctx.isa.lower(ctx.lower, inst)))?;
@@ -120,6 +147,7 @@ pub(super) struct Lowering<'a, 'func, T: Target> {
     pub lower: &'a mut Lower<'func, T::MInst>,
     pub isa: &'a T,
     pub hints: &'a Hints,
+    roles: Option<&'a Roles>,
     pub state: &'a mut State,
 }
 
@@ -155,6 +183,18 @@ impl<T: Target> Lowering<'_, '_, T> {
 
     pub(super) fn fresh(&mut self, ty: Type) -> Writable<Reg> {
         self.lower.alloc_tmp(ty).regs()[0]
+    }
+
+    #[cfg(patched_x64)]
+    pub(super) fn role(&self, inst: Inst) -> Role {
+        self.roles.map_or(Role::Plain, |roles| roles[inst])
+    }
+
+    /// For one of the machine instructions of what is being lowered, once it has emitted them all.
+    #[cfg(patched_x64)]
+    pub(super) fn set_width(&mut self, index: usize, width: Width) {
+        let later = self.lower.vcode.vcode.insts.len() + self.lower.ir_insts.len() - 1 - index;
+        self.state.widths.push((later, width));
     }
 
     fn uses(&self) -> &Uses {

@@ -1,7 +1,7 @@
 //! Compiles an optimised function with Cranelift's own parts, in place of `TargetIsa::compile_function`.
 //!
 //! ```text
-//! block_order -> lowering, conventions -> extensions -> allocation -> saves, frames, emission -> buffer
+//! wide_loops -> block_order -> lowering, conventions -> extensions -> allocation -> saves, frames, emission -> buffer
 //! ```
 //!
 //! `target` says what these steps ask of `x64` and `aarch64`, and `series` holds what differs between Cranelift's series.
@@ -17,6 +17,7 @@ mod extensions;
 mod frames;
 mod hand_over;
 mod handlers;
+mod labels;
 mod lowering;
 mod references;
 mod saves;
@@ -38,10 +39,11 @@ use cranelift_codegen::settings::{self, Configurable};
 use cranelift_codegen::{CodegenResult, Context};
 
 use self::allocation::Code;
+use self::lowering::Lowered;
 use self::target::Target;
-use crate::Remark;
 use crate::calls::CallHints;
 use crate::hints::Hints;
+use crate::{Remark, wide_loops};
 
 /// The backend tier for one ISA.
 pub enum Tier {
@@ -88,9 +90,11 @@ impl Tier {
 
     /// What the passes over VCode will do, which only lowering can tell. A function that cannot be lowered has none.
     pub fn remarks(&self, ctx: &Context, hints: &Hints) -> Vec<Remark> {
-        let (mut remarks, ctrl_plane) = (Vec::new(), &mut ControlPlane::default());
-        with_isa!(self, isa => _ = lowering::lower(isa, ctx, hints, Some(&mut remarks), ctrl_plane));
-        remarks
+        let ctrl_plane = &mut ControlPlane::default();
+        with_isa!(self, isa => {
+            let lowered = lowering::lower(isa, (&ctx.func, None), &ctx.domtree, hints, ctrl_plane);
+            lowered.map(|lowered| lowered.remarks).unwrap_or_default()
+        })
     }
 
     /// Where the private entry of `func` will be in its code.
@@ -109,10 +113,13 @@ fn compile<T: Target>(
     hints: &Hints,
     ctrl_plane: &mut ControlPlane,
 ) -> CodegenResult<CompiledCodeStencil> {
-    let (flags, (mut vcode, extended)) = (isa.flags(), lowering::lower(isa, ctx, hints, None, ctrl_plane)?);
-    let Context { func, regalloc_ctx, want_disasm, .. } = ctx;
-    let emitted = if emission::is_ours(func, hints, flags) {
-        let mut code = Code::new(vcode, func, hints);
+    let (Context { func, domtree, regalloc_ctx, want_disasm, .. }, flags) = (ctx, isa.flags());
+    let is_ours = emission::is_ours(func, hints, flags);
+    let merged = (is_ours && !hints.wide_loops.is_empty()).then(|| wide_loops::merge(func, &hints.wide_loops));
+    let (func, roles) = merged.as_ref().map_or((&*func, None), |(func, roles)| (func, Some(roles)));
+    let Lowered { mut vcode, extended, widths, .. } = lowering::lower(isa, (func, roles), domtree, hints, ctrl_plane)?;
+    let emitted = if is_ours {
+        let mut code = Code::new(vcode, widths, func, hints);
         if hints.peepholes {
             code.remove_extensions(&extended);
         }

@@ -6,8 +6,9 @@ use std::fmt::Write;
 use cranelift_codegen::machinst::{BlockIndex, MachInstEmitState, MachInstLabelUse, MachLabel};
 
 use super::buffer;
+use super::labels::Mark;
 use super::series::{self, Buffers};
-use super::target::{MachineInst, Placed};
+use super::target::{MachineInst, Placed, Width};
 
 /// Under `small-limits`, a table is out of reach from this far, and there is an island after this many bytes.
 const SMALL_REACH: u32 = 256;
@@ -17,6 +18,8 @@ pub(super) struct Sink<'a, 'buffers, I: MachineInst> {
     pub buffer: &'a mut Buffers<'buffers, I>,
     pub state: I::State,
     pub listing: Option<String>,
+    /// With their offsets, if they are wanted.
+    pub marks: Option<Vec<(Mark, u32)>>,
     info: &'a I::Info,
     small_limits: bool,
     /// Where the latest island ends, if there has been one.
@@ -49,7 +52,7 @@ impl<'a, 'buffers, I: MachineInst> Sink<'a, 'buffers, I> {
         small_limits: bool,
     ) -> Self {
         let listing = wants_listing.then(String::new);
-        Self { buffer, state, listing, info, small_limits, island_end: None, tables: BTreeMap::new() }
+        Self { buffer, state, listing, marks: None, info, small_limits, island_end: None, tables: BTreeMap::new() }
     }
 
     pub(super) fn line(&mut self, text: impl FnOnce(&I::State) -> String) {
@@ -58,16 +61,36 @@ impl<'a, 'buffers, I: MachineInst> Sink<'a, 'buffers, I> {
         }
     }
 
-    pub(super) fn put(&mut self, inst: &I) {
-        self.put_without_island(inst);
+    pub(super) fn put(&mut self, inst: &I, width: Width) {
+        self.put_without_island(inst, width);
         self.make_room(0);
     }
 
-    fn put_without_island(&mut self, inst: &I) {
-        if self.listing.is_some() && !inst.is_args() {
-            self.line(|state| format!("  {}", inst.pretty_print_inst(&mut state.clone())));
+    fn put_without_island(&mut self, inst: &I, width: Width) {
+        if width == Width::Cleared {
+            self.line(|_| "  vzeroupper".into());
+            return self.buffer.put_data(I::CLEAR_UPPER_HALVES);
         }
+        if self.listing.is_some() && !inst.is_args() {
+            let registers = if width == Width::Wide { "%ymm" } else { "%xmm" };
+            self.line(|state| format!("  {}", inst.pretty_print_inst(&mut state.clone()).replace("%xmm", registers)));
+        }
+        let start = self.buffer.cur_offset() as usize;
         series::emit(inst, self.buffer, self.info, &mut self.state);
+        if width == Width::Wide {
+            I::widen_encoding(&mut self.buffer.data[start..]);
+        }
+    }
+
+    /// Notes that something starts here, if value labels need to know.
+    pub(super) fn mark(&mut self, mark: Mark) {
+        let Some(marks) = &mut self.marks else { return };
+        let offset = self.buffer.cur_offset();
+        // Binding a label may have removed the jumps before it.
+        for earlier in marks.iter_mut().rev().take_while(|earlier| earlier.1 > offset) {
+            earlier.1 = offset;
+        }
+        marks.push((mark, offset));
     }
 
     /// Emits an island if a branch or a constant would be out of reach after `bytes` and one more instruction.
@@ -86,6 +109,7 @@ impl<'a, 'buffers, I: MachineInst> Sink<'a, 'buffers, I> {
 
     pub(super) fn start_block(&mut self, block: u32) {
         self.buffer.bind_label(label_of(block), self.state.ctrl_plane_mut());
+        self.mark(Mark::Block);
         self.line(|_| format!("block{block}:"));
     }
 
@@ -126,17 +150,22 @@ impl<'a, 'buffers, I: MachineInst> Sink<'a, 'buffers, I> {
 
     fn put_jump_through(&mut self, dispatch: &I, table: MachLabel) {
         for inst in dispatch.dispatch_through(table) {
-            self.put_without_island(&inst);
+            self.put_without_island(&inst, Width::Usual);
         }
     }
 
     /// Shortens jumps and aligns `loops`, if there are those, and emits the tables that go after the function.
     pub(super) fn finish(&mut self, loops: Option<&[MachLabel]>) {
+        self.buffer.optimize_branches(self.state.ctrl_plane_mut());
+        self.mark(Mark::Block);
         let ctrl_plane = self.state.ctrl_plane_mut();
         // An island has resolved some jumps, whose targets could then not move.
         if let (Some(jump), Some(loops), None) = (I::LONG_JUMP, loops, self.island_end) {
             let relaxed = buffer::relax(self.buffer, jump, loops, ctrl_plane);
             for offset in series::constant_references(self.buffer) {
+                *offset = relaxed.start(*offset);
+            }
+            for (_, offset) in self.marks.iter_mut().flatten() {
                 *offset = relaxed.start(*offset);
             }
         }

@@ -29,6 +29,11 @@ pub(super) trait Target: TargetIsa + LowerBackend<MInst: MachineInst> + Sized {
 
     fn select_branch(ctx: &mut Lowering<Self>, branch: Inst, targets: &[MachLabel]) -> Option<()>;
 
+    /// The ISA that lowers the instructions of a wide loop, if the target has those.
+    fn for_wide_loops(&self) -> Option<Self> {
+        None
+    }
+
     /// The passes over VCode, before it is sealed.
     fn run_passes(ctx: &mut Lowering<Self>);
 }
@@ -42,9 +47,22 @@ pub(super) enum UpperHalf {
     Extension,
 }
 
+/// How an instruction is encoded.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[cfg_attr(not(patched_x64), expect(dead_code, reason = "only x64 has wide loops"))]
+pub(super) enum Width {
+    #[default]
+    Usual,
+    /// For 256 bits.
+    Wide,
+    /// In its place, the upper halves of all vector registers are cleared.
+    Cleared,
+}
+
 /// An instruction that has its registers.
 pub(super) struct Placed<I> {
     pub inst: I,
+    pub width: Width,
     /// `None` for what the allocator added.
     pub origin: Option<(regalloc2::Inst, RelSourceLoc)>,
 }
@@ -93,6 +111,9 @@ pub(super) trait MachineInst: VCodeInst {
     /// How a dispatch refers to its table, if that may not reach the end of the function.
     const SHORT_TABLE_REFERENCE: Option<Self::LabelUse> = None;
 
+    /// The code that ends a wide loop.
+    const CLEAR_UPPER_HALVES: &[u8] = &[];
+
     /// An instruction with no operands and no code.
     fn nothing() -> Self;
 
@@ -117,6 +138,14 @@ pub(super) trait MachineInst: VCodeInst {
     fn fold_spill_slot(&mut self, _home_of: &dyn Fn(SpillSlot) -> Home<Self>) -> bool {
         false
     }
+
+    /// For a copy, a spill or a reload where wide values are live.
+    fn widen_move(&mut self) -> Width {
+        Width::Usual
+    }
+
+    /// Makes an instruction that has been emitted `Width::Wide`.
+    fn widen_encoding(_bytes: &mut [u8]) {}
 
     /// Narrows the load of a 32-bit argument from the stack, which would otherwise wait for the caller's store to retire.
     fn narrow_argument(&mut self) {}

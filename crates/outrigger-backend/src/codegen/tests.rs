@@ -95,7 +95,8 @@ mod x64 {
 
     /// The mnemonics that are left.
     fn after_peepholes(insts: impl IntoIterator<Item = Inst>) -> Vec<String> {
-        let mut code = Vec::from_iter(insts.into_iter().map(|inst| Placed { inst, origin: None }));
+        let mut code =
+            Vec::from_iter(insts.into_iter().map(|inst| Placed { inst, origin: None, width: Default::default() }));
         Inst::run_peepholes(&mut code);
         let texts = code.iter().map(|placed| placed.inst.pretty_print_inst(&mut Default::default()));
         texts.map(|text| text.split(' ').next().unwrap().to_owned()).filter(|word| word != "args").collect()

@@ -1,7 +1,7 @@
 //! The x64 encodings that Outrigger adds.
 
 use crate::dsl::Feature::*;
-use crate::dsl::Length::L128;
+use crate::dsl::Length::{L128, L256};
 use crate::dsl::Location::*;
 use crate::dsl::TupleType::Full;
 use crate::dsl::{Inst, align, evex, fmt, inst, r, rex, rw, vex, w};
@@ -11,6 +11,7 @@ pub fn list() -> Vec<Inst> {
     let accumulating = || [rw(xmm1), r(xmm2), r(xmm_m128)];
     let rotating = || fmt("A", [w(xmm1), r(xmm_m128), r(imm8)]);
     let evex66 = || evex(L128, Full)._66();
+    let vex256 = || vex(L256)._66()._0f3a();
     vec![
         inst("psadbw", fmt("A", [rw(xmm1), r(align(xmm_m128))]), rex([0x66, 0x0f, 0xf6]).r(), needs(sse2))
             .alt(avx, "vpsadbw_b"),
@@ -25,5 +26,13 @@ pub fn list() -> Vec<Inst> {
         ),
         inst("vprold", rotating(), evex66()._0f().w0().op(0x72).digit(1).ib(), needs(avx512f) & avx512vl),
         inst("vprolq", rotating(), evex66()._0f().w1().op(0x72).digit(1).ib(), needs(avx512f) & avx512vl),
+        // These move data between the halves of a 256-bit register, which Cranelift knows by the name of its low half.
+        inst(
+            "vinserti128",
+            fmt("A", [w(xmm1), r(xmm2), r(xmm_m128), r(imm8)]),
+            vex256().w0().op(0x38).r().ib(),
+            needs(avx2),
+        ),
+        inst("vextracti128", fmt("A", [w(xmm_m128), r(xmm1), r(imm8)]), vex256().w0().op(0x39).r().ib(), needs(avx2)),
     ]
 }

@@ -1,10 +1,12 @@
 //! x64's answers to what the target-independent steps ask.
 
 mod conventions;
+mod floats;
 mod operands;
 mod peepholes;
 mod scalars;
 mod select;
+mod ymm;
 
 use asm::Inst::*;
 use cranelift_codegen::CodegenResult;
@@ -26,7 +28,8 @@ use super::conventions::{PrivateRegisters, PublicEntry};
 use super::lowering::Lowering;
 use super::regalloc2::{RegClass, SpillSlot};
 use super::series::Returned;
-use super::target::{CallParts, Home, MachineInst, Placed, ShortFrame, Target, UpperHalf};
+use super::target::{CallParts, Home, MachineInst, Placed, ShortFrame, Target, UpperHalf, Width};
+use crate::wide_loops::Role;
 
 pub(super) fn like(isa: &dyn TargetIsa) -> Isa {
     let x64_flags = settings::Flags::new(isa.flags(), &super::copy_isa_flags(isa, settings::builder()));
@@ -47,11 +50,24 @@ impl Target for Isa {
     }
 
     fn select(ctx: &mut Lowering<Self>, inst: Inst) -> Option<InstOutput> {
-        scalars::lower(ctx, inst).or_else(|| select::lower(ctx, inst))
+        match ctx.role(inst) {
+            Role::Plain => {
+                scalars::lower(ctx, inst).or_else(|| floats::lower(ctx, inst)).or_else(|| select::lower(ctx, inst))
+            }
+            role => Some(ymm::lower(ctx, inst, role).expect("Cranelift lowers the 128-bit form")),
+        }
     }
 
     fn select_branch(ctx: &mut Lowering<Self>, branch: Inst, targets: &[MachLabel]) -> Option<()> {
+        if ctx.role(branch) == Role::Leave {
+            ymm::leave(ctx, targets[0]);
+            return Some(());
+        }
         scalars::lower_branch(ctx, branch, targets)
+    }
+
+    fn for_wide_loops(&self) -> Option<Self> {
+        Some(ymm::without_evex(self))
     }
 
     fn run_passes(ctx: &mut Lowering<Self>) {
@@ -64,6 +80,7 @@ impl MachineInst for MInst {
     const FINDS_ARGUMENTS_EARLY: bool = true;
     const LONG_JUMP: Option<LabelUse> = Some(LabelUse::JmpRel32);
     const TABLE_ENTRY: LabelUse = LabelUse::PCRel32;
+    const CLEAR_UPPER_HALVES: &[u8] = ymm::VZEROUPPER;
 
     fn nothing() -> Self {
         Self::Args { args: Default::default() }
@@ -101,6 +118,14 @@ impl MachineInst for MInst {
 
     fn fold_spill_slot(&mut self, home_of: &dyn Fn(SpillSlot) -> Home<Self>) -> bool {
         operands::fold_spill_slot(self, home_of)
+    }
+
+    fn widen_move(&mut self) -> Width {
+        ymm::widen_move(self)
+    }
+
+    fn widen_encoding(bytes: &mut [u8]) {
+        ymm::widen_encoding(bytes);
     }
 
     fn narrow_argument(&mut self) {

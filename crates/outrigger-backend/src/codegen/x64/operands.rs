@@ -1,7 +1,7 @@
 //! What the register allocator asks of x64 instructions: which are constants, and which can read a spill slot.
 
-use cranelift_codegen::isa::x64::args::{Gpr, SyntheticAmode, WritableGpr, WritableXmm, Xmm};
-use cranelift_codegen::isa::x64::external::{AsmInst, CraneliftRegisters, PairedGpr, PairedXmm};
+use cranelift_codegen::isa::x64::args::{Gpr, SyntheticAmode, Xmm};
+use cranelift_codegen::isa::x64::external::{AsmInst, CraneliftRegisters};
 
 use super::{MInst, asm};
 use crate::codegen::regalloc2::SpillSlot;
@@ -11,6 +11,23 @@ macro_rules! is_one_of {
     ($inst:ident: $($form:ident)*) => { matches!($inst, $($form(_))|*) };
 }
 pub(super) use is_one_of;
+
+/// The methods of a `RegisterVisitor` that looks only at memory operands.
+macro_rules! ignore_registers {
+    () => {
+        ignore_registers!(read_gpr fixed_read_gpr: args::Gpr);
+        ignore_registers!(read_write_gpr fixed_read_write_gpr: external::PairedGpr);
+        ignore_registers!(write_gpr fixed_write_gpr: args::WritableGpr);
+        ignore_registers!(read_xmm fixed_read_xmm: args::Xmm);
+        ignore_registers!(read_write_xmm fixed_read_write_xmm: external::PairedXmm);
+        ignore_registers!(write_xmm fixed_write_xmm: args::WritableXmm);
+    };
+    ($any:ident $fixed:ident: $module:ident::$register:ident) => {
+        fn $any(&mut self, _: &mut cranelift_codegen::isa::x64::$module::$register) {}
+        fn $fixed(&mut self, _: &mut cranelift_codegen::isa::x64::$module::$register, _: u8) {}
+    };
+}
+pub(super) use ignore_registers;
 
 /// Whether `inst` makes a constant from nothing and leaves the flags alone, and so can run again anywhere.
 pub(super) fn is_constant(inst: &MInst) -> bool {
@@ -98,16 +115,5 @@ impl asm::RegisterVisitor<CraneliftRegisters> for Operands<'_> {
         }
     }
 
-    fn read_gpr(&mut self, _: &mut Gpr) {}
-    fn read_write_gpr(&mut self, _: &mut PairedGpr) {}
-    fn write_gpr(&mut self, _: &mut WritableGpr) {}
-    fn fixed_read_gpr(&mut self, _: &mut Gpr, _: u8) {}
-    fn fixed_read_write_gpr(&mut self, _: &mut PairedGpr, _: u8) {}
-    fn fixed_write_gpr(&mut self, _: &mut WritableGpr, _: u8) {}
-    fn read_xmm(&mut self, _: &mut Xmm) {}
-    fn read_write_xmm(&mut self, _: &mut PairedXmm) {}
-    fn write_xmm(&mut self, _: &mut WritableXmm) {}
-    fn fixed_read_xmm(&mut self, _: &mut Xmm, _: u8) {}
-    fn fixed_read_write_xmm(&mut self, _: &mut PairedXmm, _: u8) {}
-    fn fixed_write_xmm(&mut self, _: &mut WritableXmm, _: u8) {}
+    ignore_registers!();
 }

@@ -12,7 +12,7 @@ use outrigger_ir::pattern;
 
 use super::{Isa, MInst, asm};
 use crate::codegen::lowering::{Lowering, output};
-use crate::codegen::target::MachineInst;
+use crate::codegen::target::{MachineInst, Width};
 use crate::scalar::{Comparison, Idiom, Memory, Operand, Test};
 
 /// Builds the instruction of this name, or of the first or the second name as a condition holds.
@@ -46,7 +46,7 @@ fn address(ctx: &mut Lowering<Isa>, memory: Memory) -> SyntheticAmode {
 }
 
 /// Gives what has been emitted for this instruction the source location of `load`, at which it may trap.
-fn take_load(ctx: &mut Lowering<Isa>, load: Inst) {
+pub(super) fn take_load(ctx: &mut Lowering<Isa>, load: Inst) {
     let location = ctx.srcloc(load);
     ctx.lower.sink_inst(load);
     ctx.lower.finish_ir_inst(location);
@@ -115,7 +115,8 @@ fn update(ctx: &mut Lowering<Isa>, at: SyntheticAmode, is_byte: bool, opcode: Op
     }
 }
 
-fn broadcast(ctx: &mut Lowering<Isa>, splat: Inst) -> Option<InstOutput> {
+/// Also gives the load, which the caller must take.
+pub(super) fn broadcast_load(ctx: &mut Lowering<Isa>, splat: Inst, width: Width) -> Option<(Inst, InstOutput)> {
     let (load, memory) = splatted_load(ctx, splat)?;
     if !ctx.isa.x64_flags.has_avx() || (memory.bytes < 4 && !ctx.isa.x64_flags.has_avx2()) {
         return None;
@@ -125,11 +126,10 @@ fn broadcast(ctx: &mut Lowering<Isa>, splat: Inst) -> Option<InstOutput> {
         1 => make!(vpbroadcastb_a(result, at)),
         2 => make!(vpbroadcastw_a(result, at)),
         4 => make!(vbroadcastss_a_m(result, at)),
-        _ => make!(vmovddup_a(result, at)),
+        _ => make!(width == Width::Wide => vpbroadcastq_a | vmovddup_a(result, at)),
     };
     ctx.emit(MInst::External { inst });
-    take_load(ctx, load);
-    Some(output(result.to_reg().to_reg()))
+    Some((load, output(result.to_reg().to_reg())))
 }
 
 fn must_reach_memory(ctx: &Lowering<Isa>, inst: Inst) -> bool {
@@ -145,7 +145,9 @@ pub(super) fn lower(ctx: &mut Lowering<Isa>, inst: Inst) -> Option<InstOutput> {
         ctx.emit(MInst::nothing());
     }
     let Some(idiom) = ctx.scalars(|scalars| scalars.idiom(inst)) else {
-        return broadcast(ctx, inst);
+        let (load, result) = broadcast_load(ctx, inst, Width::Usual)?;
+        take_load(ctx, load);
+        return Some(result);
     };
     let defining = |ctx: &mut Lowering<Isa>, make: &dyn Fn(WritableGpr) -> AsmInst| {
         let result = fresh(ctx);

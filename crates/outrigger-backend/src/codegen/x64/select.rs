@@ -1,7 +1,8 @@
 //! Lowers the vector instructions that `x64::select` has chosen, and the instructions that take a carry.
 
 use cranelift_codegen::ir::{Inst, Value, types};
-use cranelift_codegen::isa::x64::args::{CC, RegMemImm, Xmm};
+use cranelift_codegen::isa::x64::args::{CC, RegMemImm, WritableXmm, Xmm};
+use cranelift_codegen::isa::x64::external::AsmInst;
 use cranelift_codegen::isa::x64::inst::regs;
 use cranelift_codegen::isa::x64::lower::isle::generated_code::{self as terms, Context as _, MultiReg, ProduceFlagsOp};
 use cranelift_codegen::machinst::isle::IsleContext;
@@ -30,6 +31,13 @@ pub(super) fn lower(ctx: &mut Lowering<Isa>, inst: Inst) -> Option<InstOutput> {
     let Some(selected) = select(matcher, features, inst) else { return ctx.loaded_lane(inst) };
     let isle = &mut IsleContext { lower_ctx: &mut *ctx.lower, backend: ctx.isa };
     Some(output(lower_vector(isle, selected, has_vex_vnni).to_reg()))
+}
+
+/// Emits an instruction whose result is in a new vector register.
+pub(super) fn emit_vector(ctx: &mut Lowering<Isa>, make: impl FnOnce(WritableXmm) -> AsmInst) -> Xmm {
+    let result = ctx.fresh(types::I8X16).map(Xmm::unwrap_new);
+    ctx.emit(MInst::External { inst: make(result) });
+    result.to_reg()
 }
 
 fn lower_vector(isle: &mut Isle, selected: Selected, has_vex_vnni: bool) -> Xmm {

@@ -1,0 +1,234 @@
+//! Lowers what `wide_loops` has merged.
+//!
+//! An AVX2 instruction on 256 bits is its 128-bit form with one bit of its prefix set, and nearly all treat the two halves
+//! alike. So Cranelift selects as usual, and the bit is set as the code is emitted. What crosses the halves is lowered here.
+
+use cranelift_codegen::ir::{Inst, Opcode, Type, Value, types};
+use cranelift_codegen::isa::TargetIsa;
+use cranelift_codegen::isa::x64::args::{Gpr, Xmm};
+use cranelift_codegen::isa::x64::external::{AsmInst, CraneliftRegisters};
+use cranelift_codegen::isa::x64::lower::isle::generated_code::{self as terms, Context as _};
+use cranelift_codegen::isa::x64::settings;
+use cranelift_codegen::machinst::isle::IsleContext;
+use cranelift_codegen::machinst::{
+    InstOutput, LowerBackend, MachLabel, VCodeConstant, VCodeConstantData, VCodeConstants,
+};
+use cranelift_codegen::settings::Configurable;
+use outrigger_ir::pattern;
+
+use super::operands::ignore_registers;
+use super::scalars::{self, make};
+use super::select::{self, emit_vector};
+use super::{Isa, MInst, asm};
+use crate::codegen::lowering::{Lowering, output};
+use crate::codegen::target::{MachineInst, Width};
+use crate::wide_loops::Role;
+
+pub(super) const VZEROUPPER: &[u8] = &[0xc5, 0xf8, 0x77];
+
+/// The mnemonics, or their beginnings, whose 256-bit form does to each half what the 128-bit form does. A broadcast fills
+/// both halves alike.
+const BY_HALVES: &[&str] = &[
+    "vaddp",
+    "vandnp",
+    "vandp",
+    "vblendvp",
+    "vbroadcastss",
+    "vcmp",
+    "vcvtdq2ps",
+    "vdivp",
+    "vfmadd",
+    "vfmsub",
+    "vfnm",
+    "vmaxp",
+    "vminp",
+    "vmovdqu",
+    "vmovup",
+    "vmulp",
+    "vorp",
+    "vpabs",
+    "vpack",
+    "vpadd",
+    "vpalignr",
+    "vpand",
+    "vpavg",
+    "vpblendvb",
+    "vpblendw",
+    "vpbroadcast",
+    "vpcmpeq",
+    "vpcmpgt",
+    "vpdp",
+    "vphadd",
+    "vpmadd",
+    "vpmax",
+    "vpmin",
+    "vpmul",
+    "vpor",
+    "vpsadbw",
+    "vpshuf",
+    "vpsll",
+    "vpsra",
+    "vpsrl",
+    "vpsub",
+    "vpunpck",
+    "vpxor",
+    "vroundp",
+    "vshufps",
+    "vsqrtp",
+    "vsubp",
+    "vunpck",
+    "vxorp",
+];
+
+/// These read twice as many bytes, and so are right only as loads.
+const EXTENDING: &[&str] = &["vpmovsx", "vpmovzx"];
+
+/// These put a shift's count, or what is to be broadcast, in a register.
+const OF_SCALARS: &[&str] = &["mov", "add", "and", "lea", "vmovd", "vmovq"];
+
+/// `isa` without AVX-512, whose prefix scales displacements by the width.
+pub(super) fn without_evex(isa: &Isa) -> Isa {
+    let mut builder = crate::codegen::copy_isa_flags(isa, settings::builder());
+    for flag in isa.isa_flags().iter().filter(|flag| flag.name.starts_with("has_avx512")) {
+        builder.set(flag.name, "false").expect("Cranelift accepts the settings that it lists");
+    }
+    Isa { triple: isa.triple.clone(), flags: isa.flags.clone(), x64_flags: settings::Flags::new(&isa.flags, &builder) }
+}
+
+fn read(ctx: &mut Lowering<Isa>, value: Value) -> Xmm {
+    Xmm::unwrap_new(ctx.read(value))
+}
+
+pub(super) fn lower(ctx: &mut Lowering<Isa>, inst: Inst, role: Role) -> Option<InstOutput> {
+    let operand = |ctx: &Lowering<Isa>, index: usize| ctx.dfg().inst_args(inst)[index];
+    let result = match role {
+        Role::Low => read(ctx, operand(ctx, 0)),
+        Role::High => {
+            let wide = read(ctx, operand(ctx, 0));
+            emit_vector(ctx, |result| make!(vextracti128_a(result, wide, 1u8)))
+        }
+        Role::Pack => {
+            let (low, high) = (read(ctx, operand(ctx, 0)), operand(ctx, 1));
+            let isle = &mut IsleContext { lower_ctx: &mut *ctx.lower, backend: ctx.isa };
+            let high = isle.put_in_xmm_mem_128(high);
+            terms::constructor_x64_vinserti128_a(isle, low, &high, 1)
+        }
+        _ => return lower_wide(ctx, inst),
+    };
+    Some(output(result.to_reg()))
+}
+
+fn lower_wide(ctx: &mut Lowering<Isa>, inst: Inst) -> Option<InstOutput> {
+    let opcode = ctx.data(inst).opcode();
+    if let Some((load, result)) = scalars::broadcast_load(ctx, inst, Width::Wide) {
+        widen_emitted(ctx, opcode);
+        scalars::take_load(ctx, load);
+        return Some(result);
+    }
+    let result = if opcode == Opcode::Splat {
+        output(splat(ctx, inst).to_reg())
+    } else if pattern::is_widening(opcode) {
+        output(widening(ctx, inst).to_reg())
+    } else {
+        select::lower(ctx, inst).or_else(|| ctx.isa.lower(ctx.lower, inst))?
+    };
+    widen_emitted(ctx, opcode);
+    Some(result)
+}
+
+fn splat(ctx: &mut Lowering<Isa>, inst: Inst) -> Xmm {
+    let scalar = ctx.dfg().inst_args(inst)[0];
+    let (ty, register) = (ctx.value_ty(scalar), ctx.read(scalar));
+    let lane = match Gpr::new(register) {
+        Some(gpr) => emit_vector(ctx, |lane| make!(ty == types::I64 => vmovq_a | vmovd_a(lane, gpr))),
+        None => Xmm::unwrap_new(register),
+    };
+    emit_vector(ctx, |result| match ty.bits() {
+        8 => make!(vpbroadcastb_a(result, lane)),
+        16 => make!(vpbroadcastw_a(result, lane)),
+        32 => make!(vpbroadcastd_a(result, lane)),
+        _ => make!(vpbroadcastq_a(result, lane)),
+    })
+}
+
+/// Cranelift's `pmovzx` would take all its lanes from the low half. This interleaves each lane with its upper bits.
+fn widening(ctx: &mut Lowering<Isa>, inst: Inst) -> Xmm {
+    let (opcode, operand) = (ctx.data(inst).opcode(), ctx.dfg().inst_args(inst)[0]);
+    let (ty, narrow): (Type, _) = (ctx.value_ty(operand), read(ctx, operand));
+    let zero = terms::constructor_xmm_zero(&mut IsleContext { lower_ctx: &mut *ctx.lower, backend: ctx.isa }, ty);
+    let upper = match (opcode, ty.lane_bits()) {
+        (Opcode::UwidenLow | Opcode::UwidenHigh, _) => zero,
+        (_, 8) => emit_vector(ctx, |signs| make!(vpcmpgtb_b(signs, zero, narrow))),
+        (_, 16) => emit_vector(ctx, |signs| make!(vpcmpgtw_b(signs, zero, narrow))),
+        _ => emit_vector(ctx, |signs| make!(vpcmpgtd_b(signs, zero, narrow))),
+    };
+    let is_low = matches!(opcode, Opcode::UwidenLow | Opcode::SwidenLow);
+    emit_vector(ctx, |result| match ty.lane_bits() {
+        8 => make!(is_low => vpunpcklbw_b | vpunpckhbw_b(result, narrow, upper)),
+        16 => make!(is_low => vpunpcklwd_b | vpunpckhwd_b(result, narrow, upper)),
+        _ => make!(is_low => vpunpckldq_b | vpunpckhdq_b(result, narrow, upper)),
+    })
+}
+
+/// Marks what has been emitted for an instruction with this opcode. It panics on what has no 256-bit form, while the
+/// function can still be compiled again.
+fn widen_emitted(ctx: &mut Lowering<Isa>, opcode: Opcode) {
+    for index in 0..ctx.ir_insts.len() {
+        let inst = match &mut ctx.lower.ir_insts[index] {
+            MInst::External { inst } => inst,
+            MInst::XmmUninitializedValue { .. } => continue,
+            other => panic!("{opcode} became {other:?}, which has no 256-bit form"),
+        };
+        let text = inst.to_string();
+        let is_among = |list: &[&str]| list.iter().any(|start| text.starts_with(start));
+        if is_among(BY_HALVES) || (is_among(EXTENDING) && opcode.can_load()) {
+            inst.visit(&mut Doubler(&mut ctx.lower.vcode.vcode.constants));
+            ctx.set_width(index, Width::Wide);
+        } else {
+            assert!(is_among(OF_SCALARS) || opcode.can_load() || opcode.can_store(), "`{text}` has no 256-bit form");
+        }
+    }
+}
+
+/// Gives an instruction each of its vector constants twice over.
+struct Doubler<'a>(&'a mut VCodeConstants);
+
+impl asm::RegisterVisitor<CraneliftRegisters> for Doubler<'_> {
+    fn read_xmm_mem(&mut self, operand: &mut asm::XmmMem<Xmm, Gpr>) {
+        if let asm::XmmMem::Mem(asm::Amode::RipRelative { target: asm::DeferredTarget::Constant(constant) }) = operand {
+            let twice = self.0.get(VCodeConstant::from_u32(constant.0)).as_slice().repeat(2);
+            constant.0 = self.0.insert(VCodeConstantData::Generated(twice.into())).as_u32();
+        }
+    }
+
+    ignore_registers!();
+}
+
+/// Cranelift moves, spills and reloads with SSE instructions. This gives one the VEX form, if it is of a vector register.
+pub(super) fn widen_move(inst: &mut MInst) -> Width {
+    use asm::Inst::*;
+    let MInst::External { inst } = inst else { unreachable!("a move is one instruction") };
+    *inst = match inst {
+        movdqa_a(copy) => make!(vmovdqa_a(*copy.xmm1.as_ref(), copy.xmm_m128)),
+        movdqu_a(reload) => make!(vmovdqu_a(*reload.xmm1.as_ref(), reload.xmm_m128)),
+        movdqu_b(spill) => make!(vmovdqu_b(spill.xmm_m128, *spill.xmm1.as_ref())),
+        movq_mr(_) | movq_rm(_) => return Width::Usual,
+        other => panic!("{other} is no known move"),
+    };
+    Width::Wide
+}
+
+/// Sets the bit `L` of an instruction's VEX prefix.
+pub(super) fn widen_encoding(bytes: &mut [u8]) {
+    match bytes {
+        [0xc5, last, ..] | [0xc4, _, last, ..] => *last |= 1 << 2,
+        _ => panic!("{bytes:x?} has no VEX prefix"),
+    }
+}
+
+/// Cranelift's assembler cannot describe `vzeroupper`, so an empty instruction holds its place.
+pub(super) fn leave(ctx: &mut Lowering<Isa>, target: MachLabel) {
+    ctx.emit(MInst::nothing());
+    ctx.emit(MInst::JmpKnown { dst: target });
+    ctx.set_width(0, Width::Cleared);
+}
