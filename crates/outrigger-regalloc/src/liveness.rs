@@ -10,9 +10,10 @@ use regalloc2::{Block, Function};
 use crate::api::Declined;
 use crate::program::{Live, NONE, Origin, Program, arguments, is_join};
 
-/// Caps the entries that all the sweeps write: this many for each instruction, and this many besides.
+/// Caps the entries that all the sweeps write: this many for each instruction, and this many besides. On such functions
+/// regalloc2 takes more time and memory still, so the cap is high.
 const ENTRIES_PER_INST: usize = 256;
-const FREE_ENTRIES: usize = 1 << 20;
+const FREE_ENTRIES: usize = 1 << 25;
 const SMALL_ENTRIES: usize = 512;
 
 /// After this many sweeps only the sets matter, and no longer the distances.
