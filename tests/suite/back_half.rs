@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use anyhow::Result;
-use cranelift_codegen::Context;
-use cranelift_codegen::ir::Function;
+use cranelift_codegen::ir::{Function, RelSourceLoc, Value, ValueLabel, ValueLabelAssignments, ValueLabelStart};
+use cranelift_codegen::{Context, LabelValueLoc};
 use outrigger::Outrigger;
 use outrigger_exec::{ClifFile, Machine};
 use outrigger_testkit::machine_code::{AVX2, Listing, isa_with};
@@ -86,12 +86,32 @@ fn on_x86_64_a_store_is_forwarded_to_the_load_that_follows_it_in_a_copy() -> Res
     Ok(())
 }
 
+/// The first parameter has a label while it is an argument, crosses a call, and is returned.
 #[test]
-fn value_labels_keep_regalloc2_and_cranelifts_order() -> Result<()> {
-    let mut ctx = Context::for_function(function(&rare_call()));
-    ctx.func.collect_debug_info();
-    let report = Outrigger::for_host("layout+regalloc".parse()?)?.compile_with_report(&mut ctx)?;
-    let rules: Vec<&str> = report.remarks().iter().map(|remark| remark.rule()).collect();
-    assert_eq!(rules, if can_check_backend() { &["debugged"; 2][..] } else { &[] });
+fn a_value_label_follows_its_value_through_our_allocator() -> Result<()> {
+    let text = "function %f(i64) -> i64 system_v {\nfn0 = %g() system_v\nblock0(v0: i64):\ncall fn0()\nreturn v0\n}";
+    for machine in Machine::both().into_iter().filter(|_| can_check_backend()) {
+        let (mut ctx, label) = (Context::for_function(function(text)), ValueLabel::from_u32(7));
+        ctx.func.collect_debug_info();
+        let start = ValueLabelStart { from: RelSourceLoc::new(0), label };
+        let labels = ctx.func.dfg.values_labels.as_mut().unwrap();
+        labels.insert(Value::from_u32(0), ValueLabelAssignments::Starts(vec![start]));
+        let isa = isa_with(&machine, &["opt_level=speed"], &[]);
+        let report = Outrigger::new(isa.clone(), "on+verify".parse()?)?.compile_with_report(&mut ctx)?;
+        assert!(report.remarks().iter().any(|remark| remark.rule() == "allocate-registers"), "{report}");
+
+        let code = ctx.compiled_code().unwrap();
+        let return_address = code.buffer.call_sites().next().unwrap().ret_addr;
+        let ranges = &code.value_labels_ranges[&label];
+        // It is in a slot or a register that the callee keeps, by their numbers in DWARF, when the call returns.
+        let after_call = ranges.iter().find(|range| (range.start..range.end).contains(&return_address)).unwrap();
+        let kept: &[u16] =
+            if machine.is_x64() { &[3, 12, 13, 14, 15] } else { &[19, 20, 21, 22, 23, 24, 25, 26, 27, 28] };
+        match after_call.loc {
+            LabelValueLoc::Reg(register) => assert!(kept.contains(&isa.map_regalloc_reg_to_dwarf(register)?)),
+            LabelValueLoc::CFAOffset(offset) => assert!(offset < 0),
+        }
+        assert!(ranges.is_sorted_by(|a, b| a.end <= b.start), "{ranges:?}");
+    }
     Ok(())
 }

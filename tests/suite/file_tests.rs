@@ -125,17 +125,16 @@ fn check_function(
     let opt_level = format!("opt_level={}", written.flags().opt_level());
     let licm = format!("enable_licm={}", !file.header.iter().any(|line| line.contains("enable_licm=false")));
     let features = if machine.is_x64() { [AVX2, &comments.words("features")].concat() } else { vec!["has_dotprod"] };
-    let isa = isa_with(machine, &[&opt_level, &licm], &features);
-    let spec = comments.get("passes").unwrap_or(default_spec);
+    let nans = format!("enable_nan_canonicalization={}", written.flags().enable_nan_canonicalization());
+    let isa = isa_with(machine, &[&opt_level, &licm, &nans], &features);
+    let is_its_target = comments.get("only").is_none_or(|only| only == machine.to_string());
+    let spec = comments.get("passes").filter(|spec| is_its_target || !spec.contains("cpu=")).unwrap_or(default_spec);
     let spec = format!("{spec}+verify{}", if spec.contains("cpu=") { "" } else { "+cpu=generic" });
 
     let mut ctx = Context::for_function(func.clone());
     let report = Outrigger::new(isa.clone(), spec.parse()?)?.optimize_with_report(&mut ctx)?;
     let has_its_tier = pass != "backend" || has_backend();
-    if has_its_tier
-        && comments.get("from").is_none()
-        && comments.get("only").is_none_or(|only| only == machine.to_string())
-    {
+    if has_its_tier && comments.get("from").is_none() && is_its_target {
         check_report(comments, &report).with_context(|| format!("\n{}{report}", ctx.func))?;
         let checker = filecheck::CheckerBuilder::new().text(comments.0)?.finish();
         let (holds, explanation) = checker.explain(&ctx.func.to_string(), filecheck::NO_VARIABLES)?;
@@ -242,8 +241,16 @@ fn every_rewrite_and_every_refusal_has_an_example() {
         .flat_map(|text| text.lines())
         .filter_map(|line| line.strip_prefix("; fires:").or(line.strip_prefix("; refuses:")));
     // These are tested with broken passes, a huge function and value labels, by bisection, and under Wasmtime.
-    let elsewhere =
-        ["broken-pass", "too-large", "debugged", "withheld", "unguarded", "table-call", "private-convention"];
+    let elsewhere = [
+        "broken-pass",
+        "too-large",
+        "debugged",
+        "withheld",
+        "unguarded",
+        "table-call",
+        "private-convention",
+        "known-subtype",
+    ];
     // These need a module or a profile: see `modules.rs` and `profiles.rs`.
     let in_modules = [
         "inline-call",

@@ -11,6 +11,7 @@ mod generated;
 mod kernels;
 mod large_functions;
 mod layers;
+mod loop_spellings;
 mod modules;
 mod profiles;
 mod proofs;

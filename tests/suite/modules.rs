@@ -183,15 +183,13 @@ fn an_indirect_call_is_direct_only_if_nothing_can_change_its_slot() {
 }
 
 #[test]
-fn a_map_is_vectorised_under_fuel_and_says_why_not_under_epochs() -> Result<()> {
+fn a_map_is_vectorised_under_fuel_and_under_epochs() -> Result<()> {
     let module = b"(module (memory 1) (func (param i32 i32)
         (loop (i32.store (local.get 0) (i32.mul (i32.load (local.get 0)) (i32.const 3)))
           (br_if 0 (i32.ne (local.tee 0 (i32.add (local.get 0) (i32.const 4))) (local.get 1))))))";
-    for (fuel, epochs, rule) in
-        [(false, false, "vectorise-loop"), (true, false, "vectorise-loop"), (false, true, "polls")]
-    {
+    for (fuel, epochs) in [(false, false), (true, false), (false, true)] {
         let rules = rules(module, "on", Metering { fuel, epochs })?;
-        assert!(rules.contains(&rule), "{rules:?}");
+        assert!(rules.contains(&"vectorise-loop"), "{rules:?}");
     }
     Ok(())
 }

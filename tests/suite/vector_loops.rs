@@ -1,7 +1,5 @@
 //! The loops of `tests/vectorise/loops.clif` with every count, on arrays that overlap, are unaligned or end the memory.
 
-use std::path::Path;
-
 use anyhow::{Context, Result};
 use cranelift_codegen::data_value::DataValue;
 use outrigger_exec::{ClifFile, MEMORY_SIZE, Machine};
@@ -11,12 +9,16 @@ use outrigger_testkit::oracle::Oracle;
 
 use crate::can_execute;
 
-/// Two turns of the widest unrolled loop take 128 bytes.
-const COUNTS: std::ops::RangeInclusive<i64> = 0..=150;
+/// Two turns of the widest unrolled loop take 256 bytes.
+const COUNTS: std::ops::RangeInclusive<i64> = 0..=300;
 
 #[test]
 fn every_count_gives_the_same_results_traps_and_memory() -> Result<()> {
-    let file = ClifFile::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("vectorise/loops.clif"))?;
+    // In the file a count is a byte, so that any will do.
+    let text = include_str!("../vectorise/loops.clif").replace("i64, i8)", "i64, i16)");
+    let text = text.replace("v2: i8):", "v99: i16):\nv2 = ireduce.i8 v99");
+    let text = text.replace("uextend.i64 v2\n", "uextend.i64 v99\n").replace("uextend.i32 v2\n", "uextend.i32 v99\n");
+    let file = ClifFile::parse("loops.clif", &text)?;
     for machine in Machine::both() {
         let (mut oracle, features) =
             (Oracle::start(machine.clone())?, if machine.is_x64() { AVX2 } else { &["has_dotprod"] });
@@ -36,7 +38,7 @@ fn every_count_gives_the_same_results_traps_and_memory() -> Result<()> {
             let inputs = COUNTS.flat_map(|count| {
                 places(count).map(move |[a, b]| {
                     Input::new(
-                        vec![DataValue::I64(memory + a), DataValue::I64(memory + b), DataValue::I8(count as i8)],
+                        vec![DataValue::I64(memory + a), DataValue::I64(memory + b), DataValue::I16(count as i16)],
                         count as u64,
                     )
                 })

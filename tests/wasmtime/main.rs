@@ -10,6 +10,7 @@ mod flag;
 mod frames;
 mod fuel;
 mod generated;
+mod hosts;
 mod memory;
 mod routines;
 mod sandbox;
@@ -76,6 +77,16 @@ impl Wasmtime {
         self.succeeds(&[&["compile", "-o", "out.cwasm"], options].concat(), module);
         fs::read(self.folder.path().join("out.cwasm")).unwrap()
     }
+}
+
+/// Each function's remarks, and the warnings.
+fn remarks_and_warnings(spec: &str, settings: &[&str], module: &str) -> (String, String) {
+    let wasmtime = Wasmtime::patched();
+    let mut command = Command::new(&wasmtime.program);
+    command.args(["compile", "-Ccache=n", spec]).args(settings).arg(wasmtime.write("f.wat", module));
+    let output = command.current_dir(&wasmtime.folder).env("OUTRIGGER_REPORT", "report").output().unwrap();
+    assert!(output.status.success(), "{output:?}");
+    (fs::read_to_string(wasmtime.folder.path().join("report")).unwrap(), String::from_utf8(output.stderr).unwrap())
 }
 
 fn corpus_modules() -> Vec<PathBuf> {

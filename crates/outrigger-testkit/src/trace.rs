@@ -47,8 +47,25 @@ pub(crate) fn check(oracle: &mut Oracle, case: &Case, inputs: &[Input]) -> Resul
         return Ok(());
     }
     // A check that cannot fail is no boundary, once a pass has dropped some.
-    let drops_checks = did(&["implied-check", "vectorise-loop", "unroll-loop", "unroll-steps"]);
-    let may_forward = did(&["forward-store", "carry-field", "broadcast-load", "extending-load"]);
+    let drops_checks = did(&[
+        "implied-check",
+        "vectorise-loop",
+        "unroll-loop",
+        "unroll-steps",
+        "interleave-turns",
+        "peel-loop",
+        "share-division",
+    ]);
+    // A vector loop leaves out a load that nothing uses and that cannot trap.
+    let may_forward = did(&[
+        "forward-store",
+        "carry-field",
+        "broadcast-load",
+        "extending-load",
+        "reuse-access",
+        "peel-loop",
+        "vectorise-loop",
+    ]);
 
     let memory = oracle.memory();
     let mut inputs = inputs.to_vec();
@@ -74,7 +91,7 @@ pub(crate) fn check(oracle: &mut Oracle, case: &Case, inputs: &[Input]) -> Resul
 fn instrument(mut func: Function, log: u64, drops_checks: bool) -> Function {
     let insts: Vec<Inst> = func.layout.blocks().flat_map(|block| func.layout.block_insts(block)).collect();
     for inst in insts {
-        let is_check = matches!(func.dfg.insts[inst], InstructionData::CondTrap { .. });
+        let is_check = func.dfg.insts[inst].opcode().can_trap();
         let Some((kind, bytes)) = describe(&func, inst).filter(|_| !(drops_checks && is_check)) else { continue };
         let pointer = func.dfg.inst_args(inst).last().copied().filter(|_| kind != Kind::Boundary);
         let offset = func.dfg.insts[inst].load_store_offset().unwrap_or(0);

@@ -1,7 +1,9 @@
 //! Tells Outrigger what Wasmtime's CLIF means. The flag and `explain` both go by this.
 
+use std::collections::BTreeMap;
+
 use outrigger::cranelift_codegen::ir::UserExternalName;
-use outrigger::{BaseAddress, Linking, ModuleInfo, Runtime, Stepping};
+use outrigger::{BaseAddress, Linking, ModuleInfo, Runtime, Sandbox};
 use wasmtime_environ::{
     BuiltinFunctionIndex, DefinedFuncIndex, DefinedGlobalIndex, DefinedMemoryIndex, FuncKey, Inlining, MemoryKind,
     MemoryTunables, Module, ModuleTranslation, PtrSize, Tunables, VMOffsets,
@@ -58,15 +60,47 @@ pub fn module(translation: &ModuleTranslation, tunables: &Tunables, compilation:
         lazy_table_entry: builtin(BuiltinFunctionIndex::table_get_lazy_init_func_ref()),
         memory_fields,
         globals: first_global(module),
-        stepping: stepping(tunables),
+        sandbox: Some(sandbox(module, tunables)),
+        subtype_test: builtin(BuiltinFunctionIndex::is_subtype()),
+        subtypes: subtypes(translation),
     })
 }
 
-pub fn stepping(tunables: &Tunables) -> Stepping {
+fn sandbox(module: &Module, tunables: &Tunables) -> Sandbox {
     /// Hundreds of turns of the widest loop.
     const MIN_GUARD_BYTES: u64 = 1 << 20;
-    let is_guarded = tunables.guard_before_linear_memory && tunables.memory_guard_size >= MIN_GUARD_BYTES;
-    if is_guarded { Stepping::InMemories } else { Stepping::Nowhere }
+    let is_guarded = |reservation: u64, guard: u64| {
+        let has_guards = tunables.guard_before_linear_memory && guard >= MIN_GUARD_BYTES;
+        has_guards && tunables.signals_based_traps && reservation >= 1 << 32
+    };
+    let min_bytes = module.memories.values().next().and_then(|memory| memory.minimum_byte_size().ok());
+    Sandbox {
+        guards_memories: is_guarded(tunables.memory_reservation, tunables.memory_guard_size),
+        guards_gc_heap: is_guarded(tunables.gc_heap_reservation, tunables.gc_heap_guard_size),
+        min_memory_bytes: min_bytes.map_or(0, |bytes| bytes.try_into().unwrap_or(u32::MAX)),
+    }
+}
+
+/// As in `Runtime::subtypes`.
+fn subtypes(translation: &ModuleTranslation) -> Vec<Vec<u32>> {
+    const MAX_SUBTYPES: usize = 6;
+    let (types, mut lists) = (translation.get_types().as_ref(), BTreeMap::<u32, Vec<u32>>::new());
+    let mut positions = BTreeMap::new();
+    for (index, ty) in &translation.module.types {
+        positions.insert(types.core_type_at_in_module(index.as_u32()), ty.unwrap_module_type_index().as_u32());
+    }
+    for (&id, &position) in &positions {
+        // The validator caps the depth.
+        for supertype in std::iter::successors(types.supertype_of(id), |&own| types.supertype_of(own)) {
+            lists.entry(positions[&supertype]).or_default().push(position);
+        }
+    }
+    let mut all = vec![Vec::new(); lists.last_key_value().map_or(0, |(&last, _)| last as usize + 1)];
+    for (position, mut list) in lists.into_iter().filter(|(_, list)| list.len() <= MAX_SUBTYPES) {
+        list.sort_unstable();
+        all[position as usize] = list;
+    }
+    all
 }
 
 /// Where the context keeps those of the module's first memory.

@@ -45,7 +45,7 @@ pub use crate::driver::plugin::{Link, Linkage, Request, Translating};
 pub use crate::driver::plugin::{ModuleInfo, Outrigger};
 pub use crate::driver::spec::{Spec, SpecError};
 #[doc(hidden)]
-pub use crate::model::module::{Linking, Runtime, Stepping};
+pub use crate::model::module::{Linking, Runtime, Sandbox};
 #[doc(hidden)]
 pub use crate::model::notes::Notes;
 #[doc(hidden)]

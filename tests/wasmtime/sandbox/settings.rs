@@ -1,48 +1,40 @@
 //! The word `check`, and the settings under which a pass must hold back for its code to be safe.
 
-use std::fs;
-use std::process::Command;
+use crate::{AARCH64, ON, Wasmtime, X64, remarks_and_warnings};
 
-use crate::{AARCH64, ON, Wasmtime, X64};
-
-/// Its sum goes downwards, towards whatever lies before the memory.
-const LOOPS: &str = r#"(module (memory 1) (table 10 funcref)
+/// `STEP` says whether the sum goes up or down.
+const LOOPS: &str = r#"(module (memory PAGES) (table 10 funcref)
   (func (export "sum") (param $at i32) (param $count i32) (result i32) (local $sum i32)
     (loop $next
       (local.set $sum (i32.add (local.get $sum) (i32.load (local.get $at))))
-      (local.set $at (i32.sub (local.get $at) (i32.const 12)))
+      (local.set $at (i32.STEP (local.get $at) (i32.const 12)))
       (br_if $next (local.tee $count (i32.sub (local.get $count) (i32.const 1)))))
     (local.get $sum))
   (func (export "clear") (param i32 i32) (table.fill (local.get 0) (ref.null func) (local.get 1))))"#;
 
-/// Each function's remarks, and the warnings.
-fn compile(spec: &str, settings: &[&str], module: &str) -> (String, String) {
-    let wasmtime = Wasmtime::patched();
-    let mut command = Command::new(&wasmtime.program);
-    command.args(["compile", "-Ccache=n", spec]).args(settings).arg(wasmtime.write("f.wat", module));
-    let output = command.current_dir(&wasmtime.folder).env("OUTRIGGER_REPORT", "report").output().unwrap();
-    assert!(output.status.success(), "{output:?}");
-    (fs::read_to_string(wasmtime.folder.path().join("report")).unwrap(), String::from_utf8(output.stderr).unwrap())
-}
-
 #[test]
 #[ignore = "needs Wasmtime"]
-fn a_new_loop_steps_only_between_guard_regions() {
+fn a_new_loop_needs_guard_regions_or_a_clamp() {
     for target in [AARCH64, X64] {
-        for (setting, refusals) in [
-            ("-Oopt-level=2", 1),
-            ("-Oguard-before-linear-memory=n", 2),
-            ("-Omemory-guard-size=65536", 2),
-            // Wasmtime 48 then fills a table with no loop.
-            ("-Otable-lazy-init=n", usize::from(Wasmtime::patched().series() > 48)),
+        // A clamp needs a memory that has room for a turn.
+        for (setting, step, pages, is_unrolled) in [
+            ("-Oopt-level=2", "add", 0, true),
+            ("-Oopt-level=2", "sub", 0, false),
+            ("-Oopt-level=2", "sub", 1, true),
+            ("-Oguard-before-linear-memory=n", "add", 0, false),
+            ("-Omemory-guard-size=65536", "add", 0, false),
+            ("-Omemory-guard-size=65536", "add", 1, true),
         ] {
-            let (remarks, warnings) = compile(&format!("{ON}+stress"), &[target, setting], LOOPS);
+            let module = LOOPS.replace("STEP", step).replace("PAGES", &pages.to_string());
+            let (remarks, warnings) = remarks_and_warnings(&format!("{ON}+stress"), &[target, setting], &module);
+            // The loop over the table is always refused.
+            let refusals = 1 + usize::from(!is_unrolled);
             assert_eq!(
                 (remarks.matches("unguarded").count(), warnings.as_str()),
                 (refusals, ""),
                 "{setting}: {remarks}"
             );
-            assert_eq!(remarks.contains("unroll-loop"), refusals < 2, "{setting}: {remarks}");
+            assert_eq!(remarks.contains("unroll-loop"), is_unrolled, "{setting}: {remarks}");
         }
     }
 }
@@ -59,7 +51,8 @@ fn check_and_verify_say_what_they_cannot_decide() {
     );
     let is_undecided = Wasmtime::patched().series() < 52;
     for (spec, is_checked) in [("on", false), ("check", is_undecided), ("verify", is_undecided)] {
-        let (_, warnings) = compile(&format!("-Ccranelift-outrigger={spec}"), &["-Osignals-based-traps=n"], &module);
+        let (_, warnings) =
+            remarks_and_warnings(&format!("-Ccranelift-outrigger={spec}"), &["-Osignals-based-traps=n"], &module);
         assert_eq!(
             warnings.contains("1 of 1 functions may leave the sandbox. The first is undecided"),
             is_checked,
@@ -72,8 +65,9 @@ fn check_and_verify_say_what_they_cannot_decide() {
 #[ignore = "needs Wasmtime"]
 fn adapters_are_safe_unless_they_are_inlined_into_other_modules() {
     for target in [AARCH64, X64] {
-        let warnings =
-            |inlining| compile(ON, &[target, "-Wcomponent-model-async", inlining], include_str!("composed.wat")).1;
+        let warnings = |inlining| {
+            remarks_and_warnings(ON, &[target, "-Wcomponent-model-async", inlining], include_str!("composed.wat")).1
+        };
         assert_eq!(warnings("-Cinlining=n"), "");
         assert!(warnings("-Cinlining=y").contains("code of another module has been inlined"));
     }
@@ -88,7 +82,7 @@ fn a_check_is_found_wherever_it_is_scheduled() {
       (func (export "call") (param i32) (call_indirect (i32.and (local.get 0) (i32.const 1)))))"#;
     for target in [AARCH64, X64] {
         for signals in ["-Osignals-based-traps=y", "-Osignals-based-traps=n"] {
-            assert_eq!(compile(&format!("{ON}+stress"), &[target, signals], module).1, "");
+            assert_eq!(remarks_and_warnings(&format!("{ON}+stress"), &[target, signals], module).1, "");
         }
     }
 }

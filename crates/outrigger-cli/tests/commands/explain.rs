@@ -162,8 +162,15 @@ fn the_verdict_names_the_gain_and_what_blocks_more_and_repeats_are_folded() {
     assert!(text.lines().nth(2).unwrap().contains("Known: in sums, loops over arrays are vectorised"), "{text}");
     assert!(text.contains("this loop's turns (and 2 more)") && text.contains("there is no profile"), "{text}");
     assert_eq!(text.contains("lacks the backend tier"), !folder.succeeds("--version").contains("backend"));
+    assert!(folder.succeeds("explain FILE --epochs").contains("Known: in sums, loops over arrays are vectorised"));
+    let rotations = sum.replacen("i32.add", "i32.rotl", 1);
+    let blocked = Folder::with(format!(
+        "(module (memory 1) (func $mix (param i32 i32 i32) (result i32) {rotations} (local.get 2)))"
+    ));
     assert!(
-        folder.succeeds("explain FILE --epochs").contains("What blocks more, most of all in sums: every turn loads")
+        blocked
+            .succeeds("explain FILE")
+            .contains("What blocks more, most of all in mix: a value that the loop carries")
     );
     assert!(Folder::with(PRODUCT).fails("explain FILE --fuel").contains("are for WebAssembly"));
 }

@@ -109,27 +109,10 @@ fn describe(settings: &Metadata) {
 
     let has =
         |name: &str, value: &str| settings.shared_flags.iter().any(|own| own.0 == name && own.1.to_string() == value);
-    let tunables = &settings.tunables;
-    let has_guard_pages = tunables.signals_based_traps && tunables.memory_reservation >= 1 << 32;
-    let has_thin_guards = !tunables.guard_before_linear_memory || tunables.memory_guard_size < 1 << 20;
-    for (applies, line) in [
-        (
-            tunables.debug_native,
-            "warning: debug information is on, which keeps Cranelift's allocator and loses most of the gain",
-        ),
-        (has("opt_level", "none"), "warning: opt-level is 0, so Cranelift's own optimiser does not run"),
-        (tunables.epoch_interruption, "note: epochs are on, so no loop is vectorised"),
-        (
-            has_guard_pages && has_thin_guards,
-            "note: a guard region is under 1 MiB or missing, so no loop is vectorised",
-        ),
-        (
-            !has_guard_pages,
-            "note: memory accesses have bounds checks in place of guard pages, so no loop with a Spectre guard is vectorised",
-        ),
-    ] {
-        if applies {
-            eprintln!("{line}");
-        }
+    if settings.tunables.debug_native {
+        eprintln!("note: debug information is on, so no call is inlined and no loop is vectorised");
+    }
+    if has("opt_level", "none") {
+        eprintln!("warning: opt-level is 0, so Cranelift's own optimiser does not run");
     }
 }

@@ -72,8 +72,7 @@ impl Condition {
         let (code, left, constant) = match pattern::comparison(dfg, value).filter(|(_, [left, _])| is_small(*left)) {
             Some((code, [left, right])) => match pattern::unsigned(dfg, right) {
                 Some(constant) => (code, left, constant),
-                None if left <= right => return Some(Self::Related([left, right], ways(code))),
-                None => return Some(Self::Related([right, left], ways(code.swap_args()))),
+                None => return Some(Self::between(code, left, right)),
             },
             None => (IntCC::NotEqual, Some(value).filter(|&value| is_small(value))?, 0),
         };
@@ -83,6 +82,14 @@ impl Condition {
         let (inner, step) = added.unwrap_or((left, 0));
         interval.first = interval.first.wrapping_sub(step) & interval.mask;
         Some(Self::Within(inner, interval))
+    }
+
+    pub(crate) fn between(code: IntCC, left: Value, right: Value) -> Self {
+        if left <= right {
+            Self::Related([left, right], ways(code))
+        } else {
+            Self::Related([right, left], ways(code.swap_args()))
+        }
     }
 
     pub(crate) fn negated(self) -> Self {

@@ -29,6 +29,8 @@ pub(crate) struct Evolution {
     /// The loop's instructions that give the same in every turn and can run before it, in order.
     pub invariants: Vec<Inst>,
     pub extensions: Vec<Extension>,
+    /// The conditions of the Spectre guards whose addresses have forms. Each form holds only while its condition does not.
+    pub guards: Vec<Value>,
     /// By parameter of the header, what a turn adds to it.
     counters: HashMap<Value, Option<i64>>,
 }
@@ -37,9 +39,9 @@ impl Evolution {
     /// `memory_fields` is as in `RuntimeNotes`.
     pub(crate) fn of(func: &Function, inner: &InnerLoop, path: &LoopPath, memory_fields: Option<[i32; 2]>) -> Self {
         let (dfg, params) = (&func.dfg, func.dfg.block_params(inner.header));
-        let (invariants, extensions, counters) = Default::default();
+        let (forms, invariants, extensions, guards, counters) = Default::default();
         let mut this =
-            Self { forms: HashMap::new(), varying: params.iter().copied().collect(), invariants, extensions, counters };
+            Self { forms, varying: params.iter().copied().collect(), invariants, extensions, guards, counters };
         this.forms.extend(params.iter().filter_map(|&param| Some((param, Linear::of_value(func, param)?))));
         let fields = memory_fields.zip(func.special_param(ArgumentPurpose::VMContext));
         for &step in &path.steps {
@@ -70,6 +72,12 @@ impl Evolution {
                             let is_word =
                                 dfg.ctrl_typevar(inst) == types::I64 && !is_constant_memory(dfg.mem_flags[flags]);
                             (is_field && is_word).then(|| Linear::term(Term::Field(offset.into()), 64))
+                        }
+                        InstructionData::Ternary { opcode: Opcode::SelectSpectreGuard, .. } if !is_invariant => {
+                            let is_of_memory = fields.is_some() && pattern::unsigned(dfg, operands[1]) == Some(0);
+                            this.form(func, operands[2])
+                                .filter(|_| is_of_memory)
+                                .inspect(|_| this.guards.push(operands[0]))
                         }
                         _ => this.derive(func, inst, &operands, is_invariant),
                     };

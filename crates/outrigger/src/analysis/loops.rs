@@ -6,6 +6,8 @@ use cranelift_codegen::loop_analysis::Loop;
 
 use super::flow::Flow;
 use super::pattern;
+use crate::model::RegClass;
+use crate::model::target::Target;
 
 /// Caps a loop's blocks. A longer one is rarely held up by what it carries.
 const MAX_BLOCKS: usize = 32;
@@ -73,6 +75,22 @@ impl InnerLoop {
 
     pub(crate) fn insts<'a>(&'a self, func: &'a Function) -> impl Iterator<Item = Inst> + 'a {
         self.blocks.iter().flat_map(|&block| func.layout.block_insts(block))
+    }
+
+    /// About how many registers of a class are not needed for what it carries, what it reads from outside, and a few
+    /// temporaries.
+    pub(crate) fn free_registers(&self, func: &Function, flow: &Flow, target: &Target, class: RegClass) -> i32 {
+        const TEMPORARIES: i32 = 3;
+        let mut held = func.dfg.block_params(self.header).to_vec();
+        for inst in self.insts(func) {
+            let is_held =
+                |&value: &Value| !self.defines(func, flow, value) && pattern::signed(&func.dfg, value).is_none();
+            held.extend(func.dfg.inst_args(inst).iter().copied().filter(is_held));
+        }
+        held.retain(|&value| RegClass::of(func.dfg.value_type(value)) == class);
+        held.sort_unstable();
+        held.dedup();
+        target.registers(class) as i32 - held.len() as i32 - TEMPORARIES
     }
 
     /// Whether it calls on its usual path.

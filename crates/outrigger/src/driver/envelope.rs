@@ -6,7 +6,7 @@
 use cranelift_codegen::entity::EntityRef;
 use cranelift_codegen::ir::{Block, ConstantPool, FuncRef, Function, SourceLoc, UserExternalNameRef};
 
-use crate::model::module::Stepping;
+use crate::model::module::Sandbox;
 use crate::model::notes::{BlockCounts, Event, EventKind, Notes, Runs, RuntimeNotes};
 
 const TAG: &[u8; 20] = b"notes for outrigger ";
@@ -50,8 +50,14 @@ fn encode(notes: &Notes) -> Vec<u32> {
     // No public call makes a table call.
     let Notes { wasm_index, counts, memory32, runtime, ignore_second_argument, events, table_calls: _ } = notes;
     let float = |number: Option<f32>| number.map_or(NONE, f32::to_bits);
-    let mut words = vec![wasm_index.unwrap_or(NONE), u32::from(*memory32), runtime.stepping as u32];
-    words.extend([runtime.memory_copy, runtime.memory_fill].map(|name| name.map_or(NONE, |name| name.as_u32())));
+    let mut words = vec![wasm_index.unwrap_or(NONE), u32::from(*memory32)];
+    words.extend(
+        runtime
+            .sandbox
+            .map_or([NONE; 3], |it| [it.guards_memories.into(), it.guards_gc_heap.into(), it.min_memory_bytes]),
+    );
+    let names = [runtime.memory_copy, runtime.memory_fill, runtime.subtype_test];
+    words.extend(names.map(|name| name.map_or(NONE, |name| name.as_u32())));
     words.extend(runtime.memory_fields.map_or([NONE; 2], |fields| fields.map(i32::cast_unsigned)));
     words.extend([float(counts.calls), float(counts.program_work), counts.branches.len() as u32]);
     for (block, runs) in &counts.branches {
@@ -71,8 +77,13 @@ fn decode(words: &mut impl Iterator<Item = u32>) -> Option<Notes> {
     let float = |word: u32| optional(word).map(f32::from_bits);
     let name = |word: u32| optional(word).map(|number| UserExternalNameRef::new(number as usize));
     let (wasm_index, memory32) = (optional(words.next()?), words.next()? != 0);
-    let stepping = *[Stepping::Anywhere, Stepping::InMemories, Stepping::Nowhere].get(words.next()? as usize)?;
-    let (memory_copy, memory_fill) = (name(words.next()?), name(words.next()?));
+    let (memories, gc_heap, min_memory_bytes) = (optional(words.next()?), words.next()?, words.next()?);
+    let sandbox = memories.map(|memories| Sandbox {
+        guards_memories: memories != 0,
+        guards_gc_heap: gc_heap != 0,
+        min_memory_bytes,
+    });
+    let (memory_copy, memory_fill, subtype_test) = (name(words.next()?), name(words.next()?), name(words.next()?));
     let (base, length) = (optional(words.next()?), optional(words.next()?));
     let memory_fields = base.zip(length).map(|(base, length)| [base, length].map(u32::cast_signed));
     let mut counts = BlockCounts { calls: float(words.next()?), program_work: float(words.next()?), branches: vec![] };
@@ -89,7 +100,7 @@ fn decode(words: &mut impl Iterator<Item = u32>) -> Option<Notes> {
         let kind = *EventKind::ALL.get(words.next()? as usize)?;
         events.push(Event { kind, srcloc: SourceLoc::new(words.next()?), callee: FuncRef::with_number(words.next()?) });
     }
-    let runtime = RuntimeNotes { memory_copy, memory_fill, memory_fields, stepping };
+    let runtime = RuntimeNotes { memory_copy, memory_fill, memory_fields, subtype_test, sandbox };
     let mut notes = Notes { wasm_index, counts, memory32, runtime, events, ..Notes::default() };
     notes.ignore_second_argument.extend(words.filter_map(FuncRef::with_number));
     Some(notes)
@@ -107,7 +118,7 @@ mod tests {
             memory32: true,
             runtime: RuntimeNotes {
                 memory_fields: Some([56, 64]),
-                stepping: Stepping::Nowhere,
+                sandbox: Some(Sandbox { guards_memories: false, guards_gc_heap: true, min_memory_bytes: 7 }),
                 ..RuntimeNotes::default()
             },
             events: vec![Event { kind: EventKind::Inlined, srcloc: SourceLoc::new(9), callee: Some(FuncRef::new(1)) }],

@@ -27,7 +27,8 @@ pub(super) const PEEPHOLE: Pass = row("peephole", ask_for_peepholes, &[]);
 pub(super) const SELECTION: Pass = Pass { name: "selection", ..row("", ask_for_selection, &[]) };
 
 /// The words that would do nothing without `backend`, and so bring it with them.
-pub(super) const PARTS_OF_THE_TIER: [&str; 4] = [REGALLOC.word, FRAMES.word, PEEPHOLE.word, "conventions"];
+pub(super) const PARTS_OF_THE_TIER: [&str; 5] =
+    [REGALLOC.word, FRAMES.word, PEEPHOLE.word, "conventions", "revectorise"];
 
 const LIMBS: Kinds = Kinds::any(&[Opcode::UaddOverflowCin, Opcode::UsubOverflowBin]);
 
@@ -54,6 +55,9 @@ fn ask_for_peepholes(cx: &mut Editor) {
 }
 
 fn ask_for_selection(cx: &mut Editor) {
+    if !cx.hints.wide_loops.is_empty() {
+        cx.hint_frequencies();
+    }
     let Some(backend) = cx.target.backend else { return };
     cx.hints.limbs = cx.index.kinds.meets(&LIMBS);
     // With none of these the tier has nothing to select, and would only cost time.

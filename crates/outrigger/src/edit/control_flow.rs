@@ -55,6 +55,9 @@ pub(crate) fn append_copies(
         func.layout.append_inst(twin, block);
         func.srclocs[twin] = func.srclocs[inst];
         change_edges(func, twin, |_, _, _| {});
+        for entry in func.dfg.user_stack_map_entries(inst).unwrap_or_default().to_vec() {
+            func.dfg.append_user_stack_map_entry(twin, entry);
+        }
         func.dfg.map_inst_values(twin, |used| renamed.get(&used).copied().unwrap_or(used));
         renamed.extend(func.dfg.inst_results(inst).iter().copied().zip(func.dfg.inst_results(twin).iter().copied()));
     }
@@ -129,6 +132,25 @@ pub(crate) fn add_preheader(func: &mut Function, branch: Inst, header: Block) ->
         }
     });
     super::cursor(func, branch, branch).at_bottom(preheader).ins().jump(header, &arguments)
+}
+
+/// Puts a new block on one edge of a `jump`, a `brif` or a `br_table`, and gives the jump that ends it.
+pub(crate) fn split_edge(func: &mut Function, branch: Inst, position: usize) -> Inst {
+    let (from, block) = (func.layout.inst_block(branch).expect("it is in a block"), func.dfg.make_block());
+    let ((target, arguments), mut positions) = (edge(func, branch, position), 0..);
+    func.layout.insert_block_after(block, from);
+    redirect_edges(func, branch, |_, target, arguments| {
+        if positions.next() == Some(position) {
+            (*target, *arguments) = (block, Vec::new());
+        }
+    });
+    super::cursor(func, branch, branch).at_bottom(block).ins().jump(target, &arguments)
+}
+
+/// The position of the first edge of `branch` that goes to `target`.
+pub(crate) fn edge_to(func: &Function, branch: Inst, target: Block) -> usize {
+    let mut edges = pattern::edges(&func.dfg, branch).iter();
+    edges.position(|edge| edge.block(&func.dfg.value_lists) == target).expect("the branch goes there")
 }
 
 /// Makes `branch` a jump along one of its edges.

@@ -10,7 +10,7 @@ use crate::edit;
 
 pub(crate) fn remove(func: &mut Function) {
     let insts: Vec<Inst> = func.layout.blocks().flat_map(|block| func.layout.block_insts(block)).collect();
-    let live = live_values(func, &insts);
+    let live = live_values(func);
     let dfg = &mut func.stencil.dfg;
     let mut kept: SecondaryMap<Block, Vec<bool>> = SecondaryMap::new();
     for block in func.stencil.layout.blocks().skip(1) {
@@ -35,10 +35,11 @@ pub(crate) fn remove(func: &mut Function) {
 }
 
 /// The values that some effect depends on. An argument is needed only if its parameter is.
-fn live_values(func: &Function, insts: &[Inst]) -> EntitySet<Value> {
+pub(crate) fn live_values(func: &Function) -> EntitySet<Value> {
     let dfg = &func.dfg;
     let (incoming, mut pending) = (Incoming::compute(func), Vec::<Value>::new());
-    for &inst in insts.iter().filter(|&&inst| !is_removable(dfg, inst)) {
+    let insts = func.layout.blocks().flat_map(|block| func.layout.block_insts(block));
+    for inst in insts.filter(|&inst| !is_removable(dfg, inst)) {
         pending.extend(dfg.inst_args(inst));
         let handlers =
             dfg.insts[inst].exception_table().into_iter().flat_map(|table| dfg.exception_tables[table].items());

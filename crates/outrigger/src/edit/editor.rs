@@ -97,6 +97,10 @@ pub(crate) struct Editor<'a> {
     pub measured: Measured,
     /// Blocks to move out of line with all that they dominate, so that the short path round them falls through.
     pub detours: EntitySet<Block>,
+    /// The bodies of loops that are entered only to make a good many turns, or one long one.
+    pub long_loops: EntitySet<Block>,
+    /// Accesses that have a trap code, and that earlier tests keep in bounds.
+    pub cannot_fault: EntitySet<Inst>,
     cold: EntitySet<Block>,
     hot: EntitySet<Block>,
     hot_kinds: Kinds,
@@ -136,6 +140,8 @@ impl<'a> Editor<'a> {
             word: "",
             index: Rc::default(),
             detours: EntitySet::new(),
+            long_loops: EntitySet::new(),
+            cannot_fault: EntitySet::new(),
             cold: EntitySet::new(),
             hot: EntitySet::new(),
             hot_kinds: Kinds::default(),
@@ -277,9 +283,7 @@ impl<'a> Editor<'a> {
     pub(crate) fn decide_for_function(&self, rewrite: Rewrite) -> bool {
         let first = self.func.layout.entry_block().and_then(|entry| self.func.layout.last_inst(entry));
         let outcome = match self.options.chaos {
-            _ if self.func.dfg.values_labels.is_some() || !self.func.debug_tags.is_empty() => {
-                Outcome::Refused(DEBUGGED)
-            }
+            _ if !self.func.debug_tags.is_empty() => Outcome::Refused(DEBUGGED),
             seed if seed != 0 && first.is_some_and(|at| is_heads(seed ^ rewrite.name.len() as u32, at)) => {
                 Outcome::Refused(WITHHELD)
             }

@@ -7,6 +7,7 @@ pub(crate) mod dead_params;
 mod edges;
 mod editor;
 pub(crate) mod load_group;
+pub(crate) mod operands;
 pub(crate) mod place;
 pub(crate) mod ssa;
 pub(crate) mod summing;

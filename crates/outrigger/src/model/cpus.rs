@@ -38,6 +38,13 @@ const fn cpu(name: &'static str, arch: Arch, issue_width: u32, window: usize, ro
     }
 }
 
+impl Cpu {
+    /// Before Ice Lake, Intel's cores take about three times as long for 64 bits as for 32, whatever the numbers.
+    pub(crate) fn has_slow_wide_division(&self) -> bool {
+        self.name == "skylake"
+    }
+}
+
 #[rustfmt::skip]
 const ZEN: Row =
       [(1, 4.), (3, 1.), (5, 3.), (8, 2.), (1, 4.), (3, 2.), (3, 2.),  (3, 2.), (3, 2.), (4, 2.), (1, 1.), (13, 0.2)];

@@ -23,6 +23,10 @@ pub(crate) struct Machine {
     pub adds_pairwise: bool,
     /// A shuffle takes its mask as an immediate or from memory, and not from a register.
     pub encodes_masks: bool,
+    /// A division of 32 bits is quicker than one of 64 on the same numbers.
+    pub divides_narrow_sooner: bool,
+    /// One instruction gathers the top bits of a vector's lanes.
+    pub gathers_top_bits: bool,
     /// How many integer registers a call leaves alone, under the usual calling conventions.
     pub callee_saved: u32,
 }
@@ -38,6 +42,8 @@ pub(crate) static X64: Machine = Machine {
     needs_x64_patterns: true,
     adds_pairwise: false,
     encodes_masks: true,
+    divides_narrow_sooner: true,
+    gathers_top_bits: true,
     callee_saved: 5,
 };
 
@@ -52,5 +58,7 @@ pub(crate) static AARCH64: Machine = Machine {
     needs_x64_patterns: false,
     adds_pairwise: true,
     encodes_masks: false,
+    divides_narrow_sooner: false,
+    gathers_top_bits: false,
     callee_saved: 10,
 };

@@ -121,17 +121,15 @@ pub(crate) struct IndirectCall {
     pub is_from_profile: bool,
 }
 
-/// Where a new loop may step a pointer of its own, which speculation can carry past the last turn. Not a stable interface.
+/// How Wasmtime keeps accesses in bounds. Not a stable interface.
 #[doc(hidden)]
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Stepping {
-    /// There is no sandbox.
-    #[default]
-    Anywhere,
-    /// Only those have guard regions.
-    InMemories,
-    /// Even theirs are too thin.
-    Nowhere,
+pub struct Sandbox {
+    /// Whether guard regions catch a pointer that speculation has stepped past a loop's last turn.
+    pub guards_memories: bool,
+    pub guards_gc_heap: bool,
+    /// The first memory is never shorter than this.
+    pub min_memory_bytes: u32,
 }
 
 /// What Wasmtime's CLIF means. Not a stable interface.
@@ -157,7 +155,11 @@ pub struct Runtime {
     pub globals: Option<(i32, u32)>,
     /// Set only if functions may have private conventions.
     pub linking: Option<Linking>,
-    pub stepping: Stepping,
+    pub sandbox: Option<Sandbox>,
+    /// It takes the context and two types' ids, and changes nothing that compiled code reads.
+    pub subtype_test: Option<UserExternalName>,
+    /// By position in the context's array of types' ids, the module's proper subtypes, if there are only a few.
+    pub subtypes: Vec<Vec<u32>>,
 }
 
 /// What a compiler that links the whole module itself knows of it. Not a stable interface.

@@ -1,8 +1,13 @@
 //! What is known of a function besides its CLIF: its profile, its module's promises, and what `prepare` did to it.
 
 use cranelift_codegen::entity::EntitySet;
-use cranelift_codegen::ir::{Block, ExternalName, FuncRef, Function, SigRef, SourceLoc, UserExternalNameRef};
+use cranelift_codegen::ir::{
+    ArgumentPurpose, Block, ExternalName, FuncRef, Function, Inst, InstructionData, Opcode, SigRef, SourceLoc,
+    UserExternalNameRef, Value, types,
+};
 use smallvec::SmallVec;
+
+use super::module::Sandbox;
 
 /// It goes beside a function from `prepare` to the passes. For Outrigger's own tools. Not a stable interface.
 #[doc(hidden)]
@@ -47,10 +52,37 @@ pub(crate) struct RuntimeNotes {
     pub memory_fill: Option<UserExternalNameRef>,
     /// Where the context has the base and the current length of the module's only memory, which never shrinks.
     pub memory_fields: Option<[i32; 2]>,
-    pub stepping: super::module::Stepping,
+    pub subtype_test: Option<UserExternalNameRef>,
+    /// `None` outside Wasmtime.
+    pub sandbox: Option<Sandbox>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum MemoryField {
+    Base,
+    Length,
 }
 
 impl RuntimeNotes {
+    /// Whether `inst` is a call that writes nothing which compiled code reads.
+    pub(crate) fn is_harmless_call(&self, func: &Function, inst: Inst) -> bool {
+        let InstructionData::Call { func_ref, .. } = func.dfg.insts[inst] else { return false };
+        matches!(func.dfg.ext_funcs[func_ref].name, ExternalName::User(name) if Some(name) == self.subtype_test)
+    }
+
+    /// Which of `memory_fields` a value was loaded from.
+    pub(crate) fn memory_field(&self, func: &Function, value: Value) -> Option<MemoryField> {
+        let InstructionData::Load { opcode: Opcode::Load, arg, offset, .. } =
+            func.dfg.insts[func.dfg.value_def(value).inst()?]
+        else {
+            return None;
+        };
+        let position = self.memory_fields?.iter().position(|&field| field == i32::from(offset))?;
+        let is_field =
+            Some(arg) == func.special_param(ArgumentPurpose::VMContext) && func.dfg.value_type(value) == types::I64;
+        is_field.then_some([MemoryField::Base, MemoryField::Length][position])
+    }
+
     /// Whether `callee` copies memory, or else fills it, if it does either.
     pub(crate) fn copies(&self, func: &Function, callee: FuncRef) -> Option<bool> {
         match func.dfg.ext_funcs[callee].name {
@@ -77,18 +109,20 @@ pub(crate) enum EventKind {
     ThroughTable,
     MadePlain,
     KnownGlobal,
+    KnownSubtype,
     Failed,
     Inlined,
     InlinedProduct,
 }
 
 impl EventKind {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::StaleProfile,
         Self::MadeDirect,
         Self::ThroughTable,
         Self::MadePlain,
         Self::KnownGlobal,
+        Self::KnownSubtype,
         Self::Failed,
         Self::Inlined,
         Self::InlinedProduct,

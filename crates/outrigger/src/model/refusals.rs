@@ -9,7 +9,7 @@ refusals! {
     pub(crate) FUSED = "fused", "Cranelift lowers this tree to one instruction or address";
     pub(crate) WOULD_SPILL = "would-spill", "the faster form needs more registers than are free";
     pub(crate) SPECTRE_GUARD = "spectre-guard", "Spectre guards are never touched";
-    pub(crate) DEBUGGED = "debugged", "the function has value labels or debug tags, which only Cranelift's own back half keeps";
+    pub(crate) DEBUGGED = "debugged", "the function has debug tags, or value labels that the rewrite would lose";
     pub(crate) TOO_LARGE = "too-large", "the function has over 2^20 instructions or 2^14 kinds of memory access, and was compiled without the passes";
     pub(crate) BROKEN_PASS = "broken-pass", "a pass failed, so the function was compiled without the passes; please report this bug";
     pub(crate) WITHHELD = "withheld", "`stop-after` or `chaos` ruled it out";

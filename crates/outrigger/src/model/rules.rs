@@ -11,7 +11,7 @@ pub(crate) enum Spoils {
     Block,
     /// Any instruction, parameter or argument may change.
     Values,
-    /// Blocks and edges may change.
+    /// Blocks, edges and checks may change, and an access may move to another block.
     ControlFlow,
 }
 

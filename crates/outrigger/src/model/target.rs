@@ -23,6 +23,7 @@ pub(crate) struct Target {
     pub ssse3: bool,
     pub sse41: bool,
     pub avx: bool,
+    avx2: bool,
     pub bmi1: bool,
     pub vbmi: bool,
     pub fma: bool,
@@ -30,6 +31,7 @@ pub(crate) struct Target {
     pub backend: Option<Backend>,
     /// False under Wasmtime's fuel, where work moved out of a loop would go unmetered.
     pub may_hoist: bool,
+    pub canonicalises_nans: bool,
     /// Whether unwind information can describe a prologue that is not at the start. Windows' and Apple's cannot.
     pub unwinds_anywhere: bool,
     pinned_register: bool,
@@ -73,11 +75,13 @@ impl Target {
             ssse3: has("has_ssse3"),
             sse41: has("has_sse41"),
             avx: has("has_avx"),
+            avx2: has("has_avx") && has("has_avx2"),
             bmi1: has("has_bmi1"),
             vbmi: has("has_avx512vl") && has("has_avx512vbmi"),
             fma: arch == Arch::Aarch64 || (has("has_avx") && has("has_fma")),
             backend: (outrigger_backend::IS_PATCHED && selects).then_some(backend),
             may_hoist: flag("enable_licm") != Some(false),
+            canonicalises_nans: has("enable_nan_canonicalization"),
             unwinds_anywhere: triple.binary_format == BinaryFormat::Elf,
             pinned_register: has("enable_pinned_reg"),
         }))
@@ -91,6 +95,11 @@ impl Target {
     /// Whether lanes of every width can be extended, compared and packed in an instruction or two.
     pub(crate) fn has_wide_lanes(&self) -> bool {
         !self.is_x64() || (self.ssse3 && self.sse41)
+    }
+
+    /// Whether two vector operations can be done as one.
+    pub(crate) fn has_wide_vectors(&self) -> bool {
+        self.avx2 && self.has_wide_lanes() && self.backend.is_some()
     }
 
     /// How many values of a class fit in registers at once.

@@ -251,7 +251,7 @@ impl ModuleInfo {
 
 /// Tells the passes what holds for every function of a wasm module.
 fn add_promises(notes: &mut Notes, func: &Function, Facts { wasm, runtime, .. }: &Facts) {
-    notes.runtime.stepping = runtime.stepping;
+    notes.runtime.sandbox = runtime.sandbox;
     let Some(wasm) = wasm.as_ref().filter(|_| !runtime.mixes_modules) else { return };
     let names = func.params.user_named_funcs();
     let reference = |name: &Option<UserExternalName>| names.keys().find(|&own| Some(&names[own]) == name.as_ref());
@@ -259,6 +259,7 @@ fn add_promises(notes: &mut Notes, func: &Function, Facts { wasm, runtime, .. }:
     notes.runtime = RuntimeNotes {
         memory_copy: reference(&runtime.memory_copy),
         memory_fill: reference(&runtime.memory_fill),
+        subtype_test: reference(&runtime.subtype_test),
         memory_fields: runtime.memory_fields,
         ..notes.runtime
     };

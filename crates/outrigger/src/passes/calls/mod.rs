@@ -34,6 +34,7 @@ rewrites! {
     DIRECT_CALL: ControlFlow = "direct-call", "tested for an indirect call's likely target, and called that directly";
     TABLE_CALL: ControlFlow = "table-call", "called through a copy of a constant table, with one load";
     KNOWN_GLOBAL: Values = "known-global", "used the value that was stored in a global, which no call since has changed";
+    KNOWN_SUBTYPE: ControlFlow = "known-subtype", "compared with the module's own subtypes before asking the runtime about a cast";
     PLAIN_CALL: ControlFlow = "plain-call", "dropped the handlers of a call that cannot throw";
 }
 
@@ -147,6 +148,7 @@ pub(crate) fn report(cx: &Editor, events: &[Event]) {
                 EventKind::ThroughTable => ("conventions", Outcome::Rewrote(TABLE_CALL, 0.5 * CALL_CYCLES)),
                 EventKind::MadePlain => ("calls", Outcome::Rewrote(PLAIN_CALL, CALL_CYCLES)),
                 EventKind::KnownGlobal => ("calls", Outcome::Rewrote(KNOWN_GLOBAL, 0.25 * CALL_CYCLES)),
+                EventKind::KnownSubtype => ("calls", Outcome::Rewrote(KNOWN_SUBTYPE, 4.0 * CALL_CYCLES)),
                 EventKind::Failed => ("inline", Outcome::Refused(BROKEN_PASS)),
                 EventKind::Inlined => ("inline", Outcome::Rewrote(INLINE_CALL, CALL_CYCLES)),
                 EventKind::InlinedProduct => ("wide", Outcome::Rewrote(INLINE_PRODUCT, 4.0 * CALL_CYCLES)),

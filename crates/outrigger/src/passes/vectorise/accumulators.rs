@@ -88,12 +88,18 @@ impl<'a> Accumulator<'a> {
         }
     }
 
-    /// The parameter's value after the turns that gave `total`, of which there is at least one.
+    /// The terms that have gone into `total`, of which there is at least one, joined as a `ty`.
+    pub(super) fn scalar(&self, at: &mut FuncCursor, total: Value, ty: Type) -> Value {
+        let joined = join_lanes(at, self.opcode, total, self.ty.lane_count());
+        let joined = at.ins().extractlane(joined, 0);
+        resize(at, joined, ty, self.range.0 < 0)
+    }
+
+    /// The parameter's value after those terms.
     pub(super) fn finish(&self, at: &mut FuncCursor, total: Value, start: Value) -> Value {
         let Reduction { ty, view, .. } = *self.reduction;
-        let joined = join_lanes(at, self.opcode, total, self.ty.lane_count());
-        let (joined, own) = (at.ins().extractlane(joined, 0), if ty.is_int() { integer(view.bits) } else { ty });
-        let operands = [edit::convert(at, own, start), resize(at, joined, own, self.range.0 < 0)];
+        let own = if ty.is_int() { integer(view.bits) } else { ty };
+        let operands = [edit::convert(at, own, start), self.scalar(at, total, own)];
         let result = operation(at, self.reduction.opcode(view.is_signed), &operands);
         resize(at, result, ty, view.is_signed)
     }

@@ -10,6 +10,7 @@ use cranelift_codegen::ir::condcodes::{FloatCC, IntCC};
 use cranelift_codegen::ir::{Opcode, Type, Value};
 use smallvec::SmallVec;
 
+use super::bitmaps::Bitmap;
 use super::model::StreamAccess;
 use crate::analysis::linear::Linear;
 
@@ -25,6 +26,10 @@ pub(super) enum Op {
     Counter(Linear, i64),
     /// Its bytes, as an unsigned number.
     Load(StreamAccess),
+    /// The same if its operand is -1. If that is 0 it reads nothing, and its value is not used.
+    FilteredLoad(StreamAccess),
+    /// -1 if the turn's bit is set, or else 0.
+    Bit(Bitmap),
     /// A parameter of the header, by position.
     Carried(usize),
     /// What has no vector form.
@@ -90,9 +95,9 @@ impl Range {
         let covering = |top: i128| (top.unsigned_abs() + 1).next_power_of_two() as i128;
         let range = match (op, operands) {
             (&Op::Constant(number), _) => Self(number, number),
-            (Op::Load(place), _) => Self::unsigned(8 * place.bytes.min(8)),
+            (Op::Load(place) | Op::FilteredLoad(place), _) => Self::unsigned(8 * place.bytes.min(8)),
             (&Op::Wrap(view), _) => Self::of(view),
-            (Op::Compare(_) | Op::FloatCompare(..), _) => Self(-1, 0),
+            (Op::Compare(_) | Op::FloatCompare(..) | Op::Bit(_), _) => Self(-1, 0),
             (Op::Float(_, ty), _) => Self::unsigned(ty.bits()),
             (Op::And, &[a, b]) if a.0 >= 0 || b.0 >= 0 => {
                 Self(0, [a, b].iter().filter(|side| side.0 >= 0).map(|side| side.1).min().unwrap_or(0))

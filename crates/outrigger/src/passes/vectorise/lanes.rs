@@ -3,19 +3,20 @@
 use std::collections::{BTreeMap, HashMap};
 
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Endianness, Function, Inst, Opcode, TrapCode};
+use cranelift_codegen::ir::{Endianness, Function, Inst, MemFlagsData, Opcode, TrapCode, Value};
 use outrigger_ir::refusal::UNLIKE_FLAGS;
 use smallvec::SmallVec;
 
 use super::graph::{Graph, Id, Op};
 use super::lift::Turn;
 use super::model::{Counted, Limit, StreamAccess};
-use super::recurrence::Reduction;
+use super::recurrence::{Purpose, Reduction};
 use super::refusals::{
     CHECKED, CONDITIONAL_ACCESS, NO_VECTOR_FORM, OVERLAPS, POLLS, RECURRENCE, STORE_MAY_TRAP, STRIDED,
 };
+use super::{fields, filters, overflow, positions, sandbox};
 use crate::analysis::effects::Effect;
-use crate::analysis::linear::{Linear, Term};
+use crate::analysis::linear::Linear;
 use crate::analysis::loop_path::LARGE_LOOP;
 use crate::analysis::loop_path::Step;
 use crate::edit::Editor;
@@ -37,68 +38,147 @@ pub(super) struct Lanes {
     pub elements: i64,
     /// The width of the narrowest access. No lane is narrower.
     pub narrowest: u32,
+    /// 1, or -1 if the loop goes down its arrays.
+    pub direction: i64,
+    /// Whether some stream has structures, with one element in each.
+    pub has_fields: bool,
+    has_bitmaps: bool,
+    /// How many groups have all their loads done before any of their stores: two if they are to become one of 256 bits.
+    pub together: i64,
+    /// Loads that nothing reads. They may still trap.
+    pub idle_loads: Vec<Id>,
+    /// Whether the original must make one whole turn afterwards, to set a parameter that holds a last value.
+    pub leaves_a_turn: bool,
     /// Besides the loop's own.
     pub limits: Vec<Limit>,
 }
 
 impl Lanes {
-    pub(super) fn plan(cx: &Editor, counted: &Counted, turn: &mut Turn) -> Result<Self, Refusal> {
-        let func = cx.func();
-        let accesses = accesses(func, counted)?;
+    pub(super) fn plan(cx: &Editor, counted: &Counted, turn: &mut Turn, live: &Liveness) -> Result<Self, Refusal> {
+        let accesses = accesses(cx.func(), counted, turn)?;
+        let (reductions, leaves_a_turn) = reductions(cx, counted, turn, live)?;
+        let step = |place: &StreamAccess| counted.streams[place.stream].step;
+        let direction = accesses.first().map(|access| step(&access.1).signum()).ok_or(STRIDED)?;
         let per_turn = |place: &StreamAccess| {
-            Some(counted.streams[place.stream].step)
-                .filter(|step| step % i64::from(place.bytes) == 0)
-                .map(|step| step / i64::from(place.bytes))
+            let (distance, bytes) = (direction * step(place), i64::from(place.bytes));
+            Some(distance / bytes).filter(|count| distance % bytes == 0 && (1..=MAX_ELEMENTS).contains(count))
         };
-        let elements =
-            accesses.first().and_then(|access| per_turn(&access.1)).filter(|count| (1..=MAX_ELEMENTS).contains(count));
-        let elements =
-            elements.filter(|_| accesses.iter().all(|access| per_turn(&access.1) == elements)).ok_or(STRIDED)?;
-        let params = func.dfg.block_params(counted.inner.header);
-        let reductions = turn
-            .next
-            .iter()
-            .map(|&(index, next)| Reduction::of(&mut turn.graph, index, next, func.dfg.value_type(params[index])));
-        let mut reductions: Vec<Reduction> =
-            reductions.collect::<Option<_>>().filter(|_| turn.observed == 0).ok_or(RECURRENCE)?;
-        let (graph, narrowest) = (&turn.graph, accesses.iter().map(|access| 8 * access.1.bytes).fold(64, u32::min));
+        let narrowest = accesses.iter().map(|access| 8 * access.1.bytes).fold(64, u32::min);
+        let (stores, nodes, idle_loads, limits) = Default::default();
+        let mut this = Self {
+            reductions,
+            stores,
+            nodes,
+            elements: 1,
+            narrowest,
+            direction,
+            has_fields: false,
+            has_bitmaps: !counted.bitmaps.is_empty(),
+            together: 1,
+            idle_loads,
+            leaves_a_turn,
+            limits,
+        };
+        let all = turn.graph.reach(this.roots().chain(turn.stores.iter().map(|store| store.1)));
+        this.check_forms(cx, &turn.graph, &all)?;
 
-        let roots = |reductions: &[Reduction], stores: &[(Inst, Id)]| {
-            graph.reach(
-                reductions.iter().flat_map(|it| &it.terms).map(|term| term.0).chain(stores.iter().map(|store| store.1)),
-            )
+        let elements =
+            per_turn(&accesses[0].1).filter(|&count| accesses.iter().all(|access| per_turn(&access.1) == Some(count)));
+        if let Err(refusal) = elements.ok_or(STRIDED).and_then(|elements| this.roll_up(counted, turn, elements)) {
+            this.has_fields = direction > 0 && fields::are_whole(cx.func(), counted, &accesses);
+            this.stores = Some(turn.stores.clone()).filter(|_| this.has_fields).ok_or(refusal)?;
+        }
+        // The spare slot is outside a sandbox.
+        let can_filter =
+            cx.runtime.sandbox.is_none() && this.elements == 1 && !this.has_fields && this.stores.is_empty();
+        let is_gathered =
+            |&(load, id): &(Inst, Id)| counted.places[&load].bytes >= filters::MIN_BYTES && all.contains(&id);
+        if !turn.filtered.iter().all(|load| can_filter && is_gathered(load)) {
+            return Err(CONDITIONAL_ACCESS);
+        }
+        this.keep_idle_loads(cx.func(), turn, &accesses, &all)?;
+        let graph = &turn.graph;
+        this.nodes = graph.reach(this.roots().chain(this.idle_loads.iter().copied()));
+        let bitmaps = || {
+            this.nodes.iter().filter_map(|&id| if let Op::Bit(bitmap) = &graph[id].op { Some(bitmap) } else { None })
         };
-        let all = roots(&reductions, &turn.stores);
+        if this.nodes.len() > MAX_NODES {
+            return Err(LARGE_LOOP);
+        } else if counted
+            .bitmaps
+            .values()
+            .any(|bitmap| this.elements > 1 || direction < 0 || !bitmaps().any(|own| own == bitmap))
+        {
+            return Err(STRIDED);
+        }
+        if this.reductions.iter().any(|reduction| matches!(reduction.purpose, Purpose::Position(_))) {
+            this.limits.push(positions::limit());
+        }
+        this.keep_traps(cx, counted, &accesses, !turn.checked_sums.is_empty())?;
+        let can_widen = cx.target.has_wide_vectors() && (cx.runs)("revectorise") && turn.filtered.is_empty();
+        this.together = if can_widen { 2 } else { 1 };
+        if this.together == 1 || this.keep_order(cx.func(), counted, graph, &accesses).is_err() {
+            this.together = 1;
+            this.keep_order(cx.func(), counted, graph, &accesses)?;
+        }
+        Ok(this)
+    }
+
+    fn roots(&self) -> impl Iterator<Item = Id> {
+        self.reductions
+            .iter()
+            .flat_map(|it| &it.terms)
+            .map(|term| term.0)
+            .chain(self.stores.iter().map(|store| store.1))
+    }
+
+    fn check_forms(&self, cx: &Editor, graph: &Graph, all: &[Id]) -> Result<(), Refusal> {
         let has_vector_form = |&id: &Id| match graph[id].op {
-            Op::Opaque(_) => false,
-            Op::Float(_, ty) | Op::FloatCompare(_, ty) => ty.bits() >= narrowest,
+            Op::Opaque(_) | Op::Carried(_) => false,
+            Op::Float(_, ty) | Op::FloatCompare(_, ty) => ty.bits() >= self.narrowest,
             _ => true,
         };
-        // A load that nothing uses may still trap.
-        let is_kept = |&(inst, place): &(Inst, StreamAccess)| {
-            func.dfg.insts[inst].opcode().can_store() || all.iter().any(|&id| graph[id].op == Op::Load(place))
-        };
-        let is_float_reduction = |it: &Reduction| matches!(it.op, Op::Float(..));
-        if !all.iter().all(has_vector_form)
-            || !accesses.iter().all(is_kept)
-            || reductions.iter().any(|it| is_float_reduction(it) && it.ty.bits() < narrowest)
-        {
+        let mut floats = self.reductions.iter().filter(|it| matches!(it.op, Op::Float(..))).peekable();
+        let is_strict = floats.peek().is_some() && !cx.options.fast_math;
+        if !all.iter().all(has_vector_form) || floats.any(|it| it.ty.bits() < self.narrowest) {
             return Err(NO_VECTOR_FORM);
         }
-        if !cx.options.fast_math && reductions.iter().any(is_float_reduction) {
-            return Err(STRICT_FLOAT);
-        }
+        if is_strict { Err(STRICT_FLOAT) } else { Ok(()) }
+    }
 
-        let mut shapes = Shapes { graph, elements, known: HashMap::new() };
-        for reduction in &mut reductions {
-            reduction.terms = shapes.roll_up(&reduction.terms, |&(id, is_negated)| (id, None, is_negated))?;
+    /// Changes nothing if it refuses.
+    fn roll_up(&mut self, counted: &Counted, turn: &Turn, elements: i64) -> Result<(), Refusal> {
+        let (mut shapes, mut terms) =
+            (Shapes { graph: &turn.graph, elements, direction: self.direction, known: HashMap::new() }, Vec::new());
+        for reduction in &self.reductions {
+            terms.push(shapes.roll_up(&reduction.terms, |&(id, is_negated)| (id, None, is_negated))?);
         }
-        let stores = shapes.roll_up(&turn.stores, |&(inst, id)| (id, Some(counted.places[&inst]), false))?;
-        let nodes = Some(roots(&reductions, &stores)).filter(|nodes| nodes.len() <= MAX_NODES).ok_or(LARGE_LOOP)?;
-        let mut this = Self { reductions, stores, nodes, elements, narrowest, limits: Vec::new() };
-        this.keep_traps(cx, counted, &accesses)?;
-        this.keep_order(func, counted, graph, &accesses)?;
-        Ok(this)
+        self.stores = shapes.roll_up(&turn.stores, |&(inst, id)| (id, Some(counted.places[&inst]), false))?;
+        for (reduction, terms) in self.reductions.iter_mut().zip(terms) {
+            reduction.terms = terms;
+        }
+        self.elements = elements;
+        Ok(())
+    }
+
+    /// `all` is what the turn needs, before it is rolled up.
+    fn keep_idle_loads(
+        &mut self,
+        func: &Function,
+        turn: &mut Turn,
+        accesses: &[(Inst, StreamAccess)],
+        all: &[Id],
+    ) -> Result<(), Refusal> {
+        let mut idle = Vec::new();
+        for &(inst, place) in accesses.iter().filter(|access| access.1.flags.trap_code().is_some()) {
+            let is_in_every_turn = func.dfg.insts[inst].opcode().can_load() && !turn.is_filtered(inst);
+            let load = is_in_every_turn.then(|| turn.graph.node(Op::Load(place), &[]));
+            idle.extend(load.filter(|load| !all.contains(load) && !idle.contains(load)));
+        }
+        let mut shapes =
+            Shapes { graph: &turn.graph, elements: self.elements, direction: self.direction, known: HashMap::new() };
+        self.idle_loads = shapes.roll_up(&idle, |&id| (id, None, false))?;
+        Ok(())
     }
 
     /// The elements in the narrowest lanes of one vector.
@@ -106,42 +186,49 @@ impl Lanes {
         (128 / self.narrowest).into()
     }
 
-    /// The fewest turns of the original that fill whole vectors: a power of two.
+    /// The fewest turns of the original that fill whole vectors, and whole bytes of a bitmap: a power of two.
     pub(super) fn turns(&self) -> i64 {
-        self.width() >> self.elements.trailing_zeros().min(self.width().ilog2())
+        let of_vectors = self.width() >> self.elements.trailing_zeros().min(self.width().ilog2());
+        if self.has_bitmaps { of_vectors.max(8) } else { of_vectors }
     }
 
-    /// A loop that only loads traps with the same code whichever load faults. One that stores must not trap at all.
-    fn keep_traps(&mut self, cx: &Editor, counted: &Counted, accesses: &[(Inst, StreamAccess)]) -> Result<(), Refusal> {
+    /// A loop that only loads traps with the same code whichever load faults. One that stores, or that has a trap of its own
+    /// to take first, must not fault at all.
+    fn keep_traps(
+        &mut self,
+        cx: &Editor,
+        counted: &Counted,
+        accesses: &[(Inst, StreamAccess)],
+        has_checks: bool,
+    ) -> Result<(), Refusal> {
         let code = accesses[0].1.flags.trap_code();
-        if accesses.iter().any(|access| access.1.flags.trap_code() != code) {
+        let mut flags =
+            accesses.iter().map(|access| access.1.flags).chain(counted.bitmaps.values().map(|bitmap| bitmap.flags));
+        if flags.any(|flags| flags.trap_code() != code) {
             return Err(UNLIKE_FLAGS);
-        }
-        if code.is_none() || self.stores.is_empty() {
+        } else if has_checks && !self.stores.is_empty() {
+            return Err(CHECKED);
+        } else if code.is_none() || (self.stores.is_empty() && !has_checks) {
             return Ok(());
         }
-        let fields = cx.runtime.memory_fields.filter(|_| code == Some(TrapCode::HEAP_OUT_OF_BOUNDS));
-        let [base, length] = fields.ok_or(STORE_MAY_TRAP)?.map(|offset| Linear::term(Term::Field(offset), 64));
-        for (index, stream) in counted.streams.iter().enumerate() {
-            let ends = accesses
-                .iter()
-                .filter(|access| access.1.stream == index)
-                .map(|access| access.1.offset + i64::from(access.1.bytes));
-            let beyond_step = (ends.max().unwrap_or(0) - stream.step).max(0);
-            let first = stream.start.clone().plus(-1, &base);
-            let past = first.clone().offset(beyond_step);
-            let distance = Some((length.clone().plus(-1, &past), stream.step.unsigned_abs()));
-            let starts_inside =
-                Limit { first: Some((IntCC::UnsignedLessThanOrEqual, [first, length.clone()])), distance: None };
-            if beyond_step > 0 {
-                self.limits.push(starts_inside);
+        let refusal = if has_checks { CHECKED } else { STORE_MAY_TRAP };
+        for stream in &counted.streams {
+            if code == Some(TrapCode::HEAP_OUT_OF_BOUNDS) {
+                self.limits.extend(sandbox::within_memory(cx, counted, stream).ok_or(refusal)?);
+            } else if cx.runtime.sandbox.is_none() || !sandbox::is_in_gc_heap(cx.func(), counted, stream) {
+                // Only a corrupt GC heap faults.
+                return Err(refusal);
             }
-            self.limits.push(Limit { first: Some((IntCC::UnsignedLessThanOrEqual, [past, length.clone()])), distance });
         }
         Ok(())
     }
 
-    /// The vector loop does a group's loads before its stores, and keeps the groups in order.
+    /// Whether a stream has structures.
+    pub(super) fn is_parted(&self, counted: &Counted, place: StreamAccess) -> bool {
+        self.has_fields && counted.streams[place.stream].step != i64::from(place.bytes)
+    }
+
+    /// The vector loop does the loads of the groups that go together before their stores, and keeps those in order.
     fn keep_order(
         &mut self,
         func: &Function,
@@ -153,49 +240,62 @@ impl Lanes {
             .nodes
             .iter()
             .filter_map(|&id| if let Op::Load(place) = graph[id].op { Some((place, true)) } else { None });
-        let mut others = Vec::from_iter(loads);
-        let mut tests = Vec::new();
+        let (mut others, mut tests) = (Vec::from_iter(loads), Vec::new());
+        let stride = |place: StreamAccess| counted.streams[place.stream].step.abs();
+        // Where an access starts from, in the direction of the loop.
+        let front = |place: StreamAccess| match self.direction {
+            _ if self.is_parted(counted, place) => counted.streams[place.stream].start.clone(),
+            1 => counted.start_of(place),
+            _ => counted.start_of(place).offset(stride(place)).times(-1),
+        };
         for store in self.stores.iter().map(|store| counted.places[&store.0]) {
+            let is_apart =
+                |flags: MemFlagsData| store.flags.alias_region().zip(flags.alias_region()).is_some_and(|(a, b)| a != b);
+            if !counted.bitmaps.values().all(|bitmap| is_apart(bitmap.flags)) {
+                return Err(OVERLAPS);
+            }
             for &(other, is_load) in &others {
-                if store.flags.alias_region().zip(other.flags.alias_region()).is_some_and(|(a, b)| a != b) {
+                let are_parted = [store, other].map(|place| self.is_parted(counted, place));
+                if is_apart(other.flags) || (are_parted[0] && store.stream == other.stream) {
                     continue;
                 }
-                let (stored, accessed) = (counted.start_of(store), counted.start_of(other));
+                let (stored, accessed) = (front(store), front(other));
                 let (known_distance, ahead) = (stored.distance_from(&accessed), stored.plus(-1, &accessed));
-                let bytes = self.turns() * counted.streams[store.stream].step;
-                if store.bytes != other.bytes {
+                if store.bytes != other.bytes || are_parted.contains(&true) {
                     if known_distance == Some(0) {
                         return Err(OVERLAPS);
                     }
                     // Neither may reach where the other starts.
-                    let gaps = [(ahead.times(-1), store), (ahead, other)];
-                    tests.extend(gaps.map(|(gap, place)| Limit {
-                        first: None,
-                        distance: Some((gap, counted.streams[place.stream].step.unsigned_abs())),
-                    }));
+                    for (gap, place) in [(ahead.times(-1), store), (ahead, other)] {
+                        tests.push(Limit { first: None, distance: Some((gap, stride(place).unsigned_abs())) });
+                    }
                     continue;
                 }
+                let bytes = self.together * self.turns() * stride(store);
                 let may_be_behind = is_load && self.loads_first(func, accesses, other, store);
                 let nearest = if may_be_behind { 1 } else { 1 - bytes };
                 let (from_nearest, unsafe_span) = (ahead.offset(-nearest), bytes - nearest);
                 match known_distance.map(|distance| distance.wrapping_sub(nearest)) {
                     Some(distance) if (0..unsafe_span).contains(&distance) => return Err(OVERLAPS),
                     Some(_) => {}
-                    None => tests.push(Limit {
-                        first: Some((
-                            IntCC::UnsignedGreaterThanOrEqual,
-                            [from_nearest, Linear::constant(unsafe_span, 64)],
-                        )),
-                        distance: None,
-                    }),
+                    None => {
+                        let sides = [from_nearest, Linear::constant(unsafe_span, 64)];
+                        tests.push(Limit { first: Some((IntCC::UnsignedGreaterThanOrEqual, sides)), distance: None });
+                    }
                 }
             }
             others.push((store, false));
         }
-        if tests.len() > MAX_OVERLAP_TESTS {
-            return Err(OVERLAPS);
+        let mut distinct = Vec::new();
+        for test in tests {
+            if !distinct.contains(&test) {
+                distinct.push(test);
+            }
+            if distinct.len() > MAX_OVERLAP_TESTS {
+                return Err(OVERLAPS);
+            }
         }
-        self.limits.extend(tests);
+        self.limits.extend(distinct);
         Ok(())
     }
 
@@ -212,6 +312,7 @@ impl Lanes {
                 && func.dfg.insts[inst].opcode().can_store() == stores;
             Some((place.offset - first.offset).div_euclid(first.bytes.into()))
                 .filter(|element| is_alike && (0..self.elements).contains(element))
+                .map(|element| if self.direction > 0 { element } else { self.elements - 1 - element })
         };
         let mut highest_stored = -1;
         accesses.iter().all(|&access| {
@@ -221,15 +322,57 @@ impl Lanes {
     }
 }
 
+/// The values that some effect of the function depends on. Few loops need to know.
+pub(super) type Liveness<'a> = dyn Fn(Value) -> bool + 'a;
+
+/// Also gives `Lanes::leaves_a_turn`. A parameter that gets no reduction keeps its first value through the new loop.
+fn reductions(
+    cx: &Editor,
+    counted: &Counted,
+    turn: &mut Turn,
+    is_live: &Liveness,
+) -> Result<(Vec<Reduction>, bool), Refusal> {
+    let (dfg, graph) = (&cx.func().dfg, &mut turn.graph);
+    let params = dfg.block_params(counted.inner.header);
+    let (mut found, mut others) = (Vec::new(), Vec::new());
+    for &(index, next) in &turn.next {
+        match Reduction::of(graph, index, next, dfg.value_type(params[index])) {
+            Some(_) if turn.next.len() > 1 && !is_live(params[index]) => {}
+            Some(reduction) => found.push((reduction, next)),
+            None => others.push((index, next)),
+        }
+    }
+    let (extremes, mut more, mut leaves_a_turn) =
+        (Vec::from_iter(found.iter().map(|own| (&own.0, own.1))), Vec::new(), false);
+    for (index, next) in others {
+        if let Some(keys) = positions::reduction(graph, (index, next), &extremes) {
+            more.push(keys);
+        } else if is_live(params[index]) {
+            // Cold code could read the stale value before a turn has replaced it.
+            if graph[next].carried != 0 || counted.poll.is_some() {
+                return Err(RECURRENCE);
+            }
+            leaves_a_turn = true;
+        }
+    }
+    for &(sum, is_signed) in &turn.checked_sums {
+        let &(reduction, _) = extremes.iter().find(|own| own.1 == sum).ok_or(CHECKED)?;
+        more.push(overflow::magnitudes(graph, reduction, sum, is_signed).ok_or(CHECKED)?);
+    }
+    let all = Vec::from_iter(found.into_iter().map(|own| own.0).chain(more));
+    if turn.observed == 0 { Ok((all, leaves_a_turn)) } else { Err(RECURRENCE) }
+}
+
 /// In order, if a vector loop can make them all and nothing else in the loop has an effect.
-fn accesses(func: &Function, counted: &Counted) -> Result<Vec<(Inst, StreamAccess)>, Refusal> {
+fn accesses(func: &Function, counted: &Counted, turn: &Turn) -> Result<Vec<(Inst, StreamAccess)>, Refusal> {
     let all = Vec::from_iter(counted.accesses(func));
     for &step in &counted.path.steps {
         match step {
             Step::Compute { inst, .. } if func.dfg.insts[inst].opcode() == Opcode::SelectSpectreGuard => {
-                return Err(SPECTRE_GUARD);
+                counted.evolution.form(func, func.dfg.first_result(inst)).ok_or(SPECTRE_GUARD)?;
             }
-            Step::Compute { inst, is_conditional: true } if all.contains(&inst) => {
+            Step::Compute { inst, is_conditional: false } if counted.checked_sums.contains(&inst) => {}
+            Step::Compute { inst, is_conditional: true } if all.contains(&inst) && !turn.is_filtered(inst) => {
                 return Err(CONDITIONAL_ACCESS);
             }
             Step::Compute { inst, .. } if matches!(Effect::of(func, inst), Effect::Trap) => {
@@ -239,7 +382,7 @@ fn accesses(func: &Function, counted: &Counted) -> Result<Vec<(Inst, StreamAcces
             _ => {}
         }
     }
-    let placed = all.into_iter().map(|inst| {
+    let placed = all.into_iter().filter(|inst| !counted.bitmaps.contains_key(inst)).map(|inst| {
         let place = *counted.places.get(&inst).ok_or(if counted.polls(func) { POLLS } else { STRIDED })?;
         let data = func.dfg.inst_results(inst).first().unwrap_or(&func.dfg.inst_args(inst)[0]);
         let is_plain = !func.dfg.value_type(*data).is_vector()
@@ -254,6 +397,7 @@ fn accesses(func: &Function, counted: &Counted) -> Result<Vec<(Inst, StreamAcces
 struct Shapes<'a> {
     graph: &'a Graph,
     elements: i64,
+    direction: i64,
     known: HashMap<(Op, SmallVec<[usize; 3]>), usize>,
 }
 
@@ -307,8 +451,11 @@ impl Shapes<'_> {
         for id in nodes {
             let op = match graph[id].op.clone() {
                 Op::Load(place) => moved(place),
+                Op::FilteredLoad(_) => return None,
                 Op::Counter(_, step) if step % elements != 0 => return None,
-                Op::Counter(form, step) => Op::Counter(form.offset((step / elements).wrapping_mul(-element)), step),
+                Op::Counter(form, step) => {
+                    Op::Counter(form.offset((step / elements).wrapping_mul(-element * self.direction)), step)
+                }
                 op => op,
             };
             numbers.insert(id, number(op, graph[id].operands.iter().map(|operand| numbers[operand]).collect()));

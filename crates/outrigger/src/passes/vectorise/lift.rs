@@ -6,10 +6,13 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Endianness, Function, Inst, InstructionData, Opcode, Value, types};
 use smallvec::SmallVec;
 
+use super::bitmaps::Bitmap;
 use super::graph::{Graph, Id, Op, Range, View};
 use super::model::Counted;
 use crate::analysis::loop_path::Step;
+use crate::analysis::uses::Uses;
 use crate::analysis::{bits, pattern};
+use crate::edit::Editor;
 use crate::model::target::Target;
 
 /// One turn of a loop.
@@ -21,26 +24,40 @@ pub(super) struct Turn {
     pub stores: Vec<(Inst, Id)>,
     /// A bit for each parameter of the header that an access or a trap depends on.
     pub observed: u32,
+    /// Each of `Counted::checked_sums`, and whether it is signed.
+    pub checked_sums: Vec<(Id, bool)>,
+    /// The loads that not every turn makes.
+    pub filtered: Vec<(Inst, Id)>,
 }
 
 struct Lifter<'a> {
     func: &'a Function,
     target: &'a Target,
+    uses: &'a Uses,
     counted: &'a Counted<'a>,
     graph: Graph,
     nodes: HashMap<Value, Id>,
+    filtered: Vec<(Inst, Id)>,
 }
 
 impl Turn {
-    pub(super) fn of(func: &Function, target: &Target, counted: &Counted) -> Self {
-        let (dfg, path) = (&func.dfg, &counted.path);
-        let mut lifter = Lifter { func, target, counted, graph: Graph::default(), nodes: HashMap::new() };
+    pub(super) fn of(cx: &Editor, counted: &Counted) -> Self {
+        let (func, dfg, path) = (cx.func(), &cx.func().dfg, &counted.path);
+        let mut lifter = Lifter {
+            func,
+            target: cx.target,
+            uses: &cx.index.uses,
+            counted,
+            graph: Graph::default(),
+            nodes: HashMap::new(),
+            filtered: Vec::new(),
+        };
         let mut carried = Vec::from_iter(dfg.block_params(counted.inner.header).iter().copied().enumerate());
         carried.retain(|&(_, param)| counted.evolution.counter(param).is_none());
         for &(index, param) in &carried {
             lifter.nodes.insert(param, lifter.graph.node(Op::Carried(index), &[]));
         }
-        let (mut stores, mut observed) = (Vec::new(), 0);
+        let (mut stores, mut observed, mut checked_sums) = (Vec::new(), 0, Vec::new());
         for &step in &path.steps {
             match step {
                 Step::Merge { param, position } if !lifter.is_leaf(param) => {
@@ -51,7 +68,16 @@ impl Turn {
                 Step::Merge { .. } => {}
                 Step::Compute { inst, .. } | Step::Test { inst, .. } => {
                     let (opcode, results) = (dfg.insts[inst].opcode(), dfg.inst_results(inst));
-                    if results.iter().any(|&result| lifter.is_leaf(result)) {
+                    if counted.checked_sums.contains(&inst) {
+                        let operands = [0, 1].map(|index| lifter.value(dfg.inst_args(inst)[index]));
+                        let sum = lifter.graph.node(Op::Add, &operands);
+                        lifter.nodes.insert(results[0], sum);
+                        if let Some(&flag) = results.get(1) {
+                            lifter.nodes.insert(flag, lifter.graph.node(Op::Opaque(flag), &operands));
+                        }
+                        checked_sums.push((sum, opcode == Opcode::SaddOverflow));
+                        continue;
+                    } else if results.iter().any(|&result| lifter.is_leaf(result)) {
                         continue;
                     }
                     let has_place = counted.places.contains_key(&inst);
@@ -60,7 +86,10 @@ impl Turn {
                         .split_last()
                         .filter(|_| has_place)
                         .map_or(dfg.inst_args(inst), |(_, data)| data);
-                    let operands = SmallVec::<[Id; 3]>::from_iter(read.iter().map(|&value| lifter.value(value)));
+                    let mut operands = SmallVec::<[Id; 3]>::from_iter(read.iter().map(|&value| lifter.value(value)));
+                    if has_place && opcode.can_load() && matches!(step, Step::Compute { is_conditional: true, .. }) {
+                        operands.push(lifter.filter(inst));
+                    }
                     if opcode.can_load() || opcode.can_store() || opcode.can_trap() {
                         observed = operands.iter().fold(observed, |all, &id| all | lifter.graph[id].carried);
                     }
@@ -76,7 +105,11 @@ impl Turn {
             }
         }
         let next = carried.into_iter().map(|(index, param)| (index, lifter.merge(path.end(), param))).collect();
-        Self { graph: lifter.graph, next, stores, observed }
+        Self { graph: lifter.graph, next, stores, observed, checked_sums, filtered: lifter.filtered }
+    }
+
+    pub(super) fn is_filtered(&self, load: Inst) -> bool {
+        self.filtered.iter().any(|own| own.0 == load)
     }
 }
 
@@ -129,6 +162,18 @@ impl Lifter<'_> {
         )
     }
 
+    /// -1 in the turns that come to `inst`, and 0 in the others.
+    fn filter(&mut self, inst: Inst) -> Id {
+        let (func, counted, [yes, no]) = (self.func, self.counted, [-1, 0].map(|mask| self.graph.constant(mask)));
+        let block = func.layout.inst_block(inst).expect("it is in a block");
+        counted.path.reaches((func, self), block, [yes, no], |this, condition, a, b| {
+            let tested = this.value(condition);
+            let Some(bits) = this.bits(condition) else { return this.graph.node(Op::Opaque(condition), &[tested]) };
+            let mask = this.mask_of(tested).unwrap_or_else(|| this.compare(IntCC::NotEqual, [tested, no], bits));
+            if [a, b] == [yes, no] { mask } else { this.graph.node(Op::Select, &[mask, a, b]) }
+        })
+    }
+
     fn operation(&mut self, inst: Inst, operands: &[Id]) -> Option<Id> {
         use Opcode::*;
         let (dfg, data) = (&self.func.dfg, self.func.dfg.insts[inst]);
@@ -152,8 +197,14 @@ impl Lifter<'_> {
                     .places
                     .get(&inst)
                     .filter(|place| place.flags.explicit_endianness() != Some(Endianness::Big))?;
-                let load = graph.node(Op::Load(place), &[]);
+                let load =
+                    graph.node(if operands.is_empty() { Op::Load(place) } else { Op::FilteredLoad(place) }, operands);
+                self.filtered.extend(operands.first().map(|_| (inst, load)));
                 return Some(graph.exact(load, View { bits: 8 * place.bytes, is_signed }));
+            }
+            Band if let Some(bitmap) = Bitmap::tested_by(self.func, self.counted, self.uses, inst) => {
+                let mask = graph.node(Op::Bit(bitmap.clone()), &[]);
+                return Some(self.flag(mask));
             }
             Ireduce | Bitcast => return Some(operands[0]),
             Uextend | Sextend => return Some(exact(graph, 0)),
@@ -251,6 +302,13 @@ impl Lifter<'_> {
 
     fn compare(&mut self, condition: IntCC, sides: [Id; 2], bits: u32) -> Id {
         use IntCC::*;
+        // A flag's comparison with zero is its mask, or the opposite.
+        if let (Equal | NotEqual, Some(mask), Some(0)) =
+            (condition, self.mask_of(sides[0]), self.graph.as_constant(sides[1]))
+        {
+            let all = self.graph.constant(-1);
+            return if condition == Equal { self.graph.node(Op::Xor, &[mask, all]) } else { mask };
+        }
         let is_signed = match condition {
             Equal | NotEqual => {
                 !sides.iter().all(|&side| {

@@ -14,26 +14,38 @@
 //! Pays when: a group of elements takes far fewer instructions than its turns, and the loop is not known to be short.
 
 mod accumulators;
+mod bitmaps;
+mod fields;
+mod filters;
 mod graph;
+mod interleave;
 mod lanes;
 mod lift;
 mod model;
 mod narrow_steps;
+mod overflow;
+mod poll;
+mod positions;
 mod prefix;
 mod recurrence;
 pub(crate) mod refusals;
+mod sandbox;
 mod unroll;
 mod vector_loop;
 mod vectors;
 
-use cranelift_codegen::ir::{Function, Inst, Opcode, TrapCode};
+use std::cell::LazyCell;
 
-use self::lanes::Lanes;
+use cranelift_codegen::ir::{Function, Inst, Opcode};
+
+use self::interleave::Interleaved;
+use self::lanes::{Lanes, Liveness};
 use self::lift::Turn;
 use self::model::Counted;
 use self::narrow_steps::{NARROW_LOADS, NarrowSteps};
 use self::prefix::Prefix;
-use self::refusals::{NO_VECTOR_FORM, SHORT_LOOP, UNGUARDED};
+use self::recurrence::Purpose;
+use self::refusals::{NO_VECTOR_FORM, SHORT_LOOP};
 use self::unroll::Unrolled;
 use self::vector_loop::VectorLoop;
 use crate::analysis::index::Kinds;
@@ -41,16 +53,16 @@ use crate::analysis::linear::Term;
 use crate::analysis::loop_path::{IRREGULAR_LOOP, LARGE_LOOP};
 use crate::analysis::loops::InnerLoop;
 use crate::analysis::{bits, pattern};
-use crate::edit::{Accepted, Editor, Pass, Scope, dead_params};
+use crate::edit::{Accepted, Editor, Pass, Scope, dead_params, insts_since};
 use crate::model::Cycles;
-use crate::model::module::Stepping;
 use crate::model::notes::Runs;
 use crate::model::refusals::{COLD, DEBUGGED, NO_GAIN};
-use crate::model::rules::{Refusal, Spoils, rewrites};
+use crate::model::rules::{Refusal, Rewrite, Spoils, rewrites};
 
 rewrites! {
     VECTORISE_LOOP: ControlFlow = "vectorise-loop", "a vector loop does most of this loop's turns";
     UNROLL_LOOP: ControlFlow = "unroll-loop", "an unrolled loop with a shorter chain does most of this loop's turns";
+    INTERLEAVE_TURNS: ControlFlow = "interleave-turns", "gave a SIMD loop's turns their own accumulators, so that two can go at a time";
     UNROLL_STEPS: ControlFlow = "unroll-steps", "unrolled a loop that takes four bytes a step, so that its steps can join";
 }
 
@@ -68,6 +80,13 @@ const MIN_ELEMENTS: i64 = 12;
 
 /// A vector instruction counts as this many scalar ones, since fewer ports take it and the loop must repay its tests.
 const VECTOR_WEIGHT: f64 = 1.8;
+
+/// What is left of that where two groups go together, or where most of the instructions are scalar ones.
+const WIDE_SHARE: f64 = 0.6;
+
+/// The instructions that a turn is taken to lose if it waits for a comparison of its data, in a `select` that it carries or
+/// in a branch round a load. Where nothing predicts that branch it loses ten times as many.
+const WAITING: f64 = 4.0;
 
 /// A function may grow by this many instructions, and by this share of its own.
 const BUDGET: f64 = 1200.0;
@@ -89,6 +108,7 @@ const VECTOR_ARITHMETIC: Kinds = {
 enum Body {
     Vectors { turn: Box<Turn>, lanes: Lanes, unrolling: i64 },
     Unrolled(Unrolled),
+    Interleaved(Interleaved),
 }
 
 struct Plan<'a> {
@@ -106,9 +126,10 @@ fn run(cx: &mut Editor) {
     let has_vectors = |block| cx.index.blocks[block].kinds.meets(&VECTOR_ARITHMETIC);
     let is_vectorised = loops.iter().any(|inner| inner.blocks.iter().copied().any(has_vectors));
     let mut budget = BUDGET + BUDGET_SHARE * cx.source_insts as f64;
+    let live = LazyCell::new(|| dead_params::live_values(func));
     // All are planned first, since one loop's exit may be the next one's entry.
     let plans = loops.iter().filter_map(|inner| {
-        plan(cx, inner, is_vectorised, &mut budget).unwrap_or_else(|refusal| {
+        plan(cx, inner, is_vectorised, &|value| live.contains(value), &mut budget).unwrap_or_else(|refusal| {
             cx.refuse(inner.latches[0], refusal);
             None
         })
@@ -116,7 +137,7 @@ fn run(cx: &mut Editor) {
     let (plans, target, max_ways) = (Vec::from_iter(plans), cx.target, cx.options.max_width);
     let revision = cx.revision();
     for (accepted, Plan { counted, body, least }) in plans {
-        let turns = measured_turns(cx, counted.inner);
+        let (turns, first_new) = (measured_turns(cx, counted.inner), cx.func().dfg.num_insts());
         let (checks, guards, latches) = cx.apply(accepted, |func| {
             let mut prefix = Prefix::begin(func, &counted, least);
             let checks = prefix.block;
@@ -129,22 +150,21 @@ fn run(cx: &mut Editor) {
                     )
                 }
                 Body::Unrolled(unrolled) => unrolled.apply(&mut prefix, &counted),
+                Body::Interleaved(interleaved) => interleaved.apply(&mut prefix, &counted),
             }
             (checks, prefix.guards, prefix.latches)
         });
         cx.detours.insert(checks);
+        if !matches!(body, Body::Unrolled(_)) {
+            cx.long_loops.extend(cx.func().layout.inst_block(latches[0].0));
+        }
+        if matches!(&body, Body::Vectors { lanes, .. } if !lanes.stores.is_empty()) {
+            cx.cannot_fault.extend(insts_since(cx.func(), first_new));
+        }
         transfer_counts(cx, counted.inner, turns, &guards, &latches);
     }
     if cx.revision() != revision {
         cx.maintain(Spoils::ControlFlow, dead_params::remove);
-    }
-}
-
-fn may_step(stepping: Stepping, trap: Option<TrapCode>) -> bool {
-    match stepping {
-        Stepping::Anywhere => true,
-        Stepping::InMemories => trap == Some(TrapCode::HEAP_OUT_OF_BOUNDS),
-        Stepping::Nowhere => false,
     }
 }
 
@@ -153,6 +173,7 @@ fn plan<'a>(
     cx: &Editor,
     inner: &'a InnerLoop,
     is_vectorised: bool,
+    is_live: &Liveness,
     budget: &mut f64,
 ) -> Result<Option<(Accepted, Plan<'a>)>, Refusal> {
     let (func, latch, is_priced) = (cx.func(), inner.latches[0], !cx.options.stress && cx.options.chaos == 0);
@@ -168,18 +189,48 @@ fn plan<'a>(
     let may_take_steps =
         (cx.runs)("reductions") && inner.blocks.iter().any(|&block| cx.index.blocks[block].kinds.meets(&NARROW_LOADS));
     let is_leftover = expects_leftovers && (is_vectorised || cx.frequencies().of(inner.header) < MIN_FREQUENCY);
-    if is_leftover && !may_take_steps {
+    let may_interleave = cx.target.has_wide_vectors()
+        && (cx.runs)("revectorise")
+        && func.dfg.block_params(inner.header).iter().any(|&param| func.dfg.value_type(param).is_vector());
+    if is_leftover && !may_take_steps && !may_interleave {
         return Err(SHORT_LOOP);
     }
-    let counted = Counted::of(cx, inner)?;
-    if !counted.places.values().all(|place| may_step(cx.runtime.stepping, place.flags.trap_code())) {
-        return Err(UNGUARDED);
-    }
-    let steps = may_take_steps.then(|| NarrowSteps::of(func, &counted)).flatten();
-    if is_leftover && steps.is_none() {
+    let counted = Counted::of(cx, inner, is_live)?;
+    // An unrolled loop does not copy such a check.
+    let can_unroll = counted.checked_sums.iter().all(|&sum| func.dfg.insts[sum].opcode().can_trap())
+        // Its clamps would cost a short loop a frame, and save a long one little.
+        && (!is_priced || counted.streams.iter().all(|stream| stream.clamped_from.is_none()));
+    let steps = (may_take_steps && can_unroll).then(|| NarrowSteps::of(func, &counted)).flatten();
+    let (size, turns) = (
+        counted.scalar_size(func).0,
+        measured_turns(cx, inner).map_or(f64::MAX, |(turns, _)| turns.into()).min(most_turns(func, &counted)),
+    );
+    let mut accept = |plan: Plan<'a>, rewrite: Rewrite, gain: Cycles, growth: f64| {
+        if is_priced && turns < 1.25 * plan.least as f64 {
+            return Err(SHORT_LOOP);
+        } else if growth + GUARD_SIZE > *budget {
+            return Err(LARGE_LOOP);
+        }
+        *budget -= growth + GUARD_SIZE;
+        Ok(cx.accept(latch, rewrite, gain).map(|accepted| (accepted, plan)))
+    };
+    if may_interleave
+        && can_unroll
+        && let Some(interleaved) = Interleaved::plan(cx, &counted)
+    {
+        sandbox::check_spans(cx, &counted, interleave::TURNS)?;
+        let least = if is_priced { interleave::MIN_TURNS } else { interleave::TURNS };
+        let plan = Plan { counted, body: Body::Interleaved(interleaved), least };
+        return accept(
+            plan,
+            INTERLEAVE_TURNS,
+            size / 2.0 * cx.target.cpu.issue_slot(),
+            size * interleave::TURNS as f64,
+        );
+    } else if is_leftover && steps.is_none() {
         return Err(NO_VECTOR_FORM);
     }
-    let mut turn = Turn::of(func, cx.target, &counted);
+    let mut turn = Turn::of(cx, &counted);
     if turn.next.is_empty() && turn.stores.is_empty() {
         return Ok(None);
     }
@@ -187,19 +238,23 @@ fn plan<'a>(
     if expects_leftovers && only_moves {
         return Err(SHORT_LOOP);
     }
-    let (size, turns) = (
-        counted.scalar_size(func).0,
-        measured_turns(cx, inner).map_or(f64::MAX, |(turns, _)| turns.into()).min(most_turns(func, &counted)),
-    );
-    let vectors = if cx.target.has_wide_lanes() { Lanes::plan(cx, &counted, &mut turn) } else { Err(NO_VECTOR_FORM) };
+    let vectors =
+        if cx.target.has_wide_lanes() { Lanes::plan(cx, &counted, &mut turn, is_live) } else { Err(NO_VECTOR_FORM) };
     let vectors = vectors.and_then(|lanes| {
         let it = VectorLoop { target: cx.target, counted: &counted, graph: &turn.graph, lanes: &lanes };
         let (cost, least) =
             (it.cost(func).max(1.0), lanes.turns().max(if is_priced { MIN_ELEMENTS / lanes.elements } else { 1 }));
-        let unrolling =
-            Some(it.unrolling(cost)).filter(|&factor| turns >= (2 * factor * lanes.turns()) as f64).unwrap_or(1);
-        let saved = size - VECTOR_WEIGHT * cost * it.groups() as f64 / lanes.turns() as f64;
-        let growth = cost * (it.groups() * (unrolling + 1)) as f64;
+        let mut unrolling = it.unrolling(cost);
+        while unrolling > 1 && turns < (2 * unrolling * lanes.turns()) as f64 {
+            unrolling /= 2;
+        }
+        sandbox::check_spans(cx, &counted, unrolling * lanes.turns())?;
+        let sharing = if lanes.together > 1 || !turn.filtered.is_empty() { WIDE_SHARE } else { 1.0 };
+        let has_position = lanes.reductions.iter().any(|it| matches!(it.purpose, Purpose::Position(_)));
+        let waits = !turn.filtered.is_empty() || (has_position && !counted.path.has_choices);
+        let size = if waits { size + WAITING } else { size };
+        let saved = size - VECTOR_WEIGHT * sharing * cost * it.groups() as f64 / lanes.turns() as f64;
+        let growth = cost * (it.groups() * (unrolling / lanes.together + 1)) as f64;
         if saved > 0.0 || !is_priced {
             Ok((lanes, unrolling, least, saved * cx.target.cpu.issue_slot(), growth))
         } else {
@@ -210,9 +265,13 @@ fn plan<'a>(
         Ok((lanes, unrolling, least, gain, growth)) => {
             (VECTORISE_LOOP, Body::Vectors { turn: Box::new(turn), lanes, unrolling }, least, gain, growth)
         }
+        // Partial sums would overflow at other times.
+        Err(refusal) if turn.checked_sums.iter().any(|&(sum, _)| turn.graph[sum].carried != 0) => return Err(refusal),
         Err(refusal) => {
             let of_steps = steps.map(|steps| Unrolled::of_steps(steps, &turn));
-            let unrolled = of_steps.or_else(|| Unrolled::plan(cx, &counted, &mut turn)).ok_or(refusal)?;
+            let unrolled =
+                of_steps.or_else(|| Unrolled::plan(cx, &counted, &mut turn)).filter(|_| can_unroll).ok_or(refusal)?;
+            sandbox::check_spans(cx, &counted, unrolled.factor())?;
             let gain =
                 Some(unrolled.gain(cx, &counted)).filter(|&gain| gain > Cycles::ZERO || !is_priced).ok_or(refusal)?;
             let (factor, least) = (unrolled.factor(), if is_priced { unrolled.least() } else { unrolled.factor() });
@@ -222,13 +281,7 @@ fn plan<'a>(
             (steps.map_or(UNROLL_LOOP, |_| UNROLL_STEPS), Body::Unrolled(unrolled), least, gain, size * factor as f64)
         }
     };
-    if is_priced && turns < 1.25 * least as f64 {
-        return Err(SHORT_LOOP);
-    } else if growth + GUARD_SIZE > *budget {
-        return Err(LARGE_LOOP);
-    }
-    *budget -= growth + GUARD_SIZE;
-    Ok(cx.accept(latch, rewrite, gain).map(|accepted| (accepted, Plan { counted, body, least })))
+    accept(Plan { counted, body, least }, rewrite, gain, growth)
 }
 
 /// A bound on the turns, from constants and known bits. That of the remainder of an unrolled loop is small.

@@ -1,19 +1,24 @@
 //! A counted loop as both of its rewrites see it: its streams of accesses, and what limits its usual turns.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Function, Inst, MemFlagsData, Opcode, Value};
 
+use super::bitmaps::Bitmap;
+use super::lanes::Liveness;
+use super::poll::Poll;
 use super::refusals::POLLS;
+use super::{overflow, sandbox};
 use crate::analysis::effects::Effect;
 use crate::analysis::evolution::Evolution;
-use crate::analysis::linear::Linear;
+use crate::analysis::linear::{Linear, Term};
 use crate::analysis::loop_path::{IRREGULAR_LOOP, UNCOUNTED};
 use crate::analysis::loop_path::{LoopPath, Step};
 use crate::analysis::loops::InnerLoop;
 use crate::analysis::pattern;
 use crate::edit::Editor;
+use crate::model::refusals::SPECTRE_GUARD;
 use crate::model::rules::Refusal;
 
 /// Cap the bytes that an address moves in a turn, and those between two accesses of a stream.
@@ -69,6 +74,10 @@ pub(super) struct Stream {
     /// The lowest in the first turn.
     pub start: Linear,
     pub step: i64,
+    /// From there to the end of the last access.
+    pub extent: i64,
+    /// The base of the memory, if the new loop must keep an index from it in bounds under speculation too.
+    pub clamped_from: Option<Term>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -88,13 +97,21 @@ pub(super) struct Counted<'a> {
     pub limits: Vec<Limit>,
     /// The conditional traps that no limit decides.
     pub checks: Vec<Inst>,
+    /// The additions whose overflow ends in a trap.
+    pub checked_sums: Vec<Inst>,
+    pub poll: Option<Poll>,
     pub streams: Vec<Stream>,
+    /// Of the module's only memory.
+    pub memory_length: Option<Term>,
     /// Of the accesses whose addresses move by a constant.
     pub places: HashMap<Inst, StreamAccess>,
+    pub bitmaps: BTreeMap<Inst, Bitmap>,
+    /// The loads that nothing reads and that cannot trap.
+    needless: HashSet<Inst>,
 }
 
 impl<'a> Counted<'a> {
-    pub(super) fn of(cx: &Editor, inner: &'a InnerLoop) -> Result<Self, Refusal> {
+    pub(super) fn of(cx: &Editor, inner: &'a InnerLoop, is_live: &Liveness) -> Result<Self, Refusal> {
         let func = cx.func();
         if func
             .block_successors(func.layout.inst_block(inner.entry).expect("it is in a block"))
@@ -106,23 +123,51 @@ impl<'a> Counted<'a> {
         }
         let path = LoopPath::of(func, &cx.flow, inner, |block| cx.is_cold(block))?;
         let evolution = Evolution::of(func, inner, &path, cx.runtime.memory_fields);
-        let (limits, checks, streams, places) = Default::default();
-        let mut this = Self { inner, path, evolution, limits, checks, streams, places };
+        let is_needless = |&inst: &Inst| {
+            let cannot_trap = matches!(Effect::of(func, inst), Effect::Load(access) if access.trap.is_none());
+            // A wasm toolchain leaves no dead phis, and finding them takes a walk of the function.
+            let is_dead =
+                |loaded: Value| cx.index.uses.count(loaded) == 0 || (!cx.options.linear_memory && !is_live(loaded));
+            cannot_trap && is_dead(func.dfg.first_result(inst))
+        };
+        let needless = path.computations().filter(is_needless).collect();
+        let checked_sums =
+            path.computations().filter(|&inst| func.dfg.insts[inst].opcode() == Opcode::UaddOverflowTrap);
+        let checked_sums = checked_sums.collect();
+        let (limits, checks, poll, streams, places, bitmaps) = Default::default();
+        let mut this = Self {
+            inner,
+            path,
+            evolution,
+            limits,
+            checks,
+            checked_sums,
+            poll,
+            streams,
+            memory_length: None,
+            places,
+            bitmaps,
+            needless,
+        };
         let mut is_counted = false;
         for &step in &this.path.steps {
             let Step::Test { inst, condition, holds } = step else { continue };
-            let edges = pattern::edges(&func.dfg, inst);
-            match this.limit(func, this.path.resolve(condition), holds) {
-                Some(limit)
-                    if limit.distance.is_some()
-                        && !edges.is_empty()
-                        && !cx.is_cold(edges[usize::from(holds)].block(&func.dfg.value_lists)) =>
-                {
+            let condition = this.path.resolve(condition);
+            let way_out =
+                pattern::edges(&func.dfg, inst).get(usize::from(holds)).map(|edge| edge.block(&func.dfg.value_lists));
+            match this.limit(func, condition, holds) {
+                Some(limit) if limit.distance.is_some() && way_out.is_some_and(|block| !cx.is_cold(block)) => {
                     this.limits.insert(0, limit);
                     is_counted = true;
                 }
                 Some(limit) => this.limits.push(limit),
-                None if edges.is_empty() => this.checks.push(inst),
+                None if let Some(sum) = overflow::checked_sum(func, condition, holds, way_out) => {
+                    this.checked_sums.push(sum)
+                }
+                None if way_out.is_none() => this.checks.push(inst),
+                None if let (None, Some(poll)) = (&this.poll, Poll::of(cx, &this, condition, holds)) => {
+                    this.poll = Some(poll)
+                }
                 None if this.polls(func) => return Err(POLLS),
                 None => return Err(UNCOUNTED),
             }
@@ -130,7 +175,11 @@ impl<'a> Counted<'a> {
         if !is_counted {
             return Err(UNCOUNTED);
         }
+        for &condition in &this.evolution.guards {
+            this.limits.push(this.limit(func, condition, false).ok_or(SPECTRE_GUARD)?);
+        }
         this.find_streams(func);
+        sandbox::keep_inside(cx, &mut this)?;
         Ok(this)
     }
 
@@ -153,16 +202,19 @@ impl<'a> Counted<'a> {
         })
     }
 
-    /// In order, without the loads that give the same in every turn.
+    /// In order, without the poll, and the loads that are needless or give the same in every turn.
     pub(super) fn accesses(&self, func: &Function) -> impl Iterator<Item = Inst> {
         let is_fixed =
             |&result: &Value| self.evolution.is_invariant(result) || self.evolution.form(func, result).is_some();
         self.path.computations().filter(move |&inst| {
-            func.dfg.insts[inst].load_store_offset().is_some() && !func.dfg.inst_results(inst).iter().any(is_fixed)
+            func.dfg.insts[inst].load_store_offset().is_some()
+                && !func.dfg.inst_results(inst).iter().any(is_fixed)
+                && !self.needless.contains(&inst)
+                && self.poll.as_ref().is_none_or(|poll| poll.load != inst)
         })
     }
 
-    fn address(&self, func: &Function, access: Inst) -> Option<(Linear, i64)> {
+    pub(super) fn address(&self, func: &Function, access: Inst) -> Option<(Linear, i64)> {
         let (form, step) = self.evolution.affine(func, self.path.resolve(*func.dfg.inst_args(access).last()?))?;
         (form.bits == 64).then_some((form.offset(func.dfg.insts[access].load_store_offset()?.into()), step))
     }
@@ -173,6 +225,9 @@ impl<'a> Counted<'a> {
             let Some((start, step)) =
                 self.address(func, inst).filter(|(_, step)| (1..=MAX_STRIDE).contains(&step.unsigned_abs()))
             else {
+                if let Some(bitmap) = Bitmap::of(func, self, inst) {
+                    self.bitmaps.insert(inst, bitmap);
+                }
                 continue;
             };
             let distance = |stream: &Stream| {
@@ -181,7 +236,7 @@ impl<'a> Counted<'a> {
             let found = self.streams.iter().enumerate().find_map(|(index, stream)| Some((index, distance(stream)?)));
             let (stream, offset) = found.unwrap_or((self.streams.len(), 0));
             if found.is_none() {
-                self.streams.push(Stream { start, step });
+                self.streams.push(Stream { start, step, extent: 0, clamped_from: None });
             }
             self.places.insert(
                 inst,
@@ -198,6 +253,7 @@ impl<'a> Counted<'a> {
             let lowest = own.iter().map(|place| place.offset).min().unwrap_or(0);
             for place in own.iter_mut() {
                 place.offset -= lowest;
+                stream.extent = stream.extent.max(place.offset + i64::from(place.bytes));
             }
             stream.start = stream.start.clone().offset(lowest);
         }

@@ -17,6 +17,7 @@ use cranelift_codegen::ir::{
 
 use super::graph::{Range, View};
 use super::model::{Counted, Limit};
+use super::sandbox;
 use crate::analysis::evolution::Extension;
 use crate::analysis::linear::{Linear, Term};
 use crate::analysis::pattern;
@@ -41,6 +42,8 @@ pub(super) struct Prefix<'a> {
     /// Each extension's base as it is then, in 64 bits.
     extended: BTreeMap<usize, Value>,
     made: HashMap<Linear, Value>,
+    /// The address that is polled, and what the word there is compared with.
+    poll_operands: Option<[Value; 2]>,
     /// Branches that nearly always take their first edge.
     pub guards: Vec<Inst>,
     /// The latch of each new loop, and the turns of the original that one of its own makes.
@@ -51,8 +54,7 @@ impl<'a> Prefix<'a> {
     /// Leaves the new loop to those that seem to have at least `least` turns.
     pub(super) fn begin(func: &'a mut Function, counted: &'a Counted<'a>, least: i64) -> Self {
         let (header, entry) = (counted.inner.header, counted.inner.entry);
-        let mut targets = pattern::edges(&func.dfg, entry).iter().map(|edge| edge.block(&func.dfg.value_lists));
-        let position = targets.position(|target| target == header).expect("it enters the loop");
+        let position = control_flow::edge_to(func, entry, header);
         let starts = Vec::from_iter(control_flow::edge(func, entry, position).1.iter().filter_map(BlockArg::as_value));
         let (test, resume) = (func.dfg.make_block(), func.dfg.make_block());
         func.layout.insert_block(test, header);
@@ -62,8 +64,20 @@ impl<'a> Prefix<'a> {
                 (*target, *arguments) = (test, Vec::new());
             }
         });
-        let (firsts, extended, made, guards, latches) = Default::default();
-        let mut this = Self { func, counted, block: resume, resume, starts, firsts, extended, made, guards, latches };
+        let (firsts, extended, made, poll_operands, guards, latches) = Default::default();
+        let mut this = Self {
+            func,
+            counted,
+            block: resume,
+            resume,
+            starts,
+            firsts,
+            extended,
+            made,
+            poll_operands,
+            guards,
+            latches,
+        };
         let params = this.params_like(resume, &this.starts.clone());
         this.at().ins().jump(header, &arguments(&params));
 
@@ -111,7 +125,8 @@ impl<'a> Prefix<'a> {
         values.iter().map(|&value| dfg.append_block_param(block, dfg.value_type(value))).collect()
     }
 
-    fn go_on_if(&mut self, condition: Value) -> Inst {
+    /// Otherwise the original loop starts from its beginning.
+    pub(super) fn go_on_if(&mut self, condition: Value) -> Inst {
         let (next, resume, starts) = (self.new_block(), self.resume, arguments(&self.starts));
         let branch = self.at().ins().brif(condition, next, &[], resume, &starts);
         self.block = next;
@@ -198,9 +213,25 @@ impl<'a> Prefix<'a> {
         self.extended[&position]
     }
 
-    /// Gives the turns to take over, a multiple of `multiple` that is not 0, and goes on only if there are any.
-    pub(super) fn count(&mut self, more: &[Limit], multiple: i64) -> Value {
+    /// What a new loop steps for each stream: its address, or the index that is clamped.
+    pub(super) fn streams(&mut self) -> Vec<Stepped> {
+        let counted = self.counted;
+        let stepped = counted.streams.iter().map(|stream| {
+            let base = stream.clamped_from.map_or(Linear::constant(0, 64), |base| Linear::term(base, 64));
+            (self.form(&stream.start.clone().plus(-1, &base)), stream.step)
+        });
+        stepped.collect()
+    }
+
+    /// Gives the turns to take over, a multiple of `multiple` that is not 0, and goes on only if there are any. So many of
+    /// the usual turns are `spared` for the original.
+    pub(super) fn count(&mut self, more: &[Limit], multiple: i64, spared: i64) -> Value {
         let (counted, mut conditions, mut bounds) = (self.counted, Vec::new(), Vec::new());
+        if let Some(poll) = &counted.poll {
+            let operands = poll.operands.each_ref().map(|form| self.form(form));
+            conditions.push(poll.emit(&mut self.at(), operands));
+            self.poll_operands = Some(operands);
+        }
         let mut seen = Vec::new();
         for limit in counted.limits.iter().chain(more) {
             if seen.contains(&limit) {
@@ -239,7 +270,12 @@ impl<'a> Prefix<'a> {
         if !is_narrow {
             bounds.push(at.ins().iconst(types::I64, MAX_TURNS));
         }
-        let least = bounds.into_iter().reduce(|a, b| at.ins().umin(a, b)).expect("the loop is counted");
+        let mut least = bounds.into_iter().reduce(|a, b| at.ins().umin(a, b)).expect("the loop is counted");
+        if spared > 0 {
+            let spared = at.ins().iconst(types::I64, spared);
+            let enough = at.ins().umax(least, spared);
+            least = at.ins().isub(enough, spared);
+        }
         let mask = at.ins().iconst(types::I64, -multiple);
         let turns = at.ins().band(least, mask);
         for condition in conditions.into_iter().chain([turns]) {
@@ -249,8 +285,9 @@ impl<'a> Prefix<'a> {
         turns
     }
 
-    /// Makes a loop that does `each` turns of the original at a time, until the first of `stepped` is `end`. It may have
-    /// none to do. `body` appends one turn, from the stepped values and the others, and gives the others' next values.
+    /// Makes a loop that does `each` turns of the original at a time, until the first of `stepped` is `end` or a poll fails.
+    /// It may have none to do. Those start with the streams, for which `body` is given pointers. It appends one turn, from
+    /// the stepped values and the others, and gives the others' next values.
     pub(super) fn repeat(
         &mut self,
         (stepped, end): (&mut [Stepped], Value),
@@ -258,24 +295,34 @@ impl<'a> Prefix<'a> {
         others: &[Value],
         body: impl FnOnce(&mut Self, &[Value], &[Value]) -> Vec<Value>,
     ) -> Vec<Value> {
+        let (counted, clamps) = (self.counted, self.clamps(each));
         let (header, after) = (self.new_block(), self.new_block());
-        let go_round = |this: &mut Self, values: &[Value]| {
+        let go_round = |this: &mut Self, values: &[Value], end: Value| {
             let goes_on = this.at().ins().icmp(IntCC::NotEqual, values[0], end);
             this.at().ins().brif(goes_on, header, &arguments(values), after, &arguments(values))
         };
         let firsts = Vec::from_iter(stepped.iter().map(|own| own.0).chain(others.iter().copied()));
-        go_round(self, &firsts);
+        go_round(self, &firsts, end);
         let params = self.params_like(header, &firsts);
         self.block = header;
         let (own, carried) = params.split_at(stepped.len());
-        let carried = body(self, own, carried);
+        let mut current = own.to_vec();
+        for ((stream, clamp), index) in counted.streams.iter().zip(clamps).zip(&mut current) {
+            *index = clamp.map_or(*index, |clamp| sandbox::clamp(&mut self.at(), stream, each, *index, clamp));
+        }
+        let carried = body(self, &current, carried);
         let mut next = Vec::from_iter(
             own.iter()
                 .zip(&*stepped)
                 .map(|(&value, &(_, step))| offset(&mut self.at(), value, step.wrapping_mul(each))),
         );
         next.extend(carried);
-        let latch = go_round(self, &next);
+        // One block with one branch is what the later passes want.
+        let end = counted.poll.as_ref().zip(self.poll_operands).map_or(end, |(poll, operands)| {
+            let passes = poll.emit(&mut self.at(), operands);
+            self.at().ins().select(passes, end, next[0])
+        });
+        let latch = go_round(self, &next, end);
         self.latches.push((latch, each));
         self.block = after;
         let mut lasts = self.params_like(after, &firsts);
@@ -283,6 +330,33 @@ impl<'a> Prefix<'a> {
             own.0 = last;
         }
         lasts.split_off(stepped.len())
+    }
+
+    /// For each stream that is clamped, the memory's base and the last index for `each` turns.
+    fn clamps(&mut self, each: i64) -> Vec<Option<[Value; 2]>> {
+        let counted = self.counted;
+        let clamps = counted.streams.iter().map(|stream| {
+            let terms = [stream.clamped_from?, counted.memory_length?];
+            let [base, length] = terms.map(|term| self.form(&Linear::term(term, 64)));
+            Some([base, sandbox::last_index(&mut self.at(), stream, each, length)])
+        });
+        clamps.collect()
+    }
+
+    /// The turns that the new loops have made, if they stepped from `origin` to `last` and were to make `turns`.
+    pub(super) fn turns_made(&mut self, (origin, step): Stepped, last: Value, turns: Value) -> Value {
+        if self.counted.poll.is_none() {
+            return turns;
+        }
+        let at = &mut self.at();
+        let distance = if step > 0 { at.ins().isub(last, origin) } else { at.ins().isub(origin, last) };
+        // It is a whole multiple, so the inverse of the step's odd part divides exactly.
+        let (zeros, mut inverse) = (step.trailing_zeros(), 1u64);
+        for _ in 0..u64::BITS.ilog2() {
+            inverse = inverse.wrapping_mul(2u64.wrapping_sub((step.unsigned_abs() >> zeros).wrapping_mul(inverse)));
+        }
+        let odd_multiple = quotient(at, distance, 1 << zeros);
+        scaled(at, odd_multiple, inverse.cast_signed())
     }
 
     /// What a stepped value is after `turns`.
@@ -293,12 +367,12 @@ impl<'a> Prefix<'a> {
         if step == 0 { start } else { edit::sum(at, [(start, false), (distance, step < 0)]) }
     }
 
-    /// Goes on with the original loop. `carried` has the parameters that are no counters, by position.
+    /// Goes on with the original loop. `carried` has the parameters that have changed and are no counters, by position.
     pub(super) fn resume(&mut self, turns: Value, carried: &HashMap<usize, Value>) {
         let params = self.func.dfg.block_params(self.counted.inner.header).to_vec();
         let values = params.into_iter().enumerate().map(|(index, param)| match self.counted.evolution.counter(param) {
             Some(step) => self.advance((self.starts[index], step), turns),
-            None => carried[&index],
+            None => carried.get(&index).copied().unwrap_or(self.starts[index]),
         });
         let (values, resume) = (arguments(&Vec::from_iter(values)), self.resume);
         self.at().ins().jump(resume, &values);

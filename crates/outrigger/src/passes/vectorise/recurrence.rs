@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use cranelift_codegen::ir::{Opcode, Type, Value, types};
 
 use super::graph::{Graph, Id, Op, Range, View};
+use super::positions::Position;
 
 /// Caps the terms that one turn joins to an accumulator.
 const MAX_TERMS: usize = 64;
@@ -24,6 +25,19 @@ pub(super) struct Reduction {
     pub terms: Vec<Contribution>,
     /// How a minimum or a maximum reads the parameter. Its terms fit that.
     pub view: View,
+    pub purpose: Purpose,
+}
+
+/// What the parameter gets from the joined terms.
+#[derive(Clone)]
+pub(super) enum Purpose {
+    /// Just those.
+    Value,
+    /// Nothing: they bound the terms of a sum that must not overflow.
+    Magnitude {
+        is_signed: bool,
+    },
+    Position(Position),
 }
 
 impl Reduction {
@@ -50,7 +64,7 @@ impl Reduction {
         let wrap = links.iter().find_map(|&id| if let Op::Wrap(view) = graph[id].op { Some(view) } else { None });
         let view = wrap.filter(|_| is_ordered).unwrap_or(View { bits: ty.bits(), is_signed: false });
         let is_of_its_type = if let Op::Float(_, own) = op { own == ty } else { ty.is_int() };
-        let mut this = Some(Self { index, ty, op, terms: Vec::new(), view })
+        let mut this = Some(Self { index, ty, op, terms: Vec::new(), view, purpose: Purpose::Value })
             .filter(|_| is_of_its_type && view.bits <= ty.bits())?;
         let mut terms = HashMap::<Id, Vec<Contribution>>::new();
         for id in links {

@@ -36,7 +36,7 @@ const MAX_SHARE: f64 = 0.8;
 
 /// How the work of several turns, begun from an identity, is joined to what the loop carries.
 enum Link {
-    Reduction(Reduction),
+    Reduction(Box<Reduction>),
     Polynomial(Multiplier),
 }
 
@@ -71,7 +71,9 @@ impl Unrolled {
                 .fold(turn.observed, |all, other| all | graph[other.1].carried);
             let is_allowed =
                 |it: &Reduction| it.view.bits == ty.bits() && (cx.options.fast_math || !matches!(it.op, Op::Float(..)));
-            let link = Reduction::of(graph, index, next, ty).filter(is_allowed).map(Link::Reduction);
+            let link = Reduction::of(graph, index, next, ty)
+                .filter(is_allowed)
+                .map(|reduction| Link::Reduction(reduction.into()));
             let link = link.or_else(|| Multiplier::of(graph, index, next, ty).map(Link::Polynomial));
             (index, link.filter(|_| others >> index & 1 == 0))
         });
@@ -114,13 +116,12 @@ impl Unrolled {
             .zip(prefix.starts.clone())
             .filter_map(|(&param, start)| Some((param, (start, counted.evolution.counter(param)?))));
         let counters: Vec<(Value, Stepped)> = counters.collect();
-        let mut stepped: Vec<Stepped> =
-            counted.streams.iter().map(|stream| (prefix.form(&stream.start), stream.step)).collect();
-        let (factor, turns) = (self.factor(), prefix.count(&[], self.factor()));
+        let mut stepped = prefix.streams();
+        let (factor, turns) = (self.factor(), prefix.count(&[], self.factor(), 0));
         if stepped.is_empty() {
             stepped.push((turns, -1));
         }
-        let (end, first_counter) = (prefix.advance(stepped[0], turns), stepped.len());
+        let (origin, end, first_counter) = (stepped[0], prefix.advance(stepped[0], turns), stepped.len());
         stepped.extend(counters.iter().map(|counter| counter.1));
         let starts = Vec::from_iter(self.carried.iter().map(|own| prefix.starts[own.0]));
         let powers = Vec::from_iter(self.carried.iter().zip(&starts).map(|((_, link), &start)| match link {
@@ -166,6 +167,7 @@ impl Unrolled {
             );
             joined.collect()
         });
+        let turns = prefix.turns_made(origin, stepped[0].0, turns);
         prefix.resume(turns, &self.carried.iter().map(|own| own.0).zip(lasts).collect());
     }
 }
@@ -201,7 +203,7 @@ fn power(prefix: &mut Prefix, Multiplier { constant, invariant }: Multiplier, li
 }
 
 /// `pointers` are where the streams were, `turn` turns before.
-fn copy_turn(
+pub(super) fn copy_turn(
     prefix: &mut Prefix,
     counted: &Counted,
     (pointers, turn): (&[Value], i64),
@@ -210,6 +212,7 @@ fn copy_turn(
 ) {
     for &step in &counted.path.steps {
         let inst = match step {
+            Step::Compute { inst, .. } if counted.poll.as_ref().is_some_and(|poll| poll.load == inst) => continue,
             Step::Compute { inst, .. } => inst,
             Step::Test { inst, .. } if counted.checks.contains(&inst) => inst,
             _ => continue,

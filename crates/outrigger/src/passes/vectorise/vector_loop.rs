@@ -3,13 +3,18 @@
 use std::collections::HashMap;
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Function, InstBuilder, InstructionData, Opcode, Value, types};
 
 use super::accumulators::Accumulator;
+use super::bitmaps::Bitmap;
 use super::graph::{Graph, Id, Op};
 use super::lanes::Lanes;
 use super::model::Counted;
-use super::prefix::{Prefix, Stepped, integer};
+use super::overflow;
+use super::poll::MAX_UNPOLLED_TURNS;
+use super::prefix::{Prefix, integer};
+use super::recurrence::Purpose;
 use super::vectors::{Group, Shared};
 use crate::analysis::linear::Linear;
 use crate::analysis::pattern;
@@ -17,7 +22,8 @@ use crate::edit;
 use crate::model::Cycles;
 use crate::model::target::Target;
 
-/// Cap the groups of an unrolled turn and their instructions, and the accumulators of all reductions.
+/// Cap the groups of an unrolled turn and their instructions, and the accumulators of all reductions. Two that go together
+/// count as one.
 const MAX_GROUPS: i64 = 4;
 const MAX_UNROLLED: f64 = 48.0;
 const MAX_ACCUMULATORS: usize = 8;
@@ -37,10 +43,15 @@ impl VectorLoop<'_> {
 
     /// How often to unroll a loop whose groups cost so much.
     pub(super) fn unrolling(&self, cost: f64) -> i64 {
+        let together = self.lanes.together;
         let fits = |&factor: &i64| {
-            factor * self.groups() <= MAX_GROUPS && (factor * self.groups()) as f64 * cost <= MAX_UNROLLED
+            let groups = factor * self.groups() / together;
+            groups <= MAX_GROUPS
+                && groups as f64 * cost <= MAX_UNROLLED
+                && factor * self.lanes.turns() <= MAX_UNPOLLED_TURNS
         };
-        [4, 2].into_iter().find(fits).unwrap_or(1)
+        let least = if self.groups() % together == 0 { 1 } else { together };
+        [8, 4, 2].into_iter().find(fits).unwrap_or(least).max(least)
     }
 
     /// The machine instructions of one group, found by emitting it into a function of its own.
@@ -51,20 +62,18 @@ impl VectorLoop<'_> {
             scratch.layout.append_block(block);
         }
         let setup = FuncCursor::new(&mut scratch).at_bottom(blocks[0]).ins().jump(blocks[1], &[]);
-        let mut shared = Shared::new(self.target, self.graph, self.lanes, setup);
+        let mut shared = Shared::new(self, setup);
         let accumulators =
             Vec::from_iter(self.lanes.reductions.iter().map(|reduction| Accumulator::new(&shared, reduction)));
         let mut input = |ty| scratch.dfg.append_block_param(blocks[0], ty);
         shared.invariants = self.invariants().map(|(id, value)| (id, input(func.dfg.value_type(value)))).collect();
+        shared.invariants.extend(self.bitmaps().map(|(id, _)| (id, input(types::I64))));
         let stepped = self.counted.streams.iter().map(|_| 64).chain(self.counters().map(|(_, form, _)| form.bits));
         let stepped = Vec::from_iter(stepped.map(|bits| input(integer(bits))));
         let totals = Vec::from_iter(accumulators.iter().map(|accumulator| input(accumulator.ty)));
         self.turn((&mut scratch, blocks[1]), &mut shared, &accumulators, (&stepped, &totals), 1);
-        scratch
-            .layout
-            .block_insts(blocks[1])
-            .map(|inst| self.price(&scratch, scratch.dfg.insts[inst], scratch.dfg.ctrl_typevar(inst).lane_bits()))
-            .sum()
+        let price = |inst| self.price(&scratch, scratch.dfg.insts[inst], scratch.dfg.ctrl_typevar(inst).lane_bits());
+        scratch.layout.block_insts(blocks[1]).map(price).sum::<f64>() / self.groups() as f64
     }
 
     fn price(&self, func: &Function, data: InstructionData, bits: u32) -> f64 {
@@ -86,6 +95,7 @@ impl VectorLoop<'_> {
             Ishl | Ushr if is_x64 && bits == 8 => 2.0,
             Icmp if is_x64 && data.cond_code().is_some_and(|code| code == code.unsigned()) => 2.0,
             Fmin | Fmax if is_x64 => 8.0,
+            Shuffle if is_x64 && self.lanes.has_fields => 2.0,
             Splat | Bitselect => 2.0,
             _ => 1.0,
         }
@@ -98,64 +108,111 @@ impl VectorLoop<'_> {
             .filter_map(|&id| if let Op::Invariant(value) = self.graph[id].op { Some((id, value)) } else { None })
     }
 
+    fn bitmaps(&self) -> impl Iterator<Item = (Id, &Bitmap)> {
+        self.lanes
+            .nodes
+            .iter()
+            .filter_map(|&id| if let Op::Bit(bitmap) = &self.graph[id].op { Some((id, bitmap)) } else { None })
+    }
+
     fn counters(&self) -> impl Iterator<Item = (Id, &Linear, i64)> {
-        self.lanes.nodes.iter().filter_map(|&id| {
-            if let Op::Counter(form, step) = &self.graph[id].op { Some((id, form, *step)) } else { None }
+        self.lanes.nodes.iter().filter_map(|&id| match &self.graph[id].op {
+            Op::Counter(form, step) => Some((id, form, *step)),
+            Op::Bit(bitmap) => Some((id, &bitmap.counter, 1)),
+            _ => None,
         })
     }
 
-    /// Appends `groups` groups. `totals` has the same number for each accumulator, which the groups take in turn.
+    /// Appends `factor` times the fewest groups. `totals` has the same number for each accumulator, which the groups take
+    /// in turn.
     fn turn(
         &self,
         (func, block): (&mut Function, Block),
         shared: &mut Shared,
         accumulators: &[Accumulator],
         (stepped, totals): (&[Value], &[Value]),
-        groups: i64,
+        factor: i64,
     ) -> Vec<Value> {
-        let (pointers, counters) = stepped.split_at(self.counted.streams.len());
+        let (lanes, (pointers, counters)) = (self.lanes, stepped.split_at(self.counted.streams.len()));
         let counters = &self.counters().map(|counter| counter.0).zip(counters.iter().copied()).collect();
         let (mut totals, srcloc) =
             (totals.to_vec(), shared.srclocs.values().copied().min_by_key(|srcloc| srcloc.bits()).unwrap_or_default());
-        let ways = totals.len() / accumulators.len().max(1);
-        for index in 0..groups {
-            let mut group = Group {
-                func,
-                shared,
-                block,
-                srcloc,
-                pointers,
-                counters,
-                first: index * self.lanes.width(),
-                made: HashMap::new(),
-            };
-            for (position, accumulator) in accumulators.iter().enumerate() {
-                let total = &mut totals[position * ways + index as usize % ways];
-                *total = accumulator.add(&mut group, *total);
+        let (ways, turn_elements) = (totals.len() / accumulators.len().max(1), factor * self.groups() * lanes.width());
+        let lowest = if lanes.direction > 0 { 0 } else { lanes.elements - turn_elements };
+        let indices = Vec::from_iter(0..factor * self.groups());
+        let mut batches = Vec::from_iter(indices.chunks(lanes.together as usize));
+        if lanes.direction < 0 {
+            batches.reverse();
+        }
+        for batch in batches {
+            let mut stores = Vec::new();
+            for &index in batch {
+                let (first, (made, structures)) = (lowest + index * lanes.width(), Default::default());
+                let mut group =
+                    Group { func, shared, block, srcloc, pointers, counters, first, turn_elements, structures, made };
+                for (position, accumulator) in accumulators.iter().enumerate() {
+                    let total = &mut totals[position * ways + index as usize % ways];
+                    *total = accumulator.add(&mut group, *total);
+                }
+                for &load in &lanes.idle_loads {
+                    group.node(load, group.shared.home(load));
+                }
+                let results = lanes.stores.iter().map(|&(inst, id)| (self.counted.places[&inst], id));
+                let results = Vec::from_iter(results.map(|(place, id)| (place, group.node(id, 8 * place.bytes))));
+                stores.extend(group.stores(&results));
             }
-            let stores = self.lanes.stores.iter().map(|&(inst, id)| (self.counted.places[&inst], id));
-            let stores = Vec::from_iter(stores.map(|(place, id)| (place, group.node(id, 8 * place.bytes))));
-            for (place, vectors) in stores {
-                group.store(place, &vectors);
+            // Those of one array are neighbours, and the arrays keep their order.
+            let firsts = Vec::from_iter(stores.iter().map(|store| store.0));
+            stores.sort_by_key(|store| firsts.iter().position(|&place| place == store.0));
+            for (place, offset, data) in stores {
+                let mut at = FuncCursor::new(func)
+                    .at_bottom(block)
+                    .with_srcloc(shared.srclocs.get(&place).copied().unwrap_or(srcloc));
+                at.ins().store(place.flags, data, pointers[place.stream], offset);
             }
         }
         totals
     }
 
+    /// How many copies of each accumulator so many groups take in turn.
+    fn ways(&self, accumulators: &[Accumulator], groups: i64, max_ways: u32) -> usize {
+        // Two loads start in a cycle, and an accumulator takes a term only when it has done with the last.
+        let latencies = accumulators.iter().map(|it| self.target.cpu.timing(it.opcode, it.ty).latency);
+        let useful = (2.0 * latencies.fold(Cycles::ZERO, Cycles::max).0) as usize;
+        let together = if groups % self.lanes.together == 0 { self.lanes.together as usize } else { 1 };
+        let most =
+            (groups as usize / together).min(max_ways as usize).min(MAX_ACCUMULATORS / accumulators.len().max(1));
+        together * useful.min(most).max(1)
+    }
+
     pub(super) fn apply(&self, prefix: &mut Prefix, unrolling: i64, max_ways: u32) {
-        let (counted, least) = (self.counted, self.lanes.turns());
-        let forms = counted
-            .streams
-            .iter()
-            .map(|stream| (&stream.start, stream.step))
-            .chain(self.counters().map(|(_, form, step)| (form, step)));
-        let mut stepped: Vec<Stepped> = forms.map(|(form, step)| (prefix.form(form), step)).collect();
-        let turns = prefix.count(&self.lanes.limits, least);
-        let invariants = self.invariants().map(|(id, value)| (id, prefix.value(value))).collect();
-        let mut shared = Shared::new(self.target, self.graph, self.lanes, prefix.end_setup());
+        let (counted, least, mut stepped) = (self.counted, self.lanes.turns(), prefix.streams());
+        stepped.extend(self.counters().map(|(_, form, step)| (prefix.form(form), step)));
+        let mut invariants: HashMap<Id, Value> =
+            self.bitmaps().map(|(id, bitmap)| (id, prefix.form(&bitmap.start))).collect();
+        let bits = Vec::from_iter(self.bitmaps().map(|(_, bitmap)| prefix.form(&bitmap.counter)));
+        let recorded = self.lanes.reductions.iter().map(|reduction| match &reduction.purpose {
+            Purpose::Position(position) => Some(prefix.form(&position.recorded.0)),
+            _ => None,
+        });
+        let recorded = Vec::from_iter(recorded);
+        let turns = prefix.count(&self.lanes.limits, least, self.lanes.leaves_a_turn.into());
+        for bit in bits {
+            let at = &mut prefix.at();
+            let [zero, mask] =
+                [0, unrolling * least - 1].map(|bits| edit::constant(at, at.func.dfg.value_type(bit), bits as u64));
+            let within_turn = at.ins().band(bit, mask);
+            let is_aligned = at.ins().icmp(IntCC::Equal, within_turn, zero);
+            let guard = prefix.go_on_if(is_aligned);
+            prefix.guards.push(guard);
+        }
+        invariants.extend(self.invariants().map(|(id, value)| (id, prefix.value(value))));
+        let mut shared = Shared::new(self, prefix.end_setup());
         shared.invariants = invariants;
-        shared.srclocs =
-            counted.accesses(prefix.func).map(|inst| (counted.places[&inst], prefix.func.srcloc(inst))).collect();
+        let placed = counted
+            .accesses(prefix.func)
+            .filter_map(|inst| Some((*counted.places.get(&inst)?, prefix.func.srcloc(inst))));
+        shared.srclocs = placed.collect();
         let accumulators =
             Vec::from_iter(self.lanes.reductions.iter().map(|reduction| Accumulator::new(&shared, reduction)));
         let mut totals = Vec::new();
@@ -163,31 +220,17 @@ impl VectorLoop<'_> {
             let identity = accumulator.identity(prefix.func, &mut shared);
             totals.push(edit::convert(&mut prefix.at(), accumulator.ty, identity));
         }
+
         let origin = stepped[0];
         for factor in [unrolling, 1].into_iter().take(if unrolling > 1 { 2 } else { 1 }) {
             let mask = prefix.at().ins().iconst(types::I64, -(factor * least));
             let whole = if factor > 1 { prefix.at().ins().band(turns, mask) } else { turns };
-            let (end, groups) = (prefix.advance(origin, whole), factor * self.groups());
-            // Two loads start in a cycle, and an accumulator takes a term only when it has done with the last.
-            let latency = accumulators
-                .iter()
-                .map(|it| self.target.cpu.timing(it.opcode, it.ty).latency)
-                .fold(Cycles::ZERO, Cycles::max);
-            let ways = [
-                (2.0 * latency.0) as usize,
-                groups as usize,
-                max_ways as usize,
-                MAX_ACCUMULATORS / totals.len().max(1),
-            ]
-            .into_iter()
-            .min()
-            .unwrap_or(1)
-            .max(1);
+            let end = prefix.advance(origin, whole);
             // Only the first loop has several, and so all start from the identity.
-            let ways = if factor == unrolling { ways } else { 1 };
+            let ways = if factor == unrolling { self.ways(&accumulators, factor * self.groups(), max_ways) } else { 1 };
             let firsts = Vec::from_iter(totals.iter().flat_map(|&total| std::iter::repeat_n(total, ways)));
             let lasts = prefix.repeat((&mut stepped, end), factor * least, &firsts, |prefix, stepped, totals| {
-                self.turn((prefix.func, prefix.block), &mut shared, &accumulators, (stepped, totals), groups)
+                self.turn((prefix.func, prefix.block), &mut shared, &accumulators, (stepped, totals), factor)
             });
             totals = accumulators
                 .iter()
@@ -195,11 +238,43 @@ impl VectorLoop<'_> {
                 .filter_map(|(accumulator, own)| accumulator.join(&mut prefix.at(), own))
                 .collect();
         }
-        let results = accumulators.iter().zip(totals).map(|(accumulator, total)| {
-            let (index, start) = (accumulator.reduction.index, prefix.starts[accumulator.reduction.index]);
-            (index, accumulator.finish(&mut prefix.at(), total, start))
-        });
-        let results = results.collect();
+        let turns = prefix.turns_made(origin, stepped[0].0, turns);
+        let mut results = HashMap::new();
+        for ((accumulator, total), recorded) in accumulators.iter().zip(totals).zip(recorded) {
+            results.extend(
+                finish(prefix, accumulator, total, recorded, turns).map(|value| (accumulator.reduction.index, value)),
+            );
+        }
         prefix.resume(turns, &results);
+    }
+}
+
+/// What the accumulator's parameter is after `turns`, if it says. `recorded` is a position's counter in the first turn.
+fn finish(
+    prefix: &mut Prefix,
+    accumulator: &Accumulator,
+    total: Value,
+    recorded: Option<Value>,
+    turns: Value,
+) -> Option<Value> {
+    let (reduction, start) = (accumulator.reduction, prefix.starts[accumulator.reduction.index]);
+    match &reduction.purpose {
+        Purpose::Value => Some(accumulator.finish(&mut prefix.at(), total, start)),
+        &Purpose::Magnitude { is_signed } => {
+            let magnitude = accumulator.scalar(&mut prefix.at(), total, reduction.ty);
+            let has_room = overflow::has_room(&mut prefix.at(), start, magnitude, turns, is_signed);
+            let guard = prefix.go_on_if(has_room);
+            prefix.guards.push(guard);
+            None
+        }
+        Purpose::Position(position) => {
+            let (key, extreme) =
+                (accumulator.scalar(&mut prefix.at(), total, types::I64), prefix.starts[position.extreme]);
+            let (improves, turn) = position.decode(&mut prefix.at(), key, extreme);
+            let found = prefix.advance((recorded?, position.recorded.1), turn);
+            let at = &mut prefix.at();
+            let found = edit::convert(at, at.func.dfg.value_type(start), found);
+            Some(at.ins().select(improves, found, start))
+        }
     }
 }

@@ -9,8 +9,10 @@ use smallvec::{SmallVec, smallvec};
 
 use super::graph::{Graph, Id, Op, Range, View};
 use super::lanes::Lanes;
-use super::model::StreamAccess;
+use super::model::{Counted, StreamAccess};
 use super::prefix::{self, integer};
+use super::vector_loop::VectorLoop;
+use super::{fields, filters};
 use crate::edit::summing::{Summing, emit_step};
 use crate::edit::{self, operation};
 use crate::model::shuffle;
@@ -30,28 +32,45 @@ pub(super) fn vector_of(lane: Type) -> Type {
 /// What all groups share.
 pub(super) struct Shared<'a> {
     pub target: &'a Target,
+    pub counted: &'a Counted<'a>,
     pub graph: &'a Graph,
     pub lanes: &'a Lanes,
     /// By node, the widest lanes that it is made from. Its range may ask for wider ones.
     sources: HashMap<Id, u32>,
-    /// The scalars of the invariant nodes.
+    /// The scalars of the invariant nodes, and where each bitmap starts.
     pub invariants: HashMap<Id, Value>,
     pub srclocs: HashMap<StreamAccess, SourceLoc>,
     /// What does not change goes before this.
     setup: Inst,
     constants: HashMap<(Type, [u8; 16]), Value>,
     splats: HashMap<(Id, u32), Value>,
+    spare: Option<Value>,
+    /// By the loop, the bitmap, the word of the turn, and the width of the lanes.
+    pub bitmap_splats: HashMap<(Block, Value, i64, u32), Value>,
 }
 
 impl<'a> Shared<'a> {
-    pub(super) fn new(target: &'a Target, graph: &'a Graph, lanes: &'a Lanes, setup: Inst) -> Self {
-        let (sources, invariants, srclocs, constants, splats) = Default::default();
-        let mut this = Self { target, graph, lanes, sources, invariants, srclocs, setup, constants, splats };
+    pub(super) fn new(&VectorLoop { target, counted, graph, lanes }: &VectorLoop<'a>, setup: Inst) -> Self {
+        let (sources, invariants, srclocs, constants, splats, bitmap_splats) = Default::default();
+        let mut this = Self {
+            target,
+            counted,
+            graph,
+            lanes,
+            sources,
+            invariants,
+            srclocs,
+            setup,
+            constants,
+            splats,
+            spare: None,
+            bitmap_splats,
+        };
         for &id in &lanes.nodes {
             let operands = graph[id].operands.iter();
             let widest = operands.clone().map(|operand| this.sources[operand]).fold(lanes.narrowest, u32::max);
             let source = match &graph[id].op {
-                Op::Load(place) => 8 * place.bytes,
+                Op::Load(place) | Op::FilteredLoad(place) => 8 * place.bytes,
                 Op::Counter(form, _) => widest.max(form.bits),
                 Op::Float(_, ty) | Op::FloatCompare(_, ty) => ty.bits(),
                 Op::Compare(_) | Op::Min | Op::Max | Op::Distance | Op::Shr(_) => {
@@ -96,8 +115,11 @@ pub(super) struct Group<'a, 'b> {
     /// Where each stream is, and each counter among the nodes, at the first element of the new loop's turn.
     pub pointers: &'b [Value],
     pub counters: &'b HashMap<Id, Value>,
-    /// How many elements come before this group in that turn.
+    /// How many elements this group starts above that one. It is negative in a loop that goes down.
     pub first: i64,
+    pub turn_elements: i64,
+    /// By stream, the structures that have been loaded.
+    pub structures: HashMap<usize, Vec<Value>>,
     pub made: HashMap<(Id, u32), Vectors>,
 }
 
@@ -120,16 +142,72 @@ impl Group<'_, '_> {
         self.typed(id, vector(bits))
     }
 
-    pub(super) fn store(&mut self, place: StreamAccess, vectors: &[Value]) {
-        for (index, &data) in vectors.iter().enumerate() {
-            let (pointer, offset) = self.address(place, 16 * index);
-            self.at().ins().store(place.flags, data, pointer, offset);
+    /// Gives the address of each vector that holds some of these results, and that vector.
+    pub(super) fn stores(&mut self, results: &[(StreamAccess, Vectors)]) -> Vec<(StreamAccess, i32, Value)> {
+        let (counted, lanes, mut stores) = (self.shared.counted, self.shared.lanes, Vec::new());
+        for (place, vectors) in results {
+            if !lanes.is_parted(counted, *place) {
+                stores.extend(
+                    vectors.iter().enumerate().map(|(index, &data)| (*place, self.offset(*place, 16 * index), data)),
+                );
+            } else if place.offset == 0 {
+                let mut own = Vec::from_iter(results.iter().filter(|other| other.0.stream == place.stream));
+                own.sort_by_key(|field| field.0.offset);
+                for index in 0..vectors.len() * own.len() {
+                    let parts = Vec::from_iter(own.iter().map(|field| field.1[index / own.len()]));
+                    let data = fields::join(&mut self.at(), &parts, index % own.len(), place.bytes as usize);
+                    stores.push((*place, self.offset(*place, 16 * index), data));
+                }
+            }
         }
+        stores
+    }
+
+    /// From the stream's pointer.
+    fn offset(&self, place: StreamAccess, further: usize) -> i32 {
+        let stride = self.shared.counted.streams[place.stream].step.abs() / self.shared.lanes.elements;
+        (place.offset + self.first * stride) as i32 + further as i32
     }
 
     fn address(&mut self, place: StreamAccess, further: usize) -> (Value, i32) {
         self.srcloc = self.shared.srclocs.get(&place).copied().unwrap_or(self.srcloc);
-        (self.pointers[place.stream], (place.offset + self.first * i64::from(place.bytes)) as i32 + further as i32)
+        (self.pointers[place.stream], self.offset(place, further))
+    }
+
+    fn load(&mut self, place: StreamAccess, ty: Type, count: usize) -> Vectors {
+        let load = |this: &mut Self, place: StreamAccess, ty: Type, index: usize| {
+            let (pointer, offset) = this.address(place, 16 * index);
+            this.at().ins().load(ty, place.flags, pointer, offset)
+        };
+        let (counted, size) = (self.shared.counted, place.bytes as usize);
+        if !self.shared.lanes.is_parted(counted, place) {
+            return (0..count).map(|index| load(self, place, ty, index)).collect();
+        }
+        let per_structure = counted.streams[place.stream].step as usize / size;
+        if !self.structures.contains_key(&place.stream) {
+            let whole = (0..count * per_structure)
+                .map(|index| load(self, StreamAccess { offset: 0, ..place }, types::I8X16, index));
+            let whole = whole.collect();
+            self.structures.insert(place.stream, whole);
+        }
+        let (whole, at) = (self.structures[&place.stream].clone(), &mut self.at());
+        let parts = whole.chunks(per_structure).map(|own| {
+            let field = fields::part(at, own, place.offset as usize / size, size);
+            edit::convert(at, ty, field)
+        });
+        parts.collect()
+    }
+
+    fn filtered_load(&mut self, place: StreamAccess, filter: Id) -> Vectors {
+        let (Shared { target, setup, spare, .. }, func) = (&mut *self.shared, &mut *self.func);
+        let (target, spare) =
+            (*target, *spare.get_or_insert_with(|| filters::spare(&mut edit::cursor(func, *setup, *setup))));
+        let mut vectors = Vectors::new();
+        for mask in self.node(filter, 8 * place.bytes) {
+            let (pointer, offset) = self.address(place, 16 * vectors.len());
+            vectors.push(filters::load(&mut self.at(), target, (place.flags, pointer, offset), mask, spare));
+        }
+        vectors
     }
 
     fn each(&mut self, operands: &[Id], ty: Type, emit: impl Fn(&mut FuncCursor, &[Value]) -> Value) -> Vectors {
@@ -153,20 +231,25 @@ impl Group<'_, '_> {
         let (vectors, have) = match node.op {
             Op::Constant(number) => return smallvec![self.shared.constant(self.func, bits, |_| number); count],
             Op::Invariant(_) => return smallvec![self.splat(id, bits); count],
-            Op::Counter(_, step) => return self.counter(id, step / self.shared.lanes.elements, bits),
+            Op::Counter(_, step) => {
+                return self.counter(
+                    id,
+                    (step / self.shared.lanes.elements).wrapping_mul(self.shared.lanes.direction),
+                    bits,
+                );
+            }
+            Op::Bit(ref bitmap) => return bitmap.masks(self, [self.shared.invariants[&id], self.counters[&id]], bits),
+            // These are as cheap in any lanes as their widening would be.
+            Op::Xor if operands.iter().any(|&operand| matches!(graph[operand].op, Op::Bit(_))) => {
+                return plain(self, Bxor, ty);
+            }
             _ if bits > self.shared.home(id) => return self.widened(id, bits),
             Op::Load(place) => {
-                let loads = (0..(source / self.shared.lanes.narrowest) as usize).map(|index| {
-                    let (pointer, offset) = self.address(place, 16 * index);
-                    self.at().ins().load(
-                        if bits == source { wanted } else { vector(source) },
-                        place.flags,
-                        pointer,
-                        offset,
-                    )
-                });
-                (loads.collect(), source)
+                let (ty, count) =
+                    (if bits == source { wanted } else { vector(source) }, source / self.shared.lanes.narrowest);
+                (self.load(place, ty, count as usize), source)
             }
+            Op::FilteredLoad(place) => (self.filtered_load(place, operands[0]), source),
             Op::Add => return plain(self, Iadd, ty),
             Op::Sub => return plain(self, Isub, ty),
             Op::And => return plain(self, Band, ty),
@@ -261,13 +344,18 @@ impl Group<'_, '_> {
 
     fn widened(&mut self, id: Id, bits: u32) -> Vectors {
         use Opcode::*;
-        let Shared { graph, lanes, target, .. } = *self.shared;
+        let Shared { counted, graph, lanes, target, .. } = *self.shared;
         let signed = graph[id].range.0 < 0;
         // On x86_64 a load extends its operand for nothing, but `pmuludq` is found only under widenings.
         let extends = target.machine.has_memory_operands
             && (bits < 64 || lanes.nodes.iter().all(|&other| graph[other].op != Op::Mul));
         match graph[graph.bare(id, bits / 2)].op {
-            Op::Load(place) if extends && 16 * place.bytes == bits && self.shared.home(id) == bits / 2 => {
+            Op::Load(place)
+                if extends
+                    && !lanes.is_parted(counted, place)
+                    && 16 * place.bytes == bits
+                    && self.shared.home(id) == bits / 2 =>
+            {
                 let opcode = [[Uload8x8, Uload16x4, Uload32x2], [Sload8x8, Sload16x4, Sload32x2]][usize::from(signed)]
                     [place.bytes.ilog2() as usize];
                 let loads = (0..(bits / lanes.narrowest) as usize).map(|index| {

@@ -1,0 +1,62 @@
+//! What hosts gain that set timeouts, check bounds explicitly, or run memory64 and GC programs. `generated.rs` executes it.
+
+use crate::{AARCH64, ON, Wasmtime, X64, remarks_and_warnings};
+
+const AVX2: &str = "-Ccranelift-has_sse3,cranelift-has_ssse3,cranelift-has_sse41,cranelift-has_sse42,cranelift-has_avx,cranelift-has_avx2";
+const EXPLICIT_CHECKS: &str = "-Omemory-reservation=0,memory-guard-size=0";
+
+/// How often `rule` is remarked on, which is the same for both targets. The checker must confirm every function.
+fn count(rule: &str, module: &str, setting: &str) -> usize {
+    let counts = [X64, AARCH64].map(|target| {
+        let features = if target == X64 { AVX2 } else { "-Ccranelift-has_dotprod" };
+        let (remarks, warnings) = remarks_and_warnings(ON, &[target, features, setting], module);
+        assert_eq!(warnings, "", "{setting}");
+        remarks.matches(&format!(" {rule}:")).count()
+    });
+    assert_eq!(counts[0], counts[1], "{setting}");
+    counts[0]
+}
+
+fn sum(ty: &str, pages: u32) -> String {
+    format!(
+        "(module (memory {ty} {pages}) (func (export \"f\") (param $at {ty}) (param $end {ty}) (result i32) (local $sum i32)
+  (loop (local.set $sum (i32.add (local.get $sum) (i32.load (local.get $at))))
+    (br_if 0 ({ty}.ne (local.tee $at ({ty}.add (local.get $at) ({ty}.const 4))) (local.get $end))))
+  (local.get $sum)))"
+    )
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn loops_are_vectorised_under_each_setting() {
+    for (ty, setting) in [
+        ("i32", "-Wepoch-interruption"),
+        ("i32", EXPLICIT_CHECKS),
+        ("i32", "-Omemory-guard-size=65536"),
+        ("i32", "-Osignals-based-traps=n"),
+        ("i64", "-Wmemory64"),
+    ] {
+        assert_eq!(count("vectorise-loop", &sum(ty, 1), setting), 1, "{setting}");
+    }
+}
+
+/// The clamp would subtract a turn's bytes from a length that may be less.
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_memory_that_may_be_empty_is_not_clamped() {
+    assert_eq!(count("vectorise-loop", &sum("i32", 0), EXPLICIT_CHECKS), 0);
+}
+
+/// The loop would go on for 2^32 bytes, and so past the end of the memory.
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_timeout_stops_a_vector_loop() {
+    let wasmtime = Wasmtime::patched();
+    let module = wasmtime.write("f.wat", &sum("i32", 65535));
+    let output = std::process::Command::new(&wasmtime.program)
+        .args(["run", ON, "-Ccache=n", "-Wtimeout=5ms", "--invoke=f"])
+        .args([module.to_str().unwrap(), "0", "0"])
+        .output()
+        .unwrap();
+    assert!(String::from_utf8_lossy(&output.stderr).contains("wasm trap: interrupt"), "{output:?}");
+}
