@@ -71,6 +71,8 @@ pub(crate) const PIPELINE: &[Pass] = &[
     shuffles::masks::PASS,
     memory::PAIR_AND_ANCHOR,
     alignment::PASS,
+    // No instruction of its loops may change after it.
+    revectorise::PASS,
     // The rest change no instruction. They tell Cranelift how to lower the function.
     layout::PASS,
     hand_over::REGALLOC,

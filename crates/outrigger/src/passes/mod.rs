@@ -15,6 +15,7 @@ pub(crate) mod memory;
 pub(crate) mod order;
 pub(crate) mod pairs;
 pub(crate) mod reductions;
+pub(crate) mod revectorise;
 pub(crate) mod short_ranges;
 pub(crate) mod shuffles;
 pub(crate) mod slots;

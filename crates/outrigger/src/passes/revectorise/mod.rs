@@ -1,0 +1,122 @@
+//! Pairs the like 128-bit operations of a loop, so that the backend tier does each two in one AVX2 instruction.
+//!
+//! ```text
+//! s0 = s0 + load(p)                    s0:s1 = s0:s1 + load256(p)
+//! s1 = s1 + load(p + 16)
+//! ```
+//!
+//! It serves our own vector loops and those that were written with SIMD. `pairing` chooses the pairs, and `schedule` makes
+//! neighbours of each two. The function means the same with the hint as without it.
+//!
+//! Safe because: no operation changes, and no effect passes one that it depends on. A wide load faults if either half
+//! would, with the same code. Stores that may fault stay apart.
+//! Pays when: the pairs save more than packing and splitting the other values costs, even in a loop of few turns.
+
+mod pairing;
+mod schedule;
+
+use std::collections::HashMap;
+
+use cranelift_codegen::ir::{Inst, Opcode};
+use outrigger_backend::wide_loops::WideLoop;
+
+use self::pairing::{Body, Pairing};
+use crate::analysis::effects::Effect;
+use crate::analysis::index::Kinds;
+use crate::analysis::loop_path::{CALL_IN_LOOP, LARGE_LOOP};
+use crate::analysis::loops::InnerLoop;
+use crate::edit::control_flow::{edge_to, split_edge};
+use crate::edit::{Editor, Pass, Scope};
+use crate::model::refusals::{DEBUGGED, NO_GAIN};
+use crate::model::rules::{Refusal, rewrites};
+
+rewrites! {
+    PAIR_VECTORS: ControlFlow = "pair-vectors", "did two like vector operations of a loop at a time, in 256 bits";
+}
+
+pub(crate) const PASS: Pass = Pass {
+    name: "revectorise",
+    word: "revectorise",
+    scope: Scope::UsedFunction,
+    needs: Kinds::VECTORS,
+    run,
+    rewrites: REWRITES,
+};
+
+/// Caps a loop's instructions. Some of the work on it is quadratic.
+const MAX_LENGTH: u32 = 600;
+
+/// The pairs must save this share of a turn, since wide instructions have fewer ports on some cores.
+const MIN_SAVED_SHARE: f64 = 0.12;
+
+/// A loop that is not ours must have repaid its packing and splitting after this many turns.
+const REPAYING_TURNS: f64 = 2.0;
+
+fn run(cx: &mut Editor) {
+    if !cx.target.has_wide_vectors() {
+        return;
+    }
+    let mut loops = InnerLoop::all(cx.func(), &cx.flow);
+    loops.retain(|inner| inner.blocks.len() == 1 && cx.index.blocks[inner.header].kinds.meets(&Kinds::VECTORS));
+    let mut plans = Vec::new();
+    for inner in &loops {
+        match plan(cx, inner) {
+            Ok(Some((pairing, order, saved))) => {
+                let gain = saved * cx.target.cpu.issue_slot();
+                plans.extend(
+                    cx.accept(inner.latches[0], PAIR_VECTORS, gain).map(|token| (token, inner, pairing, order)),
+                );
+            }
+            Ok(None) => {}
+            Err(refusal) => cx.refuse(inner.latches[0], refusal),
+        }
+    }
+    // One loop's exit may be the next one's entry, so all the exits are split first.
+    let (mut split, mut exits) = (Vec::new(), HashMap::new());
+    for (token, inner, pairing, order) in plans {
+        let leave = cx.apply(token, |func| {
+            schedule::apply(func, &pairing, &order);
+            split_edge(func, inner.latches[0], 1 - edge_to(func, inner.latches[0], inner.header))
+        });
+        exits.insert(inner.latches[0], leave);
+        split.push((inner, pairing, leave));
+    }
+    for (inner, Pairing { values, stores, .. }, leave) in split {
+        let (body, branch) = (inner.header, exits.get(&inner.entry).copied().unwrap_or(inner.entry));
+        let enter = cx.maintain(PAIR_VECTORS.spoils, |func| split_edge(func, branch, edge_to(func, branch, body)));
+        let [entry, exit] = [enter, leave].map(|jump| cx.func().layout.inst_block(jump).expect("it is in a block"));
+        cx.hints.wide_loops.push(WideLoop { entry, body, exit, values, stores });
+    }
+}
+
+/// With the new order of the block, and the instructions that a turn saves.
+fn plan(cx: &Editor, inner: &InnerLoop) -> Result<Option<(Pairing, Vec<Inst>, f64)>, Refusal> {
+    let (func, block) = (cx.func(), inner.header);
+    let goes_there = |branch: Inst| {
+        let from = func.layout.inst_block(branch).expect("it is in a block");
+        func.block_successors(from).filter(|&target| target == block).count()
+    };
+    let has_one_exit = func.dfg.insts[inner.latches[0]].opcode() == Opcode::Brif && goes_there(inner.latches[0]) == 1;
+    let is_priced = !cx.options.stress && cx.options.chaos == 0;
+    if !has_one_exit || goes_there(inner.entry) != 1 || (is_priced && cx.is_cold(block)) {
+        return Ok(None);
+    }
+    let is_barrier = |inst| inst != inner.latches[0] && matches!(Effect::of(func, inst), Effect::Barrier);
+    if func.dfg.values_labels.is_some() {
+        return Err(DEBUGGED);
+    } else if cx.index.blocks[block].length > MAX_LENGTH {
+        return Err(LARGE_LOOP);
+    } else if func.layout.block_insts(block).any(is_barrier) {
+        return Err(CALL_IN_LOOP);
+    }
+
+    let uses = cx.uses();
+    let body = Body::new(func, inner, &uses, &cx.cannot_fault);
+    let Some((pairing, order)) = Pairing::best(&body, !is_priced) else { return Ok(None) };
+    let (saved, setup) = pairing.savings(&body);
+    let is_long = cx.long_loops.contains(block);
+    if is_priced && (saved < MIN_SAVED_SHARE * body.size() || (!is_long && REPAYING_TURNS * saved < setup)) {
+        return Err(NO_GAIN);
+    }
+    Ok(Some((pairing, order, saved)))
+}
