@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::convert::Infallible;
 
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, Value};
+use cranelift_codegen::ir::{Block, BlockArg, Function, Inst, Opcode, Value};
 
 use super::control_flow::remove_unreachable;
 use super::edges::change_edges;
@@ -102,8 +102,16 @@ impl Repair<'_> {
             change_edges(func, inst, |_, _, _| {});
             let mut operands = Vec::from_iter(func.dfg.inst_values(inst));
             for operand in &mut operands {
-                *operand =
-                    position_of(*operand).map_or(*operand, |position| value_in(func, &mut unfilled, block, position));
+                let Some(position) = position_of(*operand) else { continue };
+                *operand = match pattern::def(&func.dfg, *operand) {
+                    // Through a phi it would take a register, and the checker of artifacts would lose track of the frame.
+                    Some(address) if func.dfg.insts[address].opcode() == Opcode::StackAddr => {
+                        let twin = func.dfg.clone_inst(address);
+                        func.layout.insert_inst(twin, inst);
+                        func.dfg.first_result(twin)
+                    }
+                    _ => value_in(func, &mut unfilled, block, position),
+                };
             }
             func.dfg.overwrite_inst_values(inst, operands.into_iter());
         }
