@@ -28,6 +28,12 @@ enum Plan {
     FromSigned(Value),
     /// The comparison is turned round.
     Extreme(FloatCC, [Value; 2]),
+    /// `fmin` or `fmax` of a value and a constant, and the zero to add if the result needs one.
+    Clamp {
+        value: Value,
+        constant: Value,
+        zero: Option<f32>,
+    },
     /// The factors and the addend, and whether the product and the addend are negated.
     Fuse([Value; 3], [bool; 2]),
 }
@@ -36,14 +42,16 @@ rewrites! {
     ABSOLUTE: Values = "absolute", "a value joined twice with its sign is its absolute value";
     FROM_SIGNED: Values = "from-signed", "converted from unsigned as from signed, since the top bit is zero";
     FLOAT_EXTREME: Values = "float-extreme", "turned a comparison round, so that it and its `select` are one instruction";
+    FLOAT_CLAMP: Values = "float-clamp", "took a minimum or a maximum with a constant without branches";
     CONTRACT: Values = "contract", "fused a float multiplication and an addition";
 }
 
 const FLOAT_SUMS: Kinds = Kinds::any(&[Opcode::Fadd, Opcode::Fsub]);
 
 /// Every other idiom has one of these, and ends in one of those.
-const SIGNS: Kinds = Kinds::any(&[Opcode::Sshr, Opcode::FcvtFromUint, Opcode::Fcmp]);
-const ROOTS: Kinds = Kinds::any(&[Opcode::Isub, Opcode::Bxor, Opcode::FcvtFromUint, Opcode::Select]);
+const SIGNS: Kinds = Kinds::any(&[Opcode::Sshr, Opcode::FcvtFromUint, Opcode::Fcmp, Opcode::Fmin, Opcode::Fmax]);
+const ROOTS: Kinds =
+    Kinds::any(&[Opcode::Isub, Opcode::Bxor, Opcode::FcvtFromUint, Opcode::Select, Opcode::Fmin, Opcode::Fmax]);
 
 pub(crate) const PASS: Pass = Pass {
     name: "idioms",
@@ -67,6 +75,7 @@ fn run(cx: &mut Editor) {
                 (FROM_SIGNED, if cx.func().dfg.value_type(value).bits() > 32 { 7.0 } else { 1.0 })
             }
             Plan::Extreme(..) => (FLOAT_EXTREME, 2.0),
+            Plan::Clamp { .. } => (FLOAT_CLAMP, 2.0),
             // The loop would wait for the whole multiply-add, where it waited only for the addition. Under `fast-math`
             // its accumulator is split instead.
             Plan::Fuse([a, b, addend], _)
@@ -121,6 +130,9 @@ fn plan(func: &Function, cx: &Editor, uses: Option<&Uses>, inst: Inst) -> Option
             }
             _ => None,
         },
+        (opcode @ (Fmin | Fmax), &[a, b]) if needs_x64_patterns => {
+            clamp(dfg, opcode, a, b).or(clamp(dfg, opcode, b, a))
+        }
         (opcode @ (Fadd | Fsub), &[left, right]) => {
             let is_lowered = matches!(dfg.value_type(left), types::F32 | types::F64 | types::F32X4 | types::F64X2);
             let factors = |product| {
@@ -133,6 +145,24 @@ fn plan(func: &Function, cx: &Editor, uses: Option<&Uses>, inst: Inst) -> Option
         }
         _ => None,
     }
+}
+
+/// `minss` and `maxss` give their second operand if either is a NaN, or if both are zeros. Adding a zero makes that NaN
+/// quiet, and the maximum of two zeros positive.
+fn clamp(dfg: &DataFlowGraph, opcode: Opcode, value: Value, constant: Value) -> Option<Plan> {
+    use Opcode::*;
+    let bits = pattern::float_bits(dfg, constant)?;
+    let number =
+        if dfg.value_type(constant) == types::F32 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) };
+    let is_quiet =
+        matches!(pattern::opcode(dfg, value), Some(Fadd | Fsub | Fmul | Fdiv | Fmin | Fmax | Sqrt | FcvtFromSint));
+    let zero = match (opcode, number == 0.0, number.is_sign_negative()) {
+        _ if number.is_nan() => return None,
+        (Fmin, true, true) => return None,
+        (Fmax, true, false) => Some(0.0),
+        _ => (!is_quiet).then_some(-0.0),
+    };
+    Some(Plan::Clamp { value, constant, zero })
 }
 
 /// `x`, if `mixed` is `x` joined with its `sign` by `opcode`.
@@ -150,6 +180,17 @@ fn apply(func: &mut Function, inst: Inst, plan: Plan) {
         Plan::Absolute(value) => _ = func.replace(inst).iabs(value),
         Plan::FromSigned(value) => _ = func.replace(inst).fcvt_from_sint(ty, value),
         Plan::Extreme(condition, [x, y]) => func.dfg.inst_args_mut(inst)[0] = at.ins().fcmp(condition, x, y),
+        Plan::Clamp { value, constant, zero } => {
+            let [less, more] =
+                if at.func.dfg.insts[inst].opcode() == Opcode::Fmin { [constant, value] } else { [value, constant] };
+            let is_beyond = at.ins().fcmp(FloatCC::LessThan, less, more);
+            let mut chosen = at.ins().select(is_beyond, constant, value);
+            if let Some(zero) = zero {
+                let zero = if ty == types::F32 { at.ins().f32const(zero) } else { at.ins().f64const(f64::from(zero)) };
+                chosen = at.ins().fadd(chosen, zero);
+            }
+            edit::alias(func, inst, chosen);
+        }
         Plan::Fuse([a, b, addend], negated) => {
             let [a, addend] = [(a, negated[0]), (addend, negated[1])]
                 .map(|(value, negated)| if negated { at.ins().fneg(value) } else { value });
