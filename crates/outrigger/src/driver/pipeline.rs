@@ -28,6 +28,7 @@ use crate::{Error, Report, Spec};
 pub(crate) const PIPELINE: &[Pass] = &[
     // First, so that the others see the values that were in slots.
     slots::PASS,
+    nans::PASS,
     branches::PASS,
     branches::SELECTS,
     bulk::PASS,

@@ -12,6 +12,7 @@ pub(crate) mod idioms;
 pub(crate) mod layout;
 pub(crate) mod loops;
 pub(crate) mod memory;
+pub(crate) mod nans;
 pub(crate) mod order;
 pub(crate) mod pairs;
 pub(crate) mod reductions;
