@@ -55,6 +55,7 @@ pub(crate) const PIPELINE: &[Pass] = &[
     // After the reductions, which look for whole vectors.
     memory::split_loads::PASS,
     idioms::PASS,
+    divisions::PASS,
     halves::PASS,
     counters::PASS,
     loops::pointers::PASS,

@@ -7,6 +7,7 @@ pub(crate) mod bulk;
 pub(crate) mod calls;
 pub(crate) mod chains;
 pub(crate) mod counters;
+pub(crate) mod divisions;
 pub(crate) mod halves;
 pub(crate) mod idioms;
 pub(crate) mod layout;
