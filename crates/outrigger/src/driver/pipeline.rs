@@ -56,6 +56,7 @@ pub(crate) const PIPELINE: &[Pass] = &[
     memory::split_loads::PASS,
     idioms::PASS,
     divisions::PASS,
+    bitmasks::PASS,
     halves::PASS,
     counters::PASS,
     loops::pointers::PASS,

@@ -2,6 +2,7 @@
 
 pub(crate) mod alignment;
 pub(crate) mod backend;
+pub(crate) mod bitmasks;
 pub(crate) mod branches;
 pub(crate) mod bulk;
 pub(crate) mod calls;
