@@ -33,6 +33,7 @@ pub(crate) const PIPELINE: &[Pass] = &[
     branches::SELECTS,
     bulk::PASS,
     loops::fields::PASS,
+    loops::invariants::PASS,
     // While loops are as they were written. The later passes then work on what it makes.
     vectorise::PASS,
     loops::rotation::PASS,
@@ -61,6 +62,8 @@ pub(crate) const PIPELINE: &[Pass] = &[
     counters::PASS,
     loops::pointers::PASS,
     backend::PASS,
+    // Before the order, which counts the registers that they take.
+    loops::constants::PASS,
     order::fold_loads::PASS,
     // Chains are judged by when their terms arrive and by the registers that are free, so they need a good order.
     order::PASS,
