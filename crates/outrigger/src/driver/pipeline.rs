@@ -44,6 +44,8 @@ pub(crate) const PIPELINE: &[Pass] = &[
     wide::PRODUCTS,
     wide::HALVES,
     wide::CARRIES,
+    // After the wide products, which forward their own stores.
+    memory::repeats::PASS,
     // Before the shuffles, which would rewrite a pair of blends one at a time.
     pairs::PASS,
     // Before the shuffles, which would respell its widenings.

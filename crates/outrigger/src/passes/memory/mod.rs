@@ -17,6 +17,7 @@ mod anchors;
 mod data;
 mod load_pairs;
 mod loads;
+pub(crate) mod repeats;
 pub(crate) mod split_loads;
 mod stores;
 
