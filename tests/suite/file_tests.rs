@@ -249,6 +249,7 @@ fn every_rewrite_and_every_refusal_has_an_example() {
         "unguarded",
         "table-call",
         "private-convention",
+        "share-bounds-check",
         "known-subtype",
     ];
     // These need a module or a profile: see `modules.rs` and `profiles.rs`.

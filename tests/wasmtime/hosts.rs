@@ -60,3 +60,16 @@ fn a_timeout_stops_a_vector_loop() {
         .unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("wasm trap: interrupt"), "{output:?}");
 }
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn neighbouring_loads_share_a_bounds_check_unless_a_store_is_between() {
+    let remarks = |between: &str| {
+        let module = format!(
+            "(module (memory 1) (global $seen (export \"seen\") (mut i32) (i32.const 0)) (func (export \"f\") (param i32) (result i32)
+  (i32.load (local.get 0)) {between} (i32.load offset=4 (local.get 0)) i32.mul))"
+        );
+        ["share-bounds-check", "trap-order"].map(|rule| count(rule, &module, EXPLICIT_CHECKS))
+    };
+    assert_eq!([remarks(""), remarks("(global.set $seen (local.get 0))")], [[1, 0], [0, 1]]);
+}

@@ -32,6 +32,7 @@ pub(crate) const PIPELINE: &[Pass] = &[
     branches::PASS,
     branches::SELECTS,
     bulk::PASS,
+    bounds_checks::PASS,
     loops::fields::PASS,
     loops::invariants::PASS,
     // While loops are as they were written. The later passes then work on what it makes.

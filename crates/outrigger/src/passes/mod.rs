@@ -3,6 +3,7 @@
 pub(crate) mod alignment;
 pub(crate) mod backend;
 pub(crate) mod bitmasks;
+pub(crate) mod bounds_checks;
 pub(crate) mod branches;
 pub(crate) mod bulk;
 pub(crate) mod calls;
