@@ -73,3 +73,14 @@ fn neighbouring_loads_share_a_bounds_check_unless_a_store_is_between() {
     };
     assert_eq!([remarks(""), remarks("(global.set $seen (local.get 0))")], [[1, 0], [0, 1]]);
 }
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn the_loop_over_a_gc_array_is_vectorised() {
+    let module = "(module (type $words (array (mut i32)))
+(func (export \"f\") (param $array (ref null $words)) (param $count i32) (result i32) (local $at i32) (local $sum i32)
+  (loop (local.set $sum (i32.add (local.get $sum) (array.get $words (local.get $array) (local.get $at))))
+    (br_if 0 (i32.lt_u (local.tee $at (i32.add (local.get $at) (i32.const 1))) (local.get $count))))
+  (local.get $sum)))";
+    assert_eq!(["from-array-start", "peel-loop", "vectorise-loop"].map(|rule| count(rule, module, "-Wgc")), [1; 3]);
+}

@@ -29,6 +29,8 @@ pub(crate) const PIPELINE: &[Pass] = &[
     // First, so that the others see the values that were in slots.
     slots::PASS,
     nans::PASS,
+    // Before any pass moves or removes the checks that it reads.
+    gc_arrays::PASS,
     branches::PASS,
     branches::SELECTS,
     bulk::PASS,

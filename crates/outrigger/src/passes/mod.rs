@@ -10,6 +10,7 @@ pub(crate) mod calls;
 pub(crate) mod chains;
 pub(crate) mod counters;
 pub(crate) mod divisions;
+pub(crate) mod gc_arrays;
 pub(crate) mod halves;
 pub(crate) mod idioms;
 pub(crate) mod layout;
