@@ -84,3 +84,18 @@ fn the_loop_over_a_gc_array_is_vectorised() {
   (local.get $sum)))";
     assert_eq!(["from-array-start", "peel-loop", "vectorise-loop"].map(|rule| count(rule, module, "-Wgc")), [1; 3]);
 }
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_cast_compares_with_each_declared_subtype_first() {
+    let rewrites = |subtypes: usize| {
+        let types = "(type (sub $shape (struct)))".repeat(subtypes);
+        let module = format!(
+            "(module (rec (type $shape (sub (struct))) {types})
+(func (export \"f\") (param anyref) (result i32) (ref.test (ref $shape) (local.get 0))))"
+        );
+        count("known-subtype", &module, "-Wgc")
+    };
+    // Of very many, none is tried.
+    assert_eq!([0, 3, 100].map(rewrites), [0, 1, 0]);
+}

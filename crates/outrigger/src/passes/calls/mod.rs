@@ -2,6 +2,7 @@
 //! they leave, so they have no editor.
 
 mod callee;
+mod casts;
 mod direct;
 mod fast_path;
 mod fuel;
@@ -104,6 +105,7 @@ impl<'a> Caller<'a> {
         }
         if rewrites_calls {
             outcomes::run(func, &mut this, wasm);
+            casts::run(func, &mut this);
         }
         this
     }
