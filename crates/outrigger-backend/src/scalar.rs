@@ -23,6 +23,9 @@ const MAX_BETWEEN: usize = 8;
 /// Caps the entries that are added to a table so that its index needs no clamp.
 const MAX_PADDING: u64 = 64;
 
+/// A wider mask may round a count, which the checker of artifacts follows only through a shift.
+const MAX_FIELD_BITS: u32 = 20;
+
 #[derive(Clone, Copy)]
 pub struct Scalars<'a> {
     pub func: &'a Function,
@@ -58,6 +61,12 @@ pub enum Idiom {
     Displace(Value, i32),
     /// The low 1, 2 or 4 bytes.
     Mask(Value, u32),
+    /// A few bits of a value that lives on: `(value >> shift) & mask`.
+    Field {
+        value: Value,
+        shift: u8,
+        mask: u32,
+    },
     /// Into 32 bits.
     SignedLoad(Memory),
     StoreConstant(Memory, i32),
@@ -111,6 +120,9 @@ impl Scalars<'_> {
         match dfg.insts[inst] {
             InstructionData::UnaryImm { opcode: Iconst, imm } if imm.bits() == 0 => Some(Idiom::Zero),
             InstructionData::Binary { opcode: Band, args: [value, mask] } if is_word(ty()) => {
+                if let Some(field) = self.field(value, mask) {
+                    return Some(field);
+                }
                 let bytes = [0xff, 0xffff, 0xffff_ffff]
                     .map(Some)
                     .iter()
@@ -137,6 +149,15 @@ impl Scalars<'_> {
             }
             _ => None,
         }
+    }
+
+    fn field(self, shifted: Value, mask: Value) -> Option<Idiom> {
+        let dfg = &self.func.dfg;
+        let ((value, shift), mask) = (pattern::shift(dfg, shifted, Opcode::Ushr)?, pattern::unsigned(dfg, mask)?);
+        let width = u64::BITS - mask.leading_zeros();
+        let is_field = width <= MAX_FIELD_BITS && shift + width <= dfg.value_type(value).bits();
+        let is_copied = (self.is_private)(shifted) && !(self.is_private)(value);
+        (is_field && is_copied).then_some(Idiom::Field { value, shift: shift as u8, mask: mask as u32 })
     }
 
     fn update(self, memory: Memory, data: Value) -> Option<Idiom> {

@@ -160,6 +160,20 @@ pub(super) fn lower(ctx: &mut Lowering<Isa>, inst: Inst) -> Option<InstOutput> {
             let (is_wide, sum) = (is_wide(ctx, value), Amode::imm_reg(by, read(ctx, value).to_reg()));
             defining(ctx, &|result| make!(is_wide => leaq_rm | leal_rm(result, sum.clone())))
         }
+        // Unlike `shr`, `rorx` needs no copy of its operand. The mask clears the bits that come round.
+        Idiom::Field { value, shift, mask } => {
+            if !ctx.isa.x64_flags.has_bmi2() {
+                return None;
+            }
+            let (source, rotated) = (read(ctx, value), fresh(ctx));
+            let inst = make!(is_wide(ctx, value) => rorxq_rmi | rorxl_rmi(rotated, source, shift));
+            ctx.emit(MInst::External { inst });
+            defining(ctx, &|write| match (rotated.to_reg(), mask) {
+                (read, 0xff | 0xffff) => make!(mask == 0xff => movzbl_rm | movzwl_rm(write, read)),
+                (read, ..0x80) => make!(andl_mi_sxb(asm::GprMem::Gpr(PairedGpr { read, write }), mask as i8)),
+                (read, _) => make!(andl_mi(asm::GprMem::Gpr(PairedGpr { read, write }), mask)),
+            })
+        }
         Idiom::Mask(value, bytes) => {
             let source = read(ctx, value);
             defining(ctx, &|result| match bytes {
