@@ -11,7 +11,7 @@ use crate::ranges::Ranges;
 use crate::registers::Registers;
 use crate::scan::Scan;
 use crate::webs::Webs;
-use crate::{edges, output};
+use crate::{edges, output, recolouring};
 
 /// What `regalloc2::Function` does not say.
 #[derive(Clone, Copy)]
@@ -93,6 +93,9 @@ pub fn allocate(code: &impl Function, machine: Machine) -> Result<Allocated, Dec
     let mut decisions = Scan::new(machine, analyses, &colours).run(code)?;
     let edges = edges::reconcile(code, analyses, &mut decisions);
     let mut allocated = output::write(code, analyses, &decisions, &edges)?;
+    if recolouring::is_worthwhile(analyses, &edges) {
+        recolouring::run(code, analyses, &mut allocated);
+    }
     check(code, machine, &allocated).map_err(Declined::Failed)?;
     allocated.label_ranges = labels::ranges(code, &program, &allocated);
     Ok(allocated)

@@ -11,6 +11,7 @@
 //! | `scan` | What each register holds at each instruction, evicting the furthest next use |
 //! | `edges` | The moves that reconcile a join's predecessors with it |
 //! | `output` | Where each web is stored, and in which slot |
+//! | `recolouring` | Which hot moves go, by exchanging two registers around them |
 //! | `labels` | Nothing: it says where a debugger finds each labelled value |
 //! | `check` | Whether all that is right. It shares nothing with the steps above |
 
@@ -24,6 +25,7 @@ mod moves;
 mod output;
 mod program;
 mod ranges;
+mod recolouring;
 mod registers;
 mod scan;
 pub mod second_opinion;
