@@ -198,7 +198,14 @@ impl Facts {
     }
 }
 
+/// A function is hot if it did this share of the work in a profile's runs.
+const HOT_SHARE: f32 = 0.005;
+
 impl Wasm {
+    pub(crate) fn is_hot(&self, body: &Body) -> bool {
+        matches!(&body.profile, Profile::Counted(counts) if counts.work as f32 >= HOT_SHARE * self.work.max(1.0))
+    }
+
     /// In `bodies`, and in the graph.
     pub(crate) fn position(&self, name: &UserExternalName) -> Option<u32> {
         let position = name.index.checked_sub(self.first.index).filter(|_| name.namespace == self.first.namespace)?;

@@ -107,6 +107,7 @@ pub(crate) fn read(binary: &[u8], offset: usize) -> Wasm {
                     counts.map_or(Profile::Stale, |counts| Profile::Counted(counts.within(body.range.len())));
             }
             wasm.work = functions.values().map(|counts| counts.work as f32).sum();
+            forget_unreached_neighbours(&mut wasm);
         }
         unusable => {
             if let Some(Err(problem)) = unusable {
@@ -124,6 +125,25 @@ pub(crate) fn read(binary: &[u8], offset: usize) -> Wasm {
     wasm.code_bytes = wasm.bodies.iter().map(|body| body.range.len()).sum();
     wasm.profiled_callers = wasm.bodies.iter().filter(|body| has_counted_call(body)).count();
     wasm
+}
+
+/// What a hot function may call, but did not in the training, is compiled as it would be with no profile.
+fn forget_unreached_neighbours(wasm: &mut Wasm) {
+    let (graph, mut near) = (&wasm.graph, vec![false; wasm.graph.nodes.len()]);
+    let mut pending = Vec::from_iter((0..wasm.bodies.len()).filter(|&index| wasm.is_hot(&wasm.bodies[index])));
+    while let Some(caller) = pending.pop() {
+        for &callee in graph.nodes[caller].callees.iter().chain(&graph.nodes[caller].tail_callees) {
+            // A node past the functions stands for those of one type in the table.
+            if !std::mem::replace(&mut near[callee as usize], true) && callee as usize >= graph.functions {
+                pending.push(callee as usize);
+            }
+        }
+    }
+    for (body, is_near) in wasm.bodies.iter_mut().zip(near) {
+        if is_near && matches!(&body.profile, Profile::Counted(counts) if counts.calls == 0) {
+            body.profile = Profile::Absent;
+        }
+    }
 }
 
 fn has_counted_call(body: &Body) -> bool {

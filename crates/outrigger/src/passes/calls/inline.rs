@@ -142,11 +142,14 @@ fn free_hot_growth(facts: &Facts) -> usize {
     (shared / wasm.profiled_callers.max(1)).clamp(FREE_GROWTH, FREE_HOT_GROWTH)
 }
 
-/// The largest callee that a call is worth.
-fn limit(measured: &Measured, call: Inst, estimate: impl FnOnce() -> usize) -> usize {
+/// The largest callee that a call is worth. Another input may take a hot function to calls that the training did not make.
+fn limit(measured: &Measured, call: Inst, is_in_hot_function: bool, estimate: impl FnOnce() -> usize) -> usize {
     match (measured.total(call), measured.program_work) {
-        (Some(runs), Some(work)) => ((runs / work.max(1.0) / SHARE_PER_INSTRUCTION) as usize).clamp(TINY, MAX_HOT),
-        (None, Some(_)) => 0,
+        (Some(runs), Some(work)) => {
+            let earned = ((runs / work.max(1.0) / SHARE_PER_INSTRUCTION) as usize).clamp(TINY, MAX_HOT);
+            if is_in_hot_function { earned.max(estimate()) } else { earned }
+        }
+        (None, Some(_)) if !is_in_hot_function => 0,
         (Some(runs), None) if runs >= HOT_HINT * measured.calls.unwrap_or(HINTED_CALLS as f32) => MAX_HINTED,
         _ => estimate(),
     }
@@ -186,6 +189,9 @@ fn choose(
 ) -> Vec<(Inst, Choice)> {
     let Caller { facts, runs, measured, .. } = caller;
     let (in_loops, mut wanted) = (std::cell::LazyCell::new(|| blocks_in_loops(func)), Vec::new());
+    let is_hot = facts.wasm.as_ref().is_some_and(|wasm| {
+        func.name.get_user().and_then(|name| wasm.body(name)).is_some_and(|body| wasm.is_hot(body))
+    });
     let (inlines, has_routines) = (runs("inline"), runs("wide"));
     for call in insts(func).filter(|&inst| !edit::is_older(inst, first_new)) {
         let opcode = func.dfg.insts[call].opcode();
@@ -196,7 +202,7 @@ fn choose(
             continue;
         }
         let by_estimate = || estimate(func, facts, call, name, in_loops.contains(block), first_new == 0);
-        let size = if inlines { limit(measured, call, by_estimate) } else { 0 };
+        let size = if inlines { limit(measured, call, is_hot, by_estimate) } else { 0 };
         let may_be_routine = has_routines && opcode == Opcode::Call;
         let is_promising = body.flatten().is_none_or(|body| {
             (body.may_be_routine && may_be_routine)
