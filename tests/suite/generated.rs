@@ -8,7 +8,13 @@ use crate::has_backend;
 const SEEDS: u64 = 3000;
 
 /// Those that both targets make. If one stops firing, the generator no longer tests it.
-const REWRITES: [&str; 44] = [
+const REWRITES: [&str; 50] = [
+    "delay-canonical-nans",
+    "share-division",
+    "reuse-access",
+    "peel-loop",
+    "hoist-load",
+    "hoist-constant",
     "vectorise-loop",
     "unroll-loop",
     "unroll-steps",
@@ -55,7 +61,10 @@ const REWRITES: [&str; 44] = [
     "wide-shift",
 ];
 
-const X64: [&str; 8] = [
+const X64: [&str; 11] = [
+    "float-clamp",
+    "narrow-division",
+    "bypass-division",
     "fold-load",
     "extending-load",
     "overwrite-dying",
@@ -65,8 +74,10 @@ const X64: [&str; 8] = [
     "float-extreme",
     "carry-extended",
 ];
-const AARCH64: [&str; 3] = ["pair-loads", "pair-stores", "share-anchor"];
-const BACKEND: [&str; 12] = [
+const AARCH64: [&str; 4] = ["test-lanes", "pair-loads", "pair-stores", "share-anchor"];
+const BACKEND: [&str; 14] = [
+    "interleave-turns",
+    "pair-vectors",
     "broadcast-load",
     "wrap-frame",
     "peepholes",

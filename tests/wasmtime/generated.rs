@@ -36,6 +36,9 @@ fn patterns() -> Result<()> {
             "vectorise-loop",
             "unroll-steps",
             "thread-jump",
+            "from-array-start",
+            "known-subtype",
+            "peel-loop",
         ],
     )
 }

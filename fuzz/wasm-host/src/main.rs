@@ -25,6 +25,7 @@ fn configure(spec: &str, settings: &[&str]) -> Result<(Config, Option<u64>)> {
     for setting in settings {
         match setting.split_once('=').unwrap_or((setting, "")) {
             ("explicit-checks", _) => config.memory_reservation(0).memory_guard_size(0),
+            ("thin-guards", _) => config.memory_guard_size(1 << 16),
             ("no-signals", _) => config.signals_based_traps(false),
             ("unoptimised", _) => config.cranelift_opt_level(OptLevel::None),
             ("inlining", _) => config.compiler_inlining(wasmtime::Inlining::Yes),
@@ -77,10 +78,11 @@ fn observe(wasm: &[u8], spec: &str, settings: &[&str], noise: &[u8]) -> Result<V
     let (config, fuel) = configure(spec, settings)?;
     let engine = Engine::new(&config)?;
     let mut store = Store::new(&engine, 0u64);
-    // The deadline is always past, so every check calls this.
-    store.epoch_deadline_callback(|mut store| {
+    // The deadline is always past, so that every check calls this, or never after the first.
+    let delay = u64::from(settings.contains(&"epochs=far"));
+    store.epoch_deadline_callback(move |mut store| {
         *store.data_mut() += 1;
-        Ok(UpdateDeadline::Continue(0))
+        Ok(UpdateDeadline::Continue(delay))
     });
     fuel.map(|_| store.set_fuel(u64::MAX)).transpose()?;
     let (is_async, mut exports) = (settings.contains(&"async"), Vec::new());

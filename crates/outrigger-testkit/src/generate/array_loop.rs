@@ -11,13 +11,17 @@ pub(crate) const MAX_ELEMENTS: u64 = 159;
 /// All of one integer type.
 #[derive(Clone)]
 pub(crate) enum Expression {
-    /// Of this array, and this many elements ahead.
+    /// Of this array, and this many fields ahead.
     Element(usize, usize),
+    /// The element's bit in this array, which is read in words of so many bytes.
+    Bit(usize, usize),
     Constant(u64),
     Invariant,
     Index,
     /// The statement's own accumulator.
     Carried,
+    /// That of the next statement, which has not taken this element yet.
+    Following,
     Binary(Opcode, Box<[Self; 2]>),
     /// The low bits, extended as signed or not.
     Wrapped(u32, bool, Box<Self>),
@@ -32,19 +36,32 @@ use Expression::*;
 
 pub(crate) enum Statement {
     Accumulate(Expression),
-    Store(usize, Expression),
+    /// Adds this, as signed or not, and traps on overflow.
+    CheckedSum(bool, Expression),
+    /// To an array, a value for each field.
+    Store(usize, Vec<Expression>),
+    /// Nothing uses it, but its loads may trap.
+    Unused(Expression),
     /// Traps unless this is zero.
     Check(Expression),
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Array {
+    /// Of one field.
     pub bytes: usize,
+    pub fields: usize,
     pub is_signed: bool,
     /// From the first byte of all arrays. They may overlap, and need not be aligned.
     pub offset: usize,
     /// Whether it ends where the memory does, or this many bytes later.
     pub overhang: Option<usize>,
+}
+
+impl Array {
+    pub(crate) fn stride(&self) -> usize {
+        self.bytes * self.fields
+    }
 }
 
 pub(crate) struct ArrayLoop {
@@ -54,6 +71,8 @@ pub(crate) struct ArrayLoop {
     /// How many elements a turn takes, and whether it starts with the last of them.
     pub unrolling: usize,
     pub is_reversed: bool,
+    /// Whether the turns go from the arrays' ends to their starts.
+    pub descends: bool,
     pub tests_at_top: bool,
     /// Between the index and the count.
     pub goes_on: IntCC,
@@ -64,6 +83,7 @@ pub(crate) struct ArrayLoop {
 struct Describer<'a, 'b, 'data> {
     choices: &'a mut Choices<'b, 'data>,
     bits: u32,
+    arrays: [Array; 3],
 }
 
 fn binary(opcode: Opcode, left: Expression, right: Expression) -> Expression {
@@ -73,7 +93,7 @@ fn binary(opcode: Opcode, left: Expression, right: Expression) -> Expression {
 impl ArrayLoop {
     pub(crate) fn new(choices: &mut Choices, widths: &[u32]) -> Self {
         let (bits, may_end_memory) = (choices.pick(widths), choices.one_in(3));
-        let usual = choices.pick(&[1, 1, 2, 4, 4, 8]);
+        let (usual, has_structures) = (choices.pick(&[1, 1, 2, 4, 4, 8]), choices.one_in(6));
         let arrays = [0, 1, 2].map(|index| {
             let bytes = if choices.one_in(4) { choices.pick(&[1, 2, 4, 8]) } else { usual }.min(bits as usize / 8);
             let offset = if choices.one_in(3) {
@@ -82,16 +102,24 @@ impl ArrayLoop {
                 1300 * (index / 2) + 32 * index
             };
             let overhang = (may_end_memory && choices.one_in(2)).then(|| choices.pick(&[0, 0, 1, 40]));
-            Array { bytes, is_signed: choices.one_in(2), offset, overhang }
+            let fields = if has_structures && choices.one_in(2) { 2 + choices.below(3) } else { 1 };
+            Array { bytes, fields, is_signed: choices.one_in(2), offset, overhang }
         });
-        let mut describer = Describer { choices, bits };
-        let statements = (0..describer.choices.pick(&[1, 1, 1, 2, 3])).map(|_| describer.statement()).collect();
+        let (mut describer, mut statements) = (Describer { choices, bits, arrays }, Vec::new());
+        if describer.choices.one_in(10) {
+            statements.extend(describer.position());
+        }
+        for _ in statements.len()..describer.choices.pick(&[1, 1, 1, 2, 3]) {
+            statements.push(describer.statement());
+        }
+        let is_plain = has_structures || describer.choices.one_in(3);
         Self {
             bits,
             arrays,
             statements,
-            unrolling: choices.pick(&[1, 1, 1, 2, 4, 4, 3, 8]),
+            unrolling: if is_plain { 1 } else { choices.pick(&[1, 1, 2, 4, 4, 3, 8]) },
             is_reversed: choices.one_in(4),
+            descends: choices.one_in(5),
             tests_at_top: choices.one_in(2),
             goes_on: choices.pick(&[
                 IntCC::SignedLessThan,
@@ -101,6 +129,11 @@ impl ArrayLoop {
             ]),
             checks_bounds: choices.one_in(6),
         }
+    }
+
+    /// Where a loop that descends starts, below its count.
+    pub(crate) fn first_step(&self) -> usize {
+        if self.goes_on == IntCC::SignedLessThanOrEqual { 0 } else { self.unrolling }
     }
 
     /// Those of a turn, in the order that it takes them.
@@ -116,8 +149,24 @@ impl Describer<'_, '_, '_> {
         if self.choices.one_in(24) {
             return Statement::Check(self.carry());
         }
-        let next = match self.choices.below(16) {
-            0..4 => return Statement::Store(self.choices.pick(&[2, 2, 2, 0]), term),
+        let next = match self.choices.below(20) {
+            16 => return Statement::Unused(term),
+            17 => {
+                // Only small terms leave the vector loop's sum standing.
+                let (bits, is_signed) = (self.choices.pick(&[8, 16, 64]), self.choices.one_in(2));
+                return Statement::CheckedSum(is_signed, Wrapped(bits, is_signed, term.into()));
+            }
+            18 => {
+                let bit = Bit(1, self.choices.pick(&[1, 1, 4, 8]).min(self.bits as usize / 8));
+                let operands = [bit, Constant(0), binary(Iadd, Carried, term), Carried];
+                Choice(self.choices.pick(&[IntCC::NotEqual, IntCC::Equal]), self.choices.one_in(2), operands.into())
+            }
+            19 => binary(Iadd, Carried, self.constant()),
+            0..4 => {
+                let (array, mut fields) = (self.choices.pick(&[2, 2, 2, 0]), vec![term]);
+                fields.extend((1..self.arrays[array].fields).map(|_| self.expression(depth)));
+                return Statement::Store(array, fields);
+            }
             4..9 => binary(self.choices.pick(&[Iadd, Iadd, Iadd, Isub]), Carried, term),
             9 => binary(self.choices.pick(&[Imul, Band, Bor, Bxor]), term, Carried),
             10 | 11 => self.extreme(Carried, term),
@@ -142,6 +191,30 @@ impl Describer<'_, '_, '_> {
         };
         let (left, right) = (self.expression(0), self.expression(0));
         Statement::Accumulate(if self.choices.one_in(5) { self.choice([left, right, next, Carried]) } else { next })
+    }
+
+    /// The index of a minimum or a maximum, and then that extreme.
+    fn position(&mut self) -> [Statement; 2] {
+        let (bits, is_signed) = (self.choices.pick(&[32, 32, 16, 8, 64]), self.choices.one_in(2));
+        let [term, own, following] =
+            [self.expression(0), Carried, Following].map(|whole| Wrapped(bits, is_signed, whole.into()));
+        let (condition, branches) = (self.condition(), self.choices.one_in(2));
+        let second = if self.choices.one_in(4) { self.condition() } else { condition };
+        [
+            Choice(condition, branches, [term.clone(), following, Index, Carried].into()),
+            Choice(second, branches, [term.clone(), own.clone(), term, own].into()),
+        ]
+        .map(Statement::Accumulate)
+    }
+
+    /// Of structures, something that mostly needs every field.
+    fn element(&mut self) -> Expression {
+        let array = self.choices.pick(&[0, 1, 0, 1, 2]);
+        let mut whole = Element(array, usize::from(self.choices.one_in(12)));
+        for field in 1..self.arrays[array].fields {
+            whole = binary(self.choices.pick(&[Isub, Iadd, Bxor, Imul]), whole, Element(array, field));
+        }
+        whole
     }
 
     /// An extension of a sum beside the sum of the extensions. They differ only once the narrow sum wraps, which it does
@@ -191,7 +264,7 @@ impl Describer<'_, '_, '_> {
     fn expression(&mut self, depth: usize) -> Expression {
         let Some(depth) = depth.checked_sub(1) else {
             return match self.choices.below(16) {
-                0..11 => Element(self.choices.pick(&[0, 1, 0, 1, 2]), usize::from(self.choices.one_in(12))),
+                0..11 => self.element(),
                 11..14 => self.constant(),
                 14 => Invariant,
                 _ => Index,

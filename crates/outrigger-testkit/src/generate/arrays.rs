@@ -6,10 +6,10 @@ use cranelift_codegen::ir::types::*;
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, TrapCode, Type, Value};
 use outrigger_exec::MEMORY_SIZE;
 
-use super::REACH;
 use super::array_loop::{ArrayLoop, Expression, MAX_ELEMENTS, Statement};
 use super::control::arguments;
 use super::writer::Writer;
+use super::{REACH, STACK_LIMIT};
 
 /// One element's view of the loop.
 struct Scope<'a> {
@@ -18,10 +18,12 @@ struct Scope<'a> {
     flags: MemFlagsData,
     /// Of each array's first element in this turn.
     pointers: [Value; 3],
+    starts: [Value; 3],
     element: usize,
     index: Value,
     invariant: Value,
     carried: Value,
+    following: Value,
 }
 
 impl Writer<'_, '_, '_> {
@@ -38,7 +40,7 @@ impl Writer<'_, '_, '_> {
         let starts = plan.arrays.map(|array| {
             let (first, size) = (
                 array.overhang.map_or(REACH + array.offset, |more| MEMORY_SIZE + more),
-                array.overhang.map_or(0, |_| array.bytes),
+                array.overhang.map_or(0, |_| array.stride()),
             );
             let [first, size] = [first, size].map(|number| self.constant(I64, number as u64));
             let (wide, first) = (self.resize(I64, count), self.binary(Iadd, self.pointers.memory, first));
@@ -49,7 +51,9 @@ impl Writer<'_, '_, '_> {
         let flags = if can_trap { MemFlagsData::new() } else { MemFlagsData::new().with_notrap() }
             .with_alias_region(self.pointers.regions[0]);
         // An index of eight bits wraps round inside the memory.
-        let wrapping = (!can_trap && self.choices.one_in(6)).then(|| (self.value(I8), self.choices.one_in(2)));
+        let is_small = plan.arrays.iter().all(|array| array.fields == 1);
+        let wrapping =
+            (!can_trap && is_small && self.choices.one_in(6)).then(|| (self.value(I8), self.choices.one_in(2)));
         let (invariant, bound, zero) = (self.value(ty), self.value(I8), self.constant(counter, 0));
         let firsts = Vec::from_iter([zero].into_iter().chain(plan.statements.iter().map(|_| self.value(ty))));
         let [header, body, exit] = [(); 3].map(|()| self.builder.create_block());
@@ -70,11 +74,23 @@ impl Writer<'_, '_, '_> {
             test(self, &values, body, &[]);
             self.builder.switch_to_block(body);
         }
+        if self.choices.one_in(8) {
+            self.poll();
+        }
         if plan.checks_bounds {
             let bound = self.resize(counter, bound);
             let is_inside = self.builder.ins().icmp(IntCC::UnsignedLessThan, index, bound);
             self.builder.ins().trapz(is_inside, TrapCode::unwrap_user(8));
         }
+        let counted = index;
+        let index = match plan.descends {
+            true => {
+                let first_step = self.constant(counter, plan.first_step() as u64);
+                let last = self.binary(Isub, count, first_step);
+                self.binary(Isub, last, counted)
+            }
+            false => counted,
+        };
         let wide = match wrapping {
             Some((start, is_signed)) => {
                 let narrow = self.resize(I8, index);
@@ -85,28 +101,19 @@ impl Writer<'_, '_, '_> {
             None => self.resize(I64, index),
         };
         let pointers = [0, 1, 2].map(|array| {
-            let size = self.constant(I64, plan.arrays[array].bytes as u64);
+            let size = self.constant(I64, plan.arrays[array].stride() as u64);
             let offset = self.binary(Imul, wide, size);
             self.binary(Iadd, starts[array], offset)
         });
         for element in plan.elements() {
-            for (statement, carried) in plan.statements.iter().zip(&mut values[1..]) {
-                let scope = Scope { plan: &plan, ty, flags, pointers, element, index, invariant, carried: *carried };
-                match statement {
-                    Statement::Accumulate(next) => *carried = self.evaluate(&scope, next),
-                    Statement::Check(failure) => {
-                        let failure = self.evaluate(&scope, failure);
-                        self.builder.ins().trapnz(failure, TrapCode::unwrap_user(6));
-                    }
-                    &Statement::Store(array, ref data) => {
-                        let (data, bytes) = (self.evaluate(&scope, data), plan.arrays[array].bytes);
-                        let data = self.resize(Type::int(8 * bytes as u16).expect("it is a width"), data);
-                        self.builder.ins().store(flags, data, pointers[array], (element * bytes) as i32);
-                    }
-                }
+            for (number, statement) in plan.statements.iter().enumerate() {
+                let (carried, following) = (values[1 + number], values[plan.statements.len().min(2 + number)]);
+                let scope =
+                    Scope { plan: &plan, ty, flags, pointers, starts, element, index, invariant, carried, following };
+                values[1 + number] = self.execute(&scope, statement);
             }
         }
-        values[0] = self.binary(Iadd, index, step);
+        values[0] = self.binary(Iadd, counted, step);
         match plan.tests_at_top {
             true => _ = self.builder.ins().jump(header, &arguments(&values)),
             false => test(self, &values, header, &values),
@@ -116,6 +123,77 @@ impl Writer<'_, '_, '_> {
             self.publish(last);
         }
         lasts[1]
+    }
+
+    /// Tests a word as Wasmtime tests the epoch. It has always changed, or never.
+    fn poll(&mut self) {
+        let flags = MemFlagsData::trusted().with_alias_region(self.pointers.regions[1]);
+        let word = self.builder.ins().load(I64, flags, self.pointers.memory, STACK_LIMIT as i32);
+        let deadline = self.choices.pick(&[1, 1, 0]);
+        let deadline = self.constant(I64, deadline);
+        let has_passed = self.builder.ins().icmp(IntCC::UnsignedGreaterThanOrEqual, word, deadline);
+        let ((interrupt, []), (rest, [])) = (self.block_with([]), self.block_with([]));
+        self.builder.ins().brif(has_passed, interrupt, &[], rest, &[]);
+        self.builder.set_cold_block(interrupt);
+        self.builder.switch_to_block(interrupt);
+        let address = self.shared_address();
+        self.call_complement(address);
+        self.builder.ins().jump(rest, &[]);
+        self.builder.switch_to_block(rest);
+    }
+
+    /// Gives the next value of the statement's accumulator.
+    fn execute(&mut self, scope: &Scope, statement: &Statement) -> Value {
+        match *statement {
+            Statement::Accumulate(ref next) => return self.evaluate(scope, next),
+            Statement::CheckedSum(is_signed, ref term) => {
+                let (term, code) = (self.evaluate(scope, term), TrapCode::INTEGER_OVERFLOW);
+                if !is_signed && scope.ty.bits() >= 32 && self.choices.one_in(2) {
+                    return self.builder.ins().uadd_overflow_trap(scope.carried, term, code);
+                }
+                let at = self.builder.ins();
+                let (sum, overflows) = if is_signed {
+                    at.sadd_overflow(scope.carried, term)
+                } else {
+                    at.uadd_overflow(scope.carried, term)
+                };
+                self.builder.ins().trapnz(overflows, code);
+                return sum;
+            }
+            Statement::Unused(ref unused) => _ = self.evaluate(scope, unused),
+            Statement::Check(ref failure) => {
+                let failure = self.evaluate(scope, failure);
+                self.builder.ins().trapnz(failure, TrapCode::unwrap_user(6));
+            }
+            Statement::Store(array, ref fields) => {
+                let (own, data) =
+                    (scope.plan.arrays[array], Vec::from_iter(fields.iter().map(|data| self.evaluate(scope, data))));
+                for (field, data) in data.into_iter().enumerate() {
+                    let data = self.resize(Type::int(8 * own.bytes as u16).expect("it is a width"), data);
+                    let offset = scope.element * own.stride() + field * own.bytes;
+                    self.builder.ins().store(scope.flags, data, scope.pointers[array], offset as i32);
+                }
+            }
+        }
+        scope.carried
+    }
+
+    fn bit(&mut self, scope: &Scope, array: usize, bytes: usize) -> Value {
+        let (index, element) = (self.resize(I64, scope.index), self.constant(I64, scope.element as u64));
+        let (bit, word_type) = (self.binary(Iadd, index, element), Type::int(8 * bytes as u16).expect("it is a width"));
+        let word = self.shift(Ushr, bit, 3 + bytes.ilog2() as usize);
+        let offset = self.shift(Ishl, word, bytes.ilog2() as usize);
+        let pointer = self.binary(Iadd, scope.starts[array], offset);
+        let word = self.builder.ins().load(word_type, scope.flags, pointer, 0);
+        let (word, low, one) =
+            (self.resize(scope.ty, word), self.constant(I64, 8 * bytes as u64 - 1), self.constant(scope.ty, 1));
+        let amount = self.binary(Band, bit, low);
+        if self.choices.one_in(3) {
+            let mask = self.binary(Ishl, one, amount);
+            return self.binary(Band, word, mask);
+        }
+        let shifted = self.binary(Ushr, word, amount);
+        self.binary(Band, shifted, one)
     }
 
     fn evaluate(&mut self, scope: &Scope, expression: &Expression) -> Value {
@@ -130,14 +208,18 @@ impl Writer<'_, '_, '_> {
         match expression {
             &Expression::Element(array, ahead) => {
                 let own = scope.plan.arrays[array];
-                let (narrow, offset) =
-                    (Type::int(8 * own.bytes as u16).expect("it is a width"), (scope.element + ahead) * own.bytes);
+                let (narrow, offset) = (
+                    Type::int(8 * own.bytes as u16).expect("it is a width"),
+                    scope.element * own.stride() + ahead * own.bytes,
+                );
                 let loaded = self.builder.ins().load(narrow, scope.flags, scope.pointers[array], offset as i32);
                 extend(self, loaded, own.is_signed)
             }
             &Expression::Constant(bits) => self.constant(ty, bits),
             Expression::Invariant => scope.invariant,
             Expression::Carried => scope.carried,
+            Expression::Following => scope.following,
+            &Expression::Bit(array, bytes) => self.bit(scope, array, bytes),
             Expression::Index => {
                 let (index, element) = (self.resize(ty, scope.index), self.constant(ty, scope.element as u64));
                 self.binary(Iadd, index, element)
@@ -157,14 +239,16 @@ impl Writer<'_, '_, '_> {
                 self.resize(ty, flag)
             }
             &Expression::Choice(condition, branches, ref operands) => {
-                let [a, b, x, y] = operands.each_ref().map(|operand| self.evaluate(scope, operand));
+                let [a, b, y] = [0, 1, 3].map(|index| self.evaluate(scope, &operands[index]));
                 let holds = self.builder.ins().icmp(condition, a, b);
-                if !branches {
+                let early = (!branches || self.choices.one_in(2)).then(|| self.evaluate(scope, &operands[2]));
+                if let Some(x) = early.filter(|_| !branches) {
                     return self.builder.ins().select(holds, x, y);
                 }
                 let ((arm, []), (join, [chosen])) = (self.block_with([]), self.block_with([ty]));
                 self.builder.ins().brif(holds, arm, &[], join, &arguments(&[y]));
                 self.builder.switch_to_block(arm);
+                let x = early.unwrap_or_else(|| self.evaluate(scope, &operands[2]));
                 self.builder.ins().jump(join, &arguments(&[x]));
                 self.builder.switch_to_block(join);
                 chosen

@@ -2,7 +2,7 @@
 
 use arbitrary::Unstructured;
 
-const PASSES: [&str; 22] = [
+const PASSES: [&str; 24] = [
     "profile",
     "calls",
     "inline",
@@ -25,6 +25,8 @@ const PASSES: [&str; 22] = [
     "idioms",
     "loops",
     "slots",
+    "nans",
+    "revectorise",
 ];
 
 /// When the bytes run out, every choice is the first one.

@@ -1,15 +1,43 @@
-//! Spells a loop over arrays as clang and rustc do, with addresses that are summed in 32 bits.
+//! Spells a loop over arrays as clang and rustc do, in either kind of memory, and over arrays of the GC heap.
 
 use cranelift_codegen::ir::Opcode;
 use cranelift_codegen::ir::condcodes::IntCC;
 
 use crate::generate::Choices;
-use crate::generate::array_loop::{ArrayLoop, Expression, MAX_ELEMENTS, Statement};
+use crate::generate::array_loop::{Array, ArrayLoop, Expression, MAX_ELEMENTS, Statement};
 
 pub(super) const LOCALS: &str = "(local $index i32) (local $count i32) (local $a0 i32) (local $a1 i32) (local $a2 i32)
   (local $i32_0 i32) (local $i32_1 i32) (local $i32_2 i32) (local $i64_0 i64) (local $i64_1 i64) (local $i64_2 i64)";
 
+/// The types of GC arrays, by the bytes of an element, and what fills them.
+pub(super) fn gc_declarations() -> String {
+    let mut text = String::new();
+    for bytes in [1, 2, 4, 8] {
+        text += &format!("(type $array{bytes} (array (mut i{})))", 8 * bytes);
+    }
+    let mut random = fastrand::Rng::with_seed(1);
+    let noise = String::from_iter((0..NOISE_BYTES).map(|_| format!("\\{:02x}", random.u8(..))));
+    text + &format!("(data $noise \"{noise}\")")
+}
+
+pub(super) fn gc_locals() -> String {
+    let local = |(number, bytes)| format!("(local $g{number}_{bytes} (ref null $array{bytes}))");
+    (0..3).flat_map(|number| [1, 2, 4, 8].map(|bytes| local((number, bytes)))).collect()
+}
+
+/// Enough for the longest array at the greatest offset.
+const NOISE_BYTES: usize = 7000;
+
+/// Where the arrays are.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Space {
+    Memory32,
+    Memory64,
+    GcHeap,
+}
+
 struct Scope<'a> {
+    space: Space,
     plan: &'a ArrayLoop,
     ty: &'a str,
     /// Whether each array has a pointer that moves, and whether an element's distance is an access's offset.
@@ -17,9 +45,10 @@ struct Scope<'a> {
     uses_offsets: bool,
     element: usize,
     carried: &'a str,
+    following: &'a str,
 }
 
-pub(super) fn statement(choices: &mut Choices) -> String {
+pub(super) fn statement(choices: &mut Choices, space: Space) -> String {
     let plan = ArrayLoop::new(choices, &[32, 32, 64]);
     let (ty, step, base) = (format!("i{}", plan.bits), plan.unrolling, choices.pick(&["$q", "$q", "$q", "$p"]));
     let (moves_pointers, uses_offsets) = (choices.one_in(2), choices.one_in(2));
@@ -32,14 +61,38 @@ pub(super) fn statement(choices: &mut Choices) -> String {
     );
     let (mut body, mut end) = (String::new(), String::new());
     for (number, array) in plan.arrays.iter().enumerate() {
+        let (bytes, stride) = (array.bytes, array.stride());
         text += &match array.overhang {
+            _ if space == Space::GcHeap => {
+                let spare = array.overhang.map_or(8, |more| -(more as i32));
+                let length =
+                    format!("(i32.add (i32.mul (local.get $count) (i32.const {})) (i32.const {spare}))", array.fields);
+                let local = format!("$g{number}_{bytes}");
+                end += &format!("(call $show{bytes} (local.get {local}))");
+                // Two may be one, and one may be null.
+                match choices.below(16) {
+                    0..3 if number > 0 && plan.arrays[0].bytes == bytes => {
+                        format!("(local.set {local} (local.get $g0_{bytes}))")
+                    }
+                    15 => String::new(),
+                    _ => format!(
+                        "(local.set {local} (array.new_data $array{bytes} $noise (i32.const {}) {length}))",
+                        array.offset
+                    ),
+                }
+            }
             Some(more) => format!(
-                "(local.set $a{number} (i32.sub (i32.const {}) (i32.mul (local.get $count) (i32.const {}))))",
-                65536 + more,
-                array.bytes
+                "(local.set $a{number} (i32.sub (i32.const {}) (i32.mul (local.get $count) (i32.const {stride}))))",
+                65536 + more
             ),
             None => format!("(local.set $a{number} (i32.add (local.get {base}) (i32.const {})))", array.offset),
         };
+        if moves_pointers && plan.descends {
+            text += &format!(
+                "(local.set $a{number} (i32.add (local.get $a{number}) (i32.mul {} (i32.const {stride}))))",
+                index(&plan)
+            );
+        }
         text += &format!("(local.get $x{number}) {narrow} (local.set ${ty}_{number})");
         end += &format!("(local.get ${ty}_{number}) {widen} (local.set $x{number})");
     }
@@ -49,26 +102,37 @@ pub(super) fn statement(choices: &mut Choices) -> String {
     for element in plan.elements() {
         for (number, statement) in plan.statements.iter().enumerate() {
             let scope = Scope {
+                space,
                 plan: &plan,
                 ty: &ty,
                 moves_pointers,
                 uses_offsets,
                 element,
                 carried: &format!("${ty}_{number}"),
+                following: &format!("${ty}_{}", number + 1),
             };
             body += &match statement {
                 Statement::Accumulate(next) => format!("\n(local.set {} {})", scope.carried, scope.spell(next)),
                 Statement::Check(failure) => {
                     format!("\n(if (i32.eqz ({ty}.eqz {})) (then unreachable))", scope.spell(failure))
                 }
-                Statement::Store(array, data) => {
-                    format!("\n({ty}.store{} {})", scope.access(*array, 0, ""), scope.spell(data))
+                Statement::CheckedSum(_, term) => {
+                    let (sum, term) = (format!("(local.get {})", scope.carried), scope.spell(term));
+                    let next = format!("({ty}.add {sum} {term})");
+                    format!("\n(if ({ty}.lt_u {next} {sum}) (then unreachable)) (local.set {} {next})", scope.carried)
                 }
+                Statement::Unused(unused) => format!("\n(drop {})", scope.spell(unused)),
+                Statement::Store(array, fields) => fields
+                    .iter()
+                    .enumerate()
+                    .map(|(field, data)| scope.store(*array, field, &scope.spell(data)))
+                    .collect(),
             };
         }
     }
     for (number, array) in plan.arrays.iter().enumerate().filter(|_| moves_pointers) {
-        body += &format!("(local.set $a{number} (i32.add (local.get $a{number}) (i32.const {})))", step * array.bytes);
+        let (way, distance) = (if plan.descends { "sub" } else { "add" }, step * array.stride());
+        body += &format!("(local.set $a{number} (i32.{way} (local.get $a{number}) (i32.const {distance})))");
     }
     body += &format!("(local.set $index (i32.add (local.get $index) (i32.const {step})))");
     let goes_on = format!("(i32.{} (local.get $index) (local.get $count))", comparison(plan.goes_on));
@@ -76,6 +140,30 @@ pub(super) fn statement(choices: &mut Choices) -> String {
         true => format!("{text} (block (loop (br_if 1 (i32.eqz {goes_on})) {body} (br 0))) {end}"),
         false => format!("{text} (loop {body} (br_if 0 {goes_on})) {end}"),
     }
+}
+
+/// Of the turn's first element.
+fn index(plan: &ArrayLoop) -> String {
+    match plan.descends {
+        true => format!("(i32.sub (i32.sub (local.get $count) (i32.const {})) (local.get $index))", plan.first_step()),
+        false => "(local.get $index)".into(),
+    }
+}
+
+/// Functions that add every element of a GC array to the global `$total`, which the host compares.
+pub(super) fn gc_functions() -> String {
+    let function = |bytes: usize| {
+        let (sign, widen) = (if bytes < 4 { "_u" } else { "" }, if bytes < 8 { "i64.extend_i32_u" } else { "nop" });
+        format!(
+            "(func $show{bytes} (param $array (ref null $array{bytes})) (local $at i32)
+  (if (ref.is_null (local.get $array)) (then (return)))
+  (block (loop (br_if 1 (i32.ge_u (local.get $at) (array.len (local.get $array))))
+    (array.get{sign} $array{bytes} (local.get $array) (local.get $at)) {widen}
+    (global.set $total (i64.add (i64.rotl (global.get $total) (i64.const 5))))
+    (local.set $at (i32.add (local.get $at) (i32.const 1))) (br 0))))\n"
+        )
+    };
+    [1, 2, 4, 8].map(function).concat()
 }
 
 fn comparison(condition: IntCC) -> String {
@@ -86,18 +174,59 @@ fn comparison(condition: IntCC) -> String {
 impl Scope<'_> {
     /// What follows `load` or `store`, up to the address.
     fn access(&self, number: usize, ahead: usize, sign: &str) -> String {
-        let bytes = self.plan.arrays[number].bytes;
-        let width = if 8 * bytes == self.plan.bits as usize { String::new() } else { format!("{}{sign}", 8 * bytes) };
-        let (distance, start) = ((self.element + ahead) * bytes, format!("(local.get $a{number})"));
-        let pointer = if self.moves_pointers {
-            start
+        let array = self.plan.arrays[number];
+        let width = if 8 * array.bytes == self.plan.bits as usize {
+            String::new()
         } else {
-            format!("(i32.add {start} (i32.shl (local.get $index) (i32.const {})))", bytes.ilog2())
+            format!("{}{sign}", 8 * array.bytes)
+        };
+        let (ty, widened): (_, fn(String) -> String) = match self.space {
+            Space::Memory64 => ("i64", |narrow| format!("(i64.extend_i32_u {narrow})")),
+            _ => ("i32", |narrow| narrow),
+        };
+        let (distance, start) =
+            (self.element * array.stride() + ahead * array.bytes, widened(format!("(local.get $a{number})")));
+        let pointer = match self.moves_pointers {
+            true => start,
+            false => {
+                format!("({ty}.add {start} ({ty}.mul {} ({ty}.const {})))", widened(index(self.plan)), array.stride())
+            }
         };
         if self.uses_offsets {
             format!("{width} offset={distance} {pointer}")
         } else {
-            format!("{width} (i32.add {pointer} (i32.const {distance}))")
+            format!("{width} ({ty}.add {pointer} ({ty}.const {distance}))")
+        }
+    }
+
+    /// What follows `array.get` or `array.set`, up to the index.
+    fn gc_access(&self, number: usize, ahead: usize) -> String {
+        let Array { bytes, fields, .. } = self.plan.arrays[number];
+        let position = format!("(i32.mul {} (i32.const {fields}))", index(self.plan));
+        format!(
+            "$array{bytes} (local.get $g{number}_{bytes}) (i32.add {position} (i32.const {}))",
+            self.element * fields + ahead
+        )
+    }
+
+    fn load(&self, number: usize, ahead: usize) -> String {
+        let array = self.plan.arrays[number];
+        let sign = if array.is_signed { "_s" } else { "_u" };
+        if self.space != Space::GcHeap {
+            return format!("({}.load{})", self.ty, self.access(number, ahead, sign));
+        }
+        let element =
+            format!("(array.get{} {})", if array.bytes < 4 { sign } else { "" }, self.gc_access(number, ahead));
+        if self.plan.bits == 64 && array.bytes < 8 { format!("(i64.extend_i32{sign} {element})") } else { element }
+    }
+
+    fn store(&self, number: usize, field: usize, data: &str) -> String {
+        match self.space {
+            Space::GcHeap if self.plan.bits == 64 && self.plan.arrays[number].bytes < 8 => {
+                format!("\n(array.set {} (i32.wrap_i64 {data}))", self.gc_access(number, field))
+            }
+            Space::GcHeap => format!("\n(array.set {} {data})", self.gc_access(number, field)),
+            _ => format!("\n({}.store{} {data})", self.ty, self.access(number, field, "")),
         }
     }
 
@@ -106,10 +235,15 @@ impl Scope<'_> {
         let widened = |word: String| if bits == 32 { word } else { format!("(i64.extend_i32_u {word})") };
         let compare = |condition, a, b| format!("({ty}.{} {} {})", comparison(condition), self.spell(a), self.spell(b));
         match expression {
-            &Expression::Element(array, ahead) => format!(
-                "({ty}.load{})",
-                self.access(array, ahead, if self.plan.arrays[array].is_signed { "_s" } else { "_u" })
-            ),
+            &Expression::Element(array, ahead) => self.load(array, ahead),
+            &Expression::Bit(array, _) => {
+                format!(
+                    "({ty}.and ({ty}.shr_u {} {}) ({ty}.const 1))",
+                    self.load(array, 0),
+                    self.spell(&Expression::Index)
+                )
+            }
+            Expression::Following => format!("(local.get {})", self.following),
             Expression::Constant(number) => format!("({ty}.const {})", number & u64::MAX >> (64 - bits)),
             Expression::Invariant => widened("(local.get $p)".into()),
             Expression::Index => widened(format!("(i32.add (local.get $index) (i32.const {}))", self.element)),

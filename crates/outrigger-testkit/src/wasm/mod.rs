@@ -2,10 +2,12 @@
 
 mod arrays;
 mod call_graphs;
+mod casts;
 mod mutants;
 mod oracle;
 mod patterns;
 mod profiles;
+mod simd_loops;
 mod state_machines;
 
 use std::fmt;
@@ -42,7 +44,8 @@ fn settings(choices: &mut Choices) -> String {
         (8, "no-signals"),
         (8, "unoptimised"),
         (12, "inlining"),
-        (6, "epochs"),
+        (4, choices.pick(&["epochs", "epochs=far"])),
+        (10, "thin-guards"),
         (6, &fuel),
         (3, "enable_heap_access_spectre_mitigation=false"),
         (8, "enable_table_access_spectre_mitigation=false"),

@@ -1,5 +1,7 @@
 //! Modules that are rich in what the passes look for, spelt as clang and rustc spell it, with near misses.
 
+use super::arrays::{self, Space};
+use super::{casts, simd_loops};
 use crate::generate::Choices;
 
 /// `__multi3`: the product of two 128-bit numbers, returned through memory. `MASK` and `SHIFT` may be wrong.
@@ -40,27 +42,42 @@ pub(super) fn module(choices: Choices) -> String {
     let routine = ROUTINE
         .replace("MASK", &writer.roughly(0xffff_ffff).to_string())
         .replace("SHIFT", &writer.roughly(32).to_string());
+    // The other statements have 32-bit addresses.
+    let is_memory64 = writer.0.one_in(8);
     let mut function = |index| {
         let depth = writer.0.pick(&[0, 0, 1, 2]);
+        let body =
+            if is_memory64 { arrays::statement(&mut writer.0, Space::Memory64) } else { writer.statements(depth) };
+        let gc_locals = if body.contains("$show") { arrays::gc_locals() } else { String::new() };
         format!(
             "(func (export \"f{index}\") (param $p i32) (param $x0 i64) (param $x1 i64) (param $q i32) (param $v0 v128)
   (result i64 i64 i64 v128 v128) (local $x2 i64) (local $v1 v128) (local $sum v128) (local $turn1 i32) (local $turn2 i32)
-  (local $turn3 i32) {} {}
+  (local $turn3 i32) (local $float f64) {} {} {} {gc_locals}
   (local.set $q (i32.and (local.get $q) (i32.const 2047)))
-{}  (local.get $x0) (local.get $x1) (local.get $x2) (local.get $v0) (local.get $v1))\n",
-            super::arrays::LOCALS,
+{body}  (local.get $x0) (local.get $x1) (local.get $x2) (local.get $v0) (local.get $v1))\n",
+            arrays::LOCALS,
             super::state_machines::LOCALS,
-            writer.statements(depth)
+            simd_loops::locals()
         )
     };
     let functions: String = (0..FUNCTIONS).map(&mut function).collect();
-    let helpers = [("$multiply", &*routine), ("$throw", THROWER), ("$callee", CALLEES)];
+    let gc =
+        if functions.contains("$show") { arrays::gc_declarations() + &arrays::gc_functions() } else { String::new() };
+    let helpers = [
+        ("$multiply", &*routine),
+        ("$throw", THROWER),
+        ("$callee", CALLEES),
+        ("$show", &gc),
+        ("$shape", casts::DECLARATIONS),
+    ];
     let helpers: String =
         helpers.into_iter().filter(|(name, _)| functions.contains(name)).map(|(_, text)| text).collect();
     // Stores are vectorised only in a module with one memory.
     let other = if functions.contains("$other") { "(memory $other (export \"other\") 1 1)" } else { "" };
+    // A memory that may grow has its length loaded.
+    let limits = format!("{} 1 {}", if is_memory64 { "i64" } else { "" }, writer.0.pick(&["1", ""]));
     format!(
-        "(module (memory (export \"memory\") 1 1) {other} (global $total (export \"total\") (mut i64) (i64.const 1))\n{functions}{helpers})"
+        "(module (memory (export \"memory\") {limits}) {other} (global $total (export \"total\") (mut i64) (i64.const 1))\n{functions}{helpers})"
     )
 }
 
@@ -94,7 +111,11 @@ impl Writer<'_, '_> {
 
     fn statement(&mut self, depth: usize) -> String {
         let (word, vector) = (self.0.below(3), self.0.below(2));
-        match self.0.below(10) {
+        match self.0.below(14) {
+            10 => return arrays::statement(&mut self.0, Space::GcHeap),
+            11 => return simd_loops::statement(&mut self.0),
+            12 if self.0.one_in(2) => return casts::statement(&mut self.0),
+            12 => return self.float_loop(word),
             8 => {
                 let machine = super::state_machines::statement(&mut self.0);
                 return self.repeat(3, &machine);
@@ -103,7 +124,7 @@ impl Writer<'_, '_> {
                 let results = "(local.get $x0) (local.get $x1) (local.get $x2) (local.get $v0) (local.get $v1)";
                 return format!("(if (i64.lt_s {} {}) (then (return {results})))", self.word(), self.word());
             }
-            5 | 6 => return super::arrays::statement(&mut self.0),
+            5 | 6 | 13 => return arrays::statement(&mut self.0, Space::Memory32),
             7 => return self.ordinary(word),
             _ => {}
         }
@@ -191,6 +212,27 @@ impl Writer<'_, '_> {
         });
         let product = "(local.set $x0 (i64.add (i64.mul_wide_s (local.get $x0) (local.get $x1))))";
         steps.collect::<String>() + if self.0.one_in(2) { product } else { "" }
+    }
+
+    /// Floats whose NaNs are seen in the loop, or only after it.
+    fn float_loop(&mut self, word: usize) -> String {
+        let operand = |this: &mut Self| match this.0.below(4) {
+            0 => format!("(f64.const {})", this.0.pick(&["0", "-0", "1.5", "inf", "nan:0x4"])),
+            1 => "(local.get $float)".into(),
+            _ => format!("(f64.reinterpret_i64 {})", this.word()),
+        };
+        let mut next = operand(self);
+        for _ in 0..1 + self.0.below(3) {
+            next = format!(
+                "(f64.{} {next} {})",
+                self.0.pick(&["add", "mul", "div", "min", "max", "copysign"]),
+                operand(self)
+            );
+        }
+        let seen = if self.0.one_in(4) { "(f64.store (local.get $q) (local.get $float))" } else { "" };
+        let turns = self.repeat(3, &format!("(local.set $float {next}) {seen}"));
+        let last = self.0.pick(&["i64.reinterpret_f64", "i64.reinterpret_f64", "i64.trunc_sat_f64_s"]);
+        format!("(local.set $float {}) {turns} (local.set $x{word} ({last} (local.get $float)))", operand(self))
     }
 
     fn float_comparison(&mut self) -> String {
