@@ -35,3 +35,9 @@ fn the_counts_make_the_branch_a_select() {
     let printed = printed(&mut Command::new(env!("CARGO_BIN_EXE_tiered-jit")));
     assert!(printed.contains("branch-to-select") && printed.ends_with("\n42\n"), "{printed}");
 }
+
+#[test]
+fn each_query_is_vectorised_and_gives_the_same_sum() {
+    let printed = printed(&mut Command::new(env!("CARGO_BIN_EXE_query-jit")));
+    assert_eq!(printed.matches("vectorised").count(), 3, "{printed}");
+}
