@@ -12,7 +12,7 @@ import peers
 from build import ORDINARY
 from racing import Command, Race, Row, compile_module
 
-UNTUNED = ["modexp", "p256", "aes", "blake2b", "salsa20", "sha1", "tree_sitter", "toml", "wasmi", "go"]
+UNTUNED = ["modexp", "p256", "aes", "blake2b", "salsa20", "sha1", "tree_sitter", "toml", "wasmi", "go", "kotlin"]
 WIDE = ["modexp", "p256", "poly1305_44", "x25519_51", "xxh3"]
 MODES = {"fuel": [f"-Wfuel={2 ** 62}"], "epochs": ["-Wepoch-interruption", "-Wtimeout=3600s"]}
 MIN_ROUNDS = 15
@@ -84,6 +84,9 @@ def main() -> None:
     options.corpus = options.corpus.resolve()
     peers.install(options.corpus / "peers")
     names = options.only or sorted(module.stem for module in (options.corpus / "wasm").glob("*.wasm"))
+    if "kotlin" in names and (options.llvm or options.wasmer):
+        print("kotlin: skipped, since neither wasm2c nor Wasmer compiles WasmGC")
+        names.remove("kotlin")
     groups = {"Ordinary programs": [name for name in names if name in ORDINARY],
               "Wide arithmetic": [name for name in names if name in WIDE],
               "Other kernels": [name for name in names if name not in ORDINARY + WIDE]}

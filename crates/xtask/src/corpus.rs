@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::Result;
 
 use crate::commands::{cargo_in, outrigger, root, run, target_dir};
-use crate::packages;
+use crate::{backend, packages};
 
 pub(crate) fn build(out: &Path, names: &[String], option: Option<&str>) -> Result<()> {
     packages::ensure(packages::FOR_CORPUS)?;
@@ -18,9 +18,7 @@ pub(crate) fn table(wasmtime: &Path, options: &[OsString]) -> Result<()> {
     let corpus = target_dir().join("corpus");
     let has_llvm = options.iter().any(|option| option == "--llvm");
     packages::ensure(if has_llvm { packages::FOR_PEERS } else { &[] })?;
-    [&[][..], &["ordinary".into()]]
-        .into_iter()
-        .try_for_each(|names| build(&corpus, names, has_llvm.then_some("--native")))?;
+    build(&corpus, &["all".into()], has_llvm.then_some("--native"))?;
     run(Command::new("python3")
         .arg(root().join("corpus/table.py"))
         .arg(outrigger()?)
@@ -38,7 +36,9 @@ pub(crate) fn loops(wasmtime: &Path) -> Result<()> {
     let corpus = target_dir().join("corpus");
     // For the Rust toolchain that it brings.
     build(&corpus, &["sha1".into()], None)?;
-    run(Command::new("python3").arg(root().join("corpus/loops.py")).arg(outrigger()?).arg(wasmtime).arg(corpus))
+    backend::install(&corpus)?;
+    let with_both_tiers = corpus.join("bin/outrigger");
+    run(Command::new("python3").arg(root().join("corpus/loops.py")).arg(with_both_tiers).arg(wasmtime).arg(corpus))
 }
 
 pub(crate) fn counts(wasmtime: &Path, arguments: &[OsString]) -> Result<()> {
