@@ -10,11 +10,12 @@ from racing import Command, compile_module, run
 
 SOURCES = Path(__file__).resolve().with_name("loops")
 CALLS = 2000
-ROUNDS = 60
+ROUNDS = 30
 # How often `outrigger bench` runs an array kernel for one timing.
 JIT_CALLS = 400
 WASM = ["--target=wasm32-wasi", "--no-wasm-opt"]
-COLUMNS = ["JIT", "JIT against clang", "C as wasm", "Rust as wasm", "C as wasm, 3 elements"]
+MODES = [["-Wepoch-interruption", "-Wtimeout=3600s"], ["-Omemory-reservation=0,memory-guard-size=0"]]
+COLUMNS = ["JIT", "JIT against clang", "C as wasm", "Rust as wasm", "C under epochs", "C with explicit checks", "C, 3 elements"]
 
 
 def race(commands: list[Command]) -> list[list[int]]:
@@ -44,11 +45,12 @@ def measure(wasmtime: Path, work: Path, name: str) -> tuple[float, list[float]]:
         return work / output
 
     commands: list[Command] = []
-    for module in (link("c.wasm", *WASM, SOURCES / "kernels.c"), link("rust.wasm", *WASM, work / "kernels.o")):
+    from_c, from_rust = link("c.wasm", *WASM, SOURCES / "kernels.c"), link("rust.wasm", *WASM, work / "kernels.o")
+    for module, settings in [(from_c, []), (from_rust, []), *((from_c, mode) for mode in MODES)]:
         for spec in ("off", "on"):
-            compile_module(wasmtime, module, spec, artifact := module.with_suffix(f".{spec}.cwasm"))
-            commands.append([wasmtime, "run", "--allow-precompiled", artifact])
-    native = link("native", "-march=x86-64-v3", "-mprefer-vector-width=128", SOURCES / "kernels.c")
+            compile_module(wasmtime, module, spec, artifact := work / f"{len(commands)}.cwasm", *settings)
+            commands.append([wasmtime, "run", "--allow-precompiled", *settings, artifact])
+    native = link("native", "-march=x86-64-v3", SOURCES / "kernels.c")
     *times, clang = race([*commands, [native]])
     times += race([[*command, "3"] for command in commands[:2]])
     return median(clang) / CALLS, [speedup(off, on) for off, on in zip(times[::2], times[1::2], strict=True)]
