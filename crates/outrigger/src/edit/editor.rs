@@ -223,6 +223,11 @@ impl<'a> Editor<'a> {
         self.settled.insert(block)
     }
 
+    /// Whether `revectorise` will run, and may do two vector operations as one.
+    pub(crate) fn can_pair_vectors(&self) -> bool {
+        self.target.has_wide_vectors() && (self.runs)("revectorise")
+    }
+
     pub(crate) fn store_rules(&self) -> StoreRules {
         let Options { linear_memory, relaxed_traps, .. } = *self.options;
         StoreRules { linear_memory, relaxed_traps, may_tear: self.target.machine.stores_tear }

@@ -115,7 +115,7 @@ impl Lanes {
             this.limits.push(positions::limit());
         }
         this.keep_traps(cx, counted, &accesses, !turn.checked_sums.is_empty())?;
-        let can_widen = cx.target.has_wide_vectors() && (cx.runs)("revectorise") && turn.filtered.is_empty();
+        let can_widen = cx.can_pair_vectors() && turn.filtered.is_empty();
         this.together = if can_widen { 2 } else { 1 };
         if this.together == 1 || this.keep_order(cx.func(), counted, graph, &accesses).is_err() {
             this.together = 1;

@@ -189,8 +189,7 @@ fn plan<'a>(
     let may_take_steps =
         (cx.runs)("reductions") && inner.blocks.iter().any(|&block| cx.index.blocks[block].kinds.meets(&NARROW_LOADS));
     let is_leftover = expects_leftovers && (is_vectorised || cx.frequencies().of(inner.header) < MIN_FREQUENCY);
-    let may_interleave = cx.target.has_wide_vectors()
-        && (cx.runs)("revectorise")
+    let may_interleave = cx.can_pair_vectors()
         && func.dfg.block_params(inner.header).iter().any(|&param| func.dfg.value_type(param).is_vector());
     if is_leftover && !may_take_steps && !may_interleave {
         return Err(SHORT_LOOP);
