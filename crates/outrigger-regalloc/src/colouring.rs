@@ -4,6 +4,7 @@
 use crate::program::{NONE, Program, Value};
 use crate::ranges::Ranges;
 use crate::registers::{Mask, NO_REG, Reg, Registers, bit, lowest, narrow};
+use crate::table::Table;
 use crate::webs::{Web, Webs};
 
 /// The first use of a callee-saved register costs a save and a restore. Each counts as half a spill, since aarch64 does them
@@ -12,9 +13,9 @@ const SAVE_COST: f32 = 1.0;
 
 pub(crate) struct Colours {
     /// By web.
-    pub preferred: Vec<Reg>,
+    pub preferred: Table<Reg>,
     /// By boundary, the registers that the webs live there prefer.
-    pub claimed: Vec<Mask>,
+    pub claimed: Table<Mask>,
     /// The callee-saved registers that some web prefers.
     pub paid: Mask,
 }
@@ -30,9 +31,9 @@ struct Candidate {
 impl Colours {
     pub(crate) fn choose(registers: &Registers, program: &Program, ranges: &Ranges, webs: &Webs) -> Self {
         let globals = (0..program.values.len() as Value).filter(|&value| ranges.is_global(value));
-        let mut members: Vec<(Web, Value)> = globals.map(|value| (webs.of(value), value)).collect();
+        let mut members: Table<(Web, Value)> = globals.map(|value| (webs.of(value), value)).collect();
         members.sort_unstable();
-        let (mut candidates, mut start) = (Vec::new(), 0);
+        let (mut candidates, mut start) = (Table::default(), 0);
         for group in members.chunk_by(|a, b| a.0 == b.0) {
             let weight: f32 = group.iter().map(|&(_, value)| program.facts(value).weight).sum();
             let calls: f32 = group.iter().map(|&(_, value)| ranges.values[value as usize].calls).sum();
@@ -45,10 +46,13 @@ impl Colours {
             let events = program.events[block.events.start as usize..block.events.end as usize].iter();
             events.filter(|event| !event.is_call).fold(0, |mask, event| mask | event.written | event.wanted)
         };
-        let hazards: Vec<Mask> = program.blocks.iter().map(fixed_in).collect();
+        let hazards: Table<Mask> = program.blocks.iter().map(fixed_in).collect();
         let paid = registers.callee_saved & registers.class(false) & program.clobbered;
-        let mut this =
-            Self { preferred: vec![NO_REG; program.values.len()], claimed: vec![0; 2 * hazards.len()], paid };
+        let mut this = Self {
+            preferred: Table::filled(NO_REG, program.values.len()),
+            claimed: Table::filled(0, 2 * hazards.len()),
+            paid,
+        };
         let homes = program.values.iter().fold(0, |mask, facts| mask | bit(facts.home));
         // The registers that calls keep go first to those that calls would cost the most.
         for crosses_calls in [true, false] {

@@ -7,15 +7,16 @@ use crate::moves::{Move, Place, When};
 use crate::program::{NONE, Value, arguments, is_join};
 use crate::registers::{Mask, NO_REG, Reg, bit, lowest};
 use crate::scan::Decisions;
+use crate::table::Table;
 
 /// Moves that have one `inst` happen all at once. They are sorted by it.
-pub(crate) fn reconcile(code: &impl Function, analyses: Analyses, decisions: &mut Decisions) -> Vec<Move> {
+pub(crate) fn reconcile(code: &impl Function, analyses: Analyses, decisions: &mut Decisions) -> Table<Move> {
     let Analyses { program, liveness, webs, .. } = analyses;
-    let (mut moves, mut spilling) = (Vec::new(), std::mem::take(&mut decisions.spilling));
+    let (mut moves, mut spilling) = (Table::<Move>::default(), std::mem::take(&mut decisions.spilling));
     // By value: the join that it is live into, with where it starts there, and where the edge has it.
-    let mut starts: Vec<(u32, Reg, bool)> = vec![(NONE, NO_REG, true); program.values.len()];
-    let mut ends: Vec<(Mask, bool)> = vec![(0, true); program.values.len()];
-    let mut phis: Vec<Value> = Vec::new();
+    let mut starts: Table<(u32, Reg, bool)> = Table::filled((NONE, NO_REG, true), program.values.len());
+    let mut ends: Table<(Mask, bool)> = Table::filled((0, true), program.values.len());
+    let mut phis: Table<Value> = Table::default();
     for join in (0..program.blocks.len()).map(Block::new).filter(|&block| is_join(code, block)) {
         let stamp = join.index() as u32;
         phis.clear();

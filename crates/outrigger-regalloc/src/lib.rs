@@ -29,6 +29,7 @@ mod recolouring;
 mod registers;
 mod scan;
 pub mod second_opinion;
+mod table;
 mod webs;
 
 include!(concat!(env!("OUT_DIR"), "/sources.rs"));

@@ -9,6 +9,7 @@ use regalloc2::{Block, Function};
 
 use crate::api::Declined;
 use crate::program::{Live, NONE, Origin, Program, arguments, is_join};
+use crate::table::Table;
 
 /// Caps the entries that all the sweeps write: this many for each instruction, and this many besides. On such functions
 /// regalloc2 takes more time and memory still, so the cap is high.
@@ -24,20 +25,20 @@ const EVEN_EDGE: f32 = 8.0;
 const MAX_DISTANCE: u32 = 1 << 24;
 
 pub(crate) struct Liveness {
-    entries: Vec<Live>,
-    blocks: Vec<Range<u32>>,
+    entries: Table<Live>,
+    blocks: Table<Range<u32>>,
 }
 
 /// A set of live values that keeps the nearest use of each.
 pub(crate) struct LiveSet {
-    pub entries: Vec<Live>,
+    pub entries: Table<Live>,
     /// Stale for a value that is not in the set, so each lookup checks what it finds.
-    positions: Vec<u32>,
+    positions: Table<u32>,
 }
 
 impl LiveSet {
     pub(crate) fn new(program: &Program) -> Self {
-        Self { entries: Vec::new(), positions: vec![NONE; program.values.len()] }
+        Self { entries: Table::default(), positions: Table::filled(NONE, program.values.len()) }
     }
 
     fn entry(&mut self, value: u32) -> &mut Live {
@@ -53,8 +54,8 @@ impl LiveSet {
 impl Liveness {
     pub(crate) fn compute(code: &impl Function, program: &Program, small_limits: bool) -> Result<Self, Declined> {
         let count = program.blocks.len();
-        let mut this = Self { entries: Vec::with_capacity(4 * program.exposed.len()), blocks: vec![0..0; count] };
-        let (mut set, mut is_due) = (LiveSet::new(program), vec![true; count]);
+        let mut this = Self { entries: Table::default(), blocks: Table::filled(0..0, count) };
+        let (mut set, mut is_due) = (LiveSet::new(program), Table::filled(true, count));
         let mut budget = if small_limits { SMALL_ENTRIES } else { FREE_ENTRIES + ENTRIES_PER_INST * code.num_insts() };
         for sweep in 0.. {
             let mut goes_on = false;
@@ -82,7 +83,7 @@ impl Liveness {
     /// Takes `set` from the block's end to its start. Gives whether its predecessors should look again.
     fn update(&mut self, program: &Program, block: Block, set: &mut LiveSet, refines: bool) -> bool {
         let facts = &program.blocks[block.index()];
-        for entry in &mut set.entries {
+        for entry in set.entries.iter_mut() {
             entry.distance = (entry.distance + facts.insts.len() as u32).min(MAX_DISTANCE);
             entry.chance = if facts.has_call { 0.0 } else { entry.chance };
         }
@@ -96,7 +97,7 @@ impl Liveness {
         let range = &mut self.blocks[block.index()];
         if range.len() != set.entries.len() {
             *range = self.entries.len() as u32..(self.entries.len() + set.entries.len()) as u32;
-            self.entries.extend(&set.entries);
+            self.entries.extend_from_slice(&set.entries);
             return true;
         }
         let old = &mut self.entries[range.start as usize..range.end as usize];

@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use crate::api::{Declined, Machine};
 use crate::registers::{Mask, NO_REG, Reg, Registers, bit, mask_of, members, number};
+use crate::table::Table;
 
 /// A virtual register's number. A parameter of a block with one predecessor is no value of its own, but its argument.
 pub(crate) type Value = u32;
@@ -77,16 +78,16 @@ pub(crate) struct BlockFacts {
 }
 
 pub(crate) struct Program {
-    pub blocks: Vec<BlockFacts>,
-    pub values: Vec<Facts>,
+    pub blocks: Table<BlockFacts>,
+    pub values: Table<Facts>,
     /// By virtual register.
-    names: Vec<Value>,
+    names: Table<Value>,
     /// Where each instruction's operands start in `operands`, and where the last one's end.
-    pub operand_starts: Vec<u32>,
+    pub operand_starts: Table<u32>,
     /// `NONE` for a register that is not allocated.
-    pub operands: Vec<Value>,
-    pub events: Vec<Event>,
-    pub exposed: Vec<Live>,
+    pub operands: Table<Value>,
+    pub events: Table<Event>,
+    pub exposed: Table<Live>,
     /// The registers that most of the calls leave alone.
     pub kept_by_calls: Mask,
     /// Those that some instruction clobbers.
@@ -113,18 +114,18 @@ impl Program {
             home: NO_REG,
         };
         let mut this = Self {
-            blocks: Vec::with_capacity(code.num_blocks()),
-            values: vec![unknown; code.num_vregs()],
+            blocks: Table::default(),
+            values: Table::filled(unknown, code.num_vregs()),
             names: (0..code.num_vregs() as u32).collect(),
-            operand_starts: Vec::with_capacity(code.num_insts() + 1),
-            operands: Vec::with_capacity(3 * code.num_insts()),
-            events: Vec::new(),
-            exposed: Vec::with_capacity(code.num_insts()),
+            operand_starts: Table::default(),
+            operands: Table::default(),
+            events: Table::default(),
+            exposed: Table::default(),
             kept_by_calls: 0,
             clobbered: 0,
         };
         // The last block that each value was exposed in, and the last set of clobbers with its mask.
-        let (mut exposed_in, mut clobbers) = (vec![NONE; code.num_vregs()], (PRegSet::empty(), 0));
+        let (mut exposed_in, mut clobbers) = (Table::filled(NONE, code.num_vregs()), (PRegSet::empty(), 0));
         for block in (0..code.num_blocks()).map(Block::new) {
             let (range, index) = (code.block_insns(block), block.index() as u32);
             let frequency =

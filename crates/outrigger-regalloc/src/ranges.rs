@@ -4,6 +4,7 @@ use regalloc2::{Block, Function, Inst, OperandConstraint, OperandKind, OperandPo
 
 use crate::liveness::{LiveSet, Liveness};
 use crate::program::{NONE, Program, Value};
+use crate::table::Table;
 
 /// A stretch of a live range that reaches the start or the end of a block.
 #[derive(Clone, Copy)]
@@ -31,10 +32,10 @@ pub(crate) struct LiveRange {
 }
 
 pub(crate) struct Ranges {
-    pub values: Vec<LiveRange>,
-    segments: Vec<Segment>,
+    pub values: Table<LiveRange>,
+    segments: Table<Segment>,
     /// For each operand, the instruction that next uses its value, or `NONE`. Past its block's end that is an estimate.
-    pub next_uses: Vec<u32>,
+    pub next_uses: Table<u32>,
 }
 
 /// What the walk knows of a value that is live at its position.
@@ -52,12 +53,13 @@ impl Ranges {
     pub(crate) fn compute(code: &impl Function, program: &Program, liveness: &Liveness) -> Self {
         let empty = |heir| LiveRange { from: NONE, to: 0, calls: 0.0, heir, first_segment: NONE };
         let values = (0..program.values.len() as u32).map(empty).collect();
-        let mut this = Self { values, segments: Vec::new(), next_uses: vec![NONE; program.operands.len()] };
-        let (mut open, mut set) = (vec![CLOSED; program.values.len()], LiveSet::new(program));
+        let mut this =
+            Self { values, segments: Table::default(), next_uses: Table::filled(NONE, program.operands.len()) };
+        let (mut open, mut set) = (Table::filled(CLOSED, program.values.len()), LiveSet::new(program));
         for (index, facts) in program.blocks.iter().enumerate().rev() {
             let (block, end) = (Block::new(index), facts.insts.end);
             liveness.live_out(code, program, block, &mut set);
-            for live in &set.entries {
+            for live in set.entries.iter() {
                 open[live.value as usize] = Open { next_use: end + live.distance, to: 2 * end + 1, later_calls: 0 };
             }
             let events = &program.events[facts.events.start as usize..facts.events.end as usize];

@@ -8,25 +8,26 @@ use regalloc2::{Block, Function};
 use crate::liveness::Liveness;
 use crate::program::{NONE, Program, Value, arguments, is_join};
 use crate::ranges::Ranges;
+use crate::table::Table;
 
 /// A web is named by one of its values.
 pub(crate) type Web = u32;
 
 pub(crate) struct Webs {
     /// By value.
-    webs: Vec<Web>,
+    webs: Table<Web>,
     /// By web: from its first position to past its last, with the edges that store its phis.
-    pub spans: Vec<(u32, u32)>,
+    pub spans: Table<(u32, u32)>,
     /// By value: the value that it is most often copied to or from on an edge, with how often.
-    pub partners: Vec<(Value, f32)>,
+    pub partners: Table<(Value, f32)>,
 }
 
 impl Webs {
     pub(crate) fn join(code: &impl Function, program: &Program, liveness: &Liveness, ranges: &Ranges) -> Self {
         let count = program.values.len();
         let spans = ranges.values.iter().map(|range| (range.from, range.to)).collect();
-        let mut this = Self { webs: (0..count as u32).collect(), spans, partners: vec![(NONE, 0.0); count] };
-        let mut copies: Vec<(f32, Value, Value)> = Vec::new();
+        let mut this = Self { webs: (0..count as u32).collect(), spans, partners: Table::filled((NONE, 0.0), count) };
+        let mut copies: Table<(f32, Value, Value)> = Table::default();
         let joins = (0..program.blocks.len()).map(Block::new).filter(|&block| is_join(code, block));
         for join in joins.filter(|&join| !code.block_params(join).is_empty()) {
             for phi in
@@ -42,7 +43,7 @@ impl Webs {
         copies.sort_by(|a, b| b.0.total_cmp(&a.0));
         // The positions that each web with a phi covers, by where each stretch starts.
         let mut covered: BTreeMap<Web, BTreeMap<u32, u32>> = BTreeMap::new();
-        for (frequency, phi, operand) in copies {
+        for &(frequency, phi, operand) in copies.iter() {
             let pair = [phi, operand].map(|value| this.find(value));
             // A constant has no slot to share.
             if pair[0] != pair[1] && (program.is_constant(operand) || !this.unite(pair, ranges, &mut covered)) {

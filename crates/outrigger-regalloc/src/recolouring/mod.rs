@@ -16,6 +16,7 @@ use crate::api::{Allocated, Analyses};
 use crate::moves::{Move, Place};
 use crate::program::NONE;
 use crate::registers::{Reg, bit, physical};
+use crate::table::Table;
 
 /// A function is left alone unless its moves on edges run this often in a call.
 const MIN_EDGE_MOVES: f32 = 16.0;
@@ -40,13 +41,19 @@ pub(crate) fn is_worthwhile(analyses: Analyses, edges: &[Move]) -> bool {
 pub(crate) fn run(code: &impl Function, analyses: Analyses, allocated: &mut Allocated) {
     let graph = Graph::build(code, analyses, allocated);
     let hottest = graph.moves.iter().map(|one| one.frequency).fold(0.0, f32::max);
-    let mut hot = Vec::from_iter(graph.moves.iter().copied().filter(|one| one.frequency >= MIN_SHARE * hottest));
+    let mut hot = Table::from_iter(graph.moves.iter().copied().filter(|one| one.frequency >= MIN_SHARE * hottest));
     hot.sort_by(|a, b| b.frequency.total_cmp(&a.frequency));
     let steps = MAX_CHAIN_STEPS + STEPS_PER_SEGMENT * graph.segments.len();
-    let mut search = Search { in_chain: vec![NONE; graph.segments.len()], graph, chain: Vec::new(), number: 0, steps };
+    let mut search = Search {
+        in_chain: Table::filled(NONE, graph.segments.len()),
+        graph,
+        chain: Table::default(),
+        number: 0,
+        steps,
+    };
     for _ in 0..ROUNDS {
         let mut has_changed = false;
-        for one in &hot {
+        for one in hot.iter() {
             let [from, to] = one.ends.map(|segment| search.graph.node(segment));
             if search.graph.colours[from as usize] != search.graph.colours[to as usize] {
                 has_changed |= search.exchange(to, from) || search.exchange(from, to);
@@ -61,9 +68,9 @@ pub(crate) fn run(code: &impl Function, analyses: Analyses, allocated: &mut Allo
 
 struct Search {
     graph: Graph,
-    chain: Vec<Node>,
+    chain: Table<Node>,
     /// By node, the number of the last chain that it was in.
-    in_chain: Vec<u32>,
+    in_chain: Table<u32>,
     number: u32,
     steps: usize,
 }
@@ -75,7 +82,7 @@ impl Search {
         if self.find_chain(node, partner, pair).is_none() || self.gain(pair) <= 0.0 {
             return false;
         }
-        for &member in &self.chain {
+        for &member in self.chain.iter() {
             self.graph.colours[member as usize] ^= pair[0] ^ pair[1];
         }
         true
@@ -116,7 +123,7 @@ impl Search {
     /// How many fewer moves would run after the chain's exchange.
     fn gain(&self, [a, b]: [Reg; 2]) -> f32 {
         let (graph, mut gain) = (&self.graph, 0.0);
-        for &node in &self.chain {
+        for &node in self.chain.iter() {
             let old = graph.colours[node as usize];
             for (other, frequency) in graph.partners(node).filter(|own| self.in_chain[own.0 as usize] != self.number) {
                 let theirs = graph.colours[other as usize];
@@ -137,13 +144,13 @@ fn rewrite(graph: &Graph, allocated: &mut Allocated) {
             *place = Allocation::reg(physical(graph.colours[graph.node(segment) as usize]));
         }
     };
-    for (place, &segment) in allocated.output.allocs.iter_mut().zip(&graph.of_operands) {
+    for (place, &segment) in allocated.output.allocs.iter_mut().zip(graph.of_operands.iter()) {
         recolour(place, segment);
     }
-    for ((_, place), &segment) in allocated.claims.iter_mut().zip(&graph.of_claims) {
+    for ((_, place), &segment) in allocated.claims.iter_mut().zip(graph.of_claims.iter()) {
         recolour(place, segment);
     }
-    for ((_, Edit::Move { from, to }), ends) in allocated.output.edits.iter_mut().zip(&graph.of_edits) {
+    for ((_, Edit::Move { from, to }), ends) in allocated.output.edits.iter_mut().zip(graph.of_edits.iter()) {
         recolour(from, ends[0]);
         recolour(to, ends[1]);
     }

@@ -5,6 +5,7 @@ use regalloc2::{Allocation, Block, Edit, Function, Inst, OperandConstraint, Oper
 use crate::api::{Allocated, Analyses};
 use crate::program::NONE;
 use crate::registers::{COUNT, Mask, Reg, bit, members, number};
+use crate::table::Table;
 
 /// Segments that must have one register: those that meet on an edge, and an operand with the result that overwrites it.
 /// It is named by one of them.
@@ -37,20 +38,20 @@ pub(super) struct Copy {
 
 #[derive(Default)]
 pub(super) struct Graph {
-    pub segments: Vec<Segment>,
+    pub segments: Table<Segment>,
     /// Block b's segments run from `block_starts[b]` to the next's.
-    block_starts: Vec<u32>,
-    pub moves: Vec<Copy>,
+    block_starts: Table<u32>,
+    pub moves: Table<Copy>,
     /// By node: its register, those that it may not have, and the first of its moves' ends.
-    pub colours: Vec<Reg>,
-    pub forbidden: Vec<Mask>,
-    first_ends: Vec<u32>,
+    pub colours: Table<Reg>,
+    pub forbidden: Table<Mask>,
+    first_ends: Table<u32>,
     /// By twice a move's index, plus one for its destination: the next end in the same node.
-    next_ends: Vec<u32>,
+    next_ends: Table<u32>,
     /// The segments of the places in the allocation, or `NONE` where there is no register.
-    pub of_operands: Vec<u32>,
-    pub of_edits: Vec<[u32; 2]>,
-    pub of_claims: Vec<u32>,
+    pub of_operands: Table<u32>,
+    pub of_edits: Table<[u32; 2]>,
+    pub of_claims: Table<u32>,
 }
 
 /// Goes backwards through a block.
@@ -73,9 +74,9 @@ impl Graph {
     pub(super) fn build(code: &impl Function, analyses: Analyses, allocated: &Allocated) -> Self {
         let (Analyses { program, registers, .. }, output) = (analyses, &allocated.output);
         let graph = Self {
-            of_operands: vec![NONE; output.allocs.len()],
-            of_edits: vec![[NONE; 2]; output.edits.len()],
-            of_claims: vec![NONE; allocated.claims.len()],
+            of_operands: Table::filled(NONE, output.allocs.len()),
+            of_edits: Table::filled([NONE; 2], output.edits.len()),
+            of_claims: Table::filled(NONE, allocated.claims.len()),
             ..Self::default()
         };
         let mut walk = Walk { graph, block: 0, shunned: 0, position: 0, live: 0, open: [NONE; COUNT] };
@@ -84,8 +85,8 @@ impl Graph {
             let all = allocated.claim_starts[block.index()]..allocated.claim_starts[block.index() + 1];
             all.map_while(|claim| Some((claim as usize, register(allocated.claims[claim as usize].1)?)))
         };
-        let (mut exits, mut edits_end) = (Vec::new(), 0);
-        for (block, facts) in (0..).map(Block::new).zip(&program.blocks) {
+        let (mut exits, mut edits_end) = (Table::default(), 0);
+        for (block, facts) in (0..).map(Block::new).zip(program.blocks.iter()) {
             walk.graph.block_starts.push(walk.graph.segments.len() as u32);
             (walk.block, walk.shunned) =
                 (block.index() as u32, if facts.is_frameless { registers.of_frame } else { 0 });
@@ -117,7 +118,7 @@ impl Graph {
         }
         let mut this = walk.graph;
         this.block_starts.push(this.segments.len() as u32);
-        for (claim, segment) in exits {
+        for &(claim, segment) in exits.iter() {
             this.unite(segment, this.of_claims[claim]);
         }
         this.link();
@@ -147,7 +148,7 @@ impl Graph {
                 self.forbidden[node as usize] |= self.forbidden[segment as usize];
             }
         }
-        self.first_ends = vec![NONE; self.segments.len()];
+        self.first_ends = Table::filled(NONE, self.segments.len());
         for (segment, end) in self.moves.iter().flat_map(|one| one.ends).zip(0..) {
             let first = &mut self.first_ends[self.segments[segment as usize].node as usize];
             self.next_ends.push(std::mem::replace(first, end));

@@ -9,6 +9,7 @@ use super::choice::FAR;
 use super::{Held, Scan};
 use crate::program::{Facts, Live, NONE, Origin, Value, arguments, is_join};
 use crate::registers::{Mask, NO_REG, Reg, bit, members};
+use crate::table::Table;
 
 #[derive(Clone, Copy)]
 struct Ballot {
@@ -33,14 +34,19 @@ impl Ballot {
 pub(super) struct Votes {
     ballots: Vec<Ballot>,
     /// By value: its place among the join's live values, and among what the edge's registers hold.
-    positions: Vec<u32>,
-    held: Vec<u32>,
-    phis: Vec<u32>,
+    positions: Table<u32>,
+    held: Table<u32>,
+    phis: Table<u32>,
 }
 
 impl Votes {
     pub(super) fn new(values: usize) -> Self {
-        Self { ballots: Vec::new(), positions: vec![NONE; values], held: vec![NONE; values], phis: Vec::new() }
+        Self {
+            ballots: Vec::new(),
+            positions: Table::filled(NONE, values),
+            held: Table::filled(NONE, values),
+            phis: Table::default(),
+        }
     }
 }
 

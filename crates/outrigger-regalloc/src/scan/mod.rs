@@ -19,6 +19,7 @@ use crate::moves::{Move, Place, When};
 use crate::program::{Event, NONE, Origin, Program, Value};
 use crate::ranges::Ranges;
 use crate::registers::{COUNT, Mask, Reg, Registers, bit, lowest, members};
+use crate::table::Table;
 use crate::webs::Webs;
 
 #[derive(Clone, Copy)]
@@ -47,16 +48,16 @@ impl Spilling {
 /// What the scan decides. A live value that is in no register is in its slot.
 pub(crate) struct Decisions {
     /// By operand.
-    pub places: Vec<Place>,
-    pub moves: Vec<Move>,
+    pub places: Table<Place>,
+    pub moves: Table<Move>,
     /// By web.
-    pub spilling: Vec<Spilling>,
+    pub spilling: Table<Spilling>,
     /// The callee-saved registers that are used.
     pub paid: Mask,
-    held: Vec<Held>,
+    held: Table<Held>,
     /// By block, ranges of `held`.
-    entries: Vec<Range<u32>>,
-    exits: Vec<Option<Range<u32>>>,
+    entries: Table<Range<u32>>,
+    exits: Table<Option<Range<u32>>>,
 }
 
 impl Decisions {
@@ -102,16 +103,16 @@ pub(crate) struct Scan<'a> {
     colours: &'a Colours,
     decisions: Decisions,
     /// By web: its colour, or where a loop around this place has it, or else where it was first put.
-    hints: Vec<Reg>,
+    hints: Table<Reg>,
     /// By web, whether a first walk would have stored it at each definition. Evicting it then costs no store.
-    is_always_stored: Vec<bool>,
+    is_always_stored: Table<bool>,
     is_first_walk: bool,
-    undo_log: Vec<Undo>,
-    values: Vec<Whereabouts>,
+    undo_log: Table<Undo>,
+    values: Table<Whereabouts>,
     holders: [Value; COUNT],
     occupied: Mask,
     /// The headers of the loops around this place, the innermost last.
-    loops: Vec<Block>,
+    loops: Table<Block>,
     /// The registers that values of other blocks are expected in.
     reserved: Mask,
     /// The registers whose use would force this block to have a frame. It is empty if the block has one already.
@@ -130,13 +131,13 @@ impl<'a> Scan<'a> {
         let Analyses { registers, program, liveness, ranges, webs } = analyses;
         let (values, blocks) = (program.values.len(), program.blocks.len());
         let decisions = Decisions {
-            places: vec![Place::Fixed; program.operands.len()],
-            moves: Vec::with_capacity(program.operand_starts.len() / 2),
-            spilling: vec![Spilling::default(); values],
+            places: Table::filled(Place::Fixed, program.operands.len()),
+            moves: Table::default(),
+            spilling: Table::filled(Spilling::default(), values),
             paid: colours.paid,
-            held: Vec::with_capacity(16 * blocks),
-            entries: vec![0..0; blocks],
-            exits: vec![None; blocks],
+            held: Table::default(),
+            entries: Table::filled(0..0, blocks),
+            exits: Table::filled(None, blocks),
         };
         Self {
             machine,
@@ -147,14 +148,14 @@ impl<'a> Scan<'a> {
             webs,
             colours,
             decisions,
-            hints: colours.preferred.clone(),
-            is_always_stored: vec![false; values],
+            hints: colours.preferred.iter().copied().collect(),
+            is_always_stored: Table::filled(false, values),
             is_first_walk: false,
-            undo_log: Vec::new(),
-            values: vec![Whereabouts::default(); values],
+            undo_log: Table::default(),
+            values: Table::filled(Whereabouts::default(), values),
             holders: [NONE; COUNT],
             occupied: 0,
-            loops: Vec::new(),
+            loops: Table::default(),
             reserved: 0,
             shunned: 0,
             votes: Votes::new(values),
@@ -192,7 +193,7 @@ impl<'a> Scan<'a> {
         self.is_first_walk = true;
         self.walk(code, nest)?;
         self.is_first_walk = false;
-        for undo in &self.undo_log {
+        for undo in self.undo_log.iter() {
             self.is_always_stored[undo.web] = self.decisions.spilling[undo.web].is_at_definition();
         }
         while let Some(Undo { web, spilling, hint }) = self.undo_log.pop() {
