@@ -41,6 +41,7 @@ impl LiveSet {
         Self { entries: Table::default(), positions: Table::filled(NONE, program.values.len()) }
     }
 
+    #[inline]
     fn entry(&mut self, value: u32) -> &mut Live {
         let position = &mut self.positions[value as usize];
         if self.entries.get(*position as usize).is_none_or(|entry| entry.value != value) {
@@ -124,6 +125,18 @@ impl Liveness {
             };
             let penalty = (EVEN_EDGE * (1.0 / likelihood - 1.0)).min(1e5) as u32;
             let has_phis = is_join(code, successor) && !code.block_params(successor).is_empty();
+            if set.entries.is_empty() && !has_phis {
+                // Nothing can come twice.
+                set.entries.extend(self.live_in(successor).iter().map(|live| Live {
+                    value: live.value,
+                    distance: (live.distance + penalty).min(MAX_DISTANCE),
+                    chance: (likelihood * live.chance).min(1.0),
+                }));
+                for (entry, position) in set.entries.iter().zip(0..) {
+                    set.positions[entry.value as usize] = position;
+                }
+                continue;
+            }
             let passed = if has_phis { arguments(code, block) } else { &[] };
             for live in self.live_in(successor) {
                 let entry =

@@ -272,19 +272,23 @@ impl Program {
         Ok(())
     }
 
+    #[inline]
     pub(crate) fn name(&self, register: VReg) -> Value {
         self.names[register.vreg()]
     }
 
+    #[inline]
     pub(crate) fn facts(&self, value: Value) -> &Facts {
         &self.values[value as usize]
     }
 
+    #[inline]
     pub(crate) fn is_constant(&self, value: Value) -> bool {
         matches!(self.facts(value).origin, Origin::Constant(_))
     }
 
     /// The value that becomes `value` on the edge into `join` that passes `arguments`.
+    #[inline]
     pub(crate) fn source(&self, value: Value, join: Block, arguments: &[VReg]) -> Value {
         match self.facts(value) {
             &Facts { origin: Origin::Phi(position), block, .. } if block as usize == join.index() => {
@@ -294,6 +298,7 @@ impl Program {
         }
     }
 
+    #[inline]
     pub(crate) fn is_phi_of(&self, value: Value, block: Block) -> bool {
         matches!(self.facts(value).origin, Origin::Phi(_)) && self.facts(value).block as usize == block.index()
     }

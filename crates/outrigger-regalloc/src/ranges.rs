@@ -104,6 +104,7 @@ impl Ranges {
 
     /// Records that `value` lives from `from`, in a block that has `calls` calls after that.
     #[expect(clippy::too_many_arguments, reason = "they are the walk's state")]
+    #[inline]
     fn close(
         &mut self,
         program: &Program,

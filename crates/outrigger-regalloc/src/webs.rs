@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 
 use regalloc2::{Block, Function};
+use smallvec::SmallVec;
 
 use crate::liveness::Liveness;
 use crate::program::{NONE, Program, Value, arguments, is_join};
@@ -20,6 +21,14 @@ pub(crate) struct Webs {
     pub spans: Table<(u32, u32)>,
     /// By value: the value that it is most often copied to or from on an edge, with how often.
     pub partners: Table<(Value, f32)>,
+}
+
+/// The positions that each web of several values covers. A value that is alone has only its segments.
+struct Covered {
+    /// By web, its place in `stretches`.
+    places: Table<u32>,
+    /// Each is keyed by where it starts.
+    stretches: Table<BTreeMap<u32, u32>>,
 }
 
 impl Webs {
@@ -41,8 +50,7 @@ impl Webs {
             }
         }
         copies.sort_by(|a, b| b.0.total_cmp(&a.0));
-        // The positions that each web with a phi covers, by where each stretch starts.
-        let mut covered: BTreeMap<Web, BTreeMap<u32, u32>> = BTreeMap::new();
+        let mut covered = Covered { places: Table::filled(NONE, count), stretches: Table::default() };
         for &(frequency, phi, operand) in copies.iter() {
             let pair = [phi, operand].map(|value| this.find(value));
             // A constant has no slot to share.
@@ -61,24 +69,33 @@ impl Webs {
     }
 
     /// Whether the two could be joined. The smaller goes into the larger, so a stretch moves only a few times.
-    fn unite(&mut self, pair: [Web; 2], ranges: &Ranges, covered: &mut BTreeMap<Web, BTreeMap<u32, u32>>) -> bool {
-        let own = |web: Web| ranges.segments(web).map(|segment| (segment.from, segment.to)).collect();
-        let mut both = pair.map(|web| (web, covered.remove(&web).unwrap_or_else(|| own(web))));
-        both.sort_by_key(|(_, stretches)| stretches.len());
-        let [(small, few), (large, mut many)] = both;
-        let overlaps = |(&from, &to): (&u32, &u32)| many.range(..to).next_back().is_some_and(|(_, &end)| end > from);
-        let interferes = few.iter().any(overlaps);
-        if interferes {
-            covered.insert(small, few);
-        } else {
-            many.extend(few);
-            let (from, to) = self.spans[small as usize];
-            let span = &mut self.spans[large as usize];
-            *span = (span.0.min(from), span.1.max(to));
-            self.webs[small as usize] = large;
+    fn unite(&mut self, pair: [Web; 2], ranges: &Ranges, covered: &mut Covered) -> bool {
+        let Covered { places, stretches } = covered;
+        let own = |web: Web| ranges.segments(web).map(|segment| (segment.from, segment.to));
+        let size =
+            |web: Web| stretches.get(places[web as usize] as usize).map_or_else(|| own(web).count(), BTreeMap::len);
+        let [small, large] = if size(pair[0]) <= size(pair[1]) { pair } else { [pair[1], pair[0]] };
+        if places[large as usize] == NONE {
+            places[large as usize] = stretches.len() as u32;
+            stretches.push(own(large).collect());
         }
-        covered.insert(large, many);
-        !interferes
+        let few: SmallVec<[(u32, u32); 8]> = match stretches.get(places[small as usize] as usize) {
+            Some(few) => few.iter().map(|(&from, &to)| (from, to)).collect(),
+            None => own(small).collect(),
+        };
+        let many = &mut stretches[places[large as usize] as usize];
+        if few.iter().any(|&(from, to)| many.range(..to).next_back().is_some_and(|(_, &end)| end > from)) {
+            return false;
+        }
+        many.extend(few);
+        if let Some(merged) = stretches.get_mut(places[small as usize] as usize) {
+            merged.clear();
+        }
+        let (from, to) = self.spans[small as usize];
+        let span = &mut self.spans[large as usize];
+        *span = (span.0.min(from), span.1.max(to));
+        self.webs[small as usize] = large;
+        true
     }
 
     fn find(&mut self, mut value: Value) -> Web {
@@ -89,6 +106,7 @@ impl Webs {
         value
     }
 
+    #[inline]
     pub(crate) fn of(&self, value: Value) -> Web {
         self.webs[value as usize]
     }

@@ -40,6 +40,7 @@ pub(crate) struct Spilling {
 }
 
 impl Spilling {
+    #[inline]
     pub(crate) fn is_at_definition(&self) -> bool {
         self.has_slot && self.at_definition <= self.on_eviction
     }
