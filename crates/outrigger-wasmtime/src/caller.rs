@@ -1,5 +1,6 @@
 //! Shows Outrigger the module round a function that has just been translated.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
@@ -21,6 +22,11 @@ type Translate<'a> = &'a dyn Fn(FuncKey, FunctionBodyData<'_>) -> Option<Transla
 
 /// Wasmtime's way to compile a function.
 pub(crate) type Lower<'a> = &'a mut dyn FnMut(&mut Context, &dyn TargetIsa) -> Result<CompiledCode, CompileError>;
+
+thread_local! {
+    /// Their tables serve again. Only small functions are compiled in them.
+    static CONTEXTS: RefCell<Vec<Context>> = const { RefCell::new(Vec::new()) };
+}
 
 pub struct Caller<'a, 'data> {
     hook: &'a Hook,
@@ -64,16 +70,22 @@ impl<'a, 'data> Caller<'a, 'data> {
         Some(Self { hook, outrigger, translation, tunables, known, name, input: copy(input), translate })
     }
 
-    /// The function and its code, if it is one that is compiled before its callers.
+    /// The function and its code, if it is compiled before its callers or one of those has had it translated.
     pub fn take_early(&self, lower: Lower) -> Option<(Translated, Progress)> {
-        self.known.info.early_height(&self.name)?;
-        let early = self.known.early(&self.name);
-        let done = early.get_or_init(|| self.compile_early(&self.name, lower)).done.lock().unwrap().take();
+        let done = if self.known.info.early_height(&self.name).is_some() {
+            let early = self.known.early(&self.name);
+            early.get_or_init(|| self.compile_early(&self.name, lower)).done.lock().unwrap().take()
+        } else if self.tunables.inlining == Inlining::No {
+            self.compile_apart(&self.name, self.known.take_translation(&self.name)?, false, lower)
+        } else {
+            None
+        };
         done.map(|(translated, compiled)| (translated, Progress::Compiled(Box::new(Ok(compiled)))))
     }
 
     /// `context` has the function, as Wasmtime has translated it.
     pub fn compile(self, context: &mut Context, lower: Lower) -> Result<Progress, CompileError> {
+        self.known.keep_for_callers(&self.name, &context.func);
         let notes = self.prepare(&self.name, context)?;
         Ok(if self.tunables.inlining == Inlining::No {
             Progress::Compiled(Box::new(self.compile_prepared(&self.name, context, &notes, false, lower)))
@@ -86,7 +98,7 @@ impl<'a, 'data> Caller<'a, 'data> {
         let rebuild = || self.translate_again(name);
         // A body that is not valid gives `None` here, and its error when its own turn comes. The runtime makes a GC heap
         // for the whole module if any of its functions needs one.
-        let callee = |name: &UserExternalName| Some(self.translate(name)?.func);
+        let callee = |name: &UserExternalName| self.known.callee(name, || self.translate(name));
         let notes = self.outrigger.prepare_notes(context, &self.known.info, Some(&rebuild), callee);
         notes.map_err(|error| CompileError::Codegen(error.to_string()))
     }
@@ -114,15 +126,29 @@ impl<'a, 'data> Caller<'a, 'data> {
     }
 
     fn compile_early(&self, name: &UserExternalName, lower: Lower) -> Early {
-        let Some(Translated { func, needs_gc_heap }) = self.translate(name) else { return Early::default() };
-        let mut context = Context::for_function(func);
-        let notes = self.prepare(name, &mut context);
-        let Ok(compiled) = notes.and_then(|notes| self.compile_prepared(name, &mut context, &notes, true, lower))
-        else {
-            return Early::default();
-        };
-        let clobbers = compiled.linkage.convention.and_then(|convention| convention.clobbers);
-        Early { clobbers, done: Mutex::new(Some((Translated { func: context.func, needs_gc_heap }, compiled))) }
+        let translate = || self.translate(name).inspect(|new| self.known.keep_for_callers(name, &new.func));
+        let Some(translated) = self.known.take_translation(name).or_else(translate) else { return Early::default() };
+        let done = self.compile_apart(name, translated, true, lower);
+        let clobbers = done.as_ref().and_then(|(_, compiled)| compiled.linkage.convention?.clobbers);
+        Early { clobbers, done: Mutex::new(done) }
+    }
+
+    /// In a context that is not Wasmtime's. If that fails, Wasmtime compiles the function again and reports the error.
+    fn compile_apart(
+        &self,
+        name: &UserExternalName,
+        Translated { func, needs_gc_heap }: Translated,
+        is_early: bool,
+        lower: Lower,
+    ) -> Option<(Translated, Compiled)> {
+        let mut context = CONTEXTS.with_borrow_mut(Vec::pop).unwrap_or_else(Context::new);
+        context.func = func;
+        let notes = self.prepare(name, &mut context).ok()?;
+        let compiled = self.compile_prepared(name, &mut context, &notes, is_early, lower).ok()?;
+        let func = std::mem::replace(&mut context.func, Function::new());
+        context.clear();
+        CONTEXTS.with_borrow_mut(|spare| spare.push(context));
+        Some((Translated { func, needs_gc_heap }, compiled))
     }
 
     fn translate_again(&self, name: &UserExternalName) -> Function {

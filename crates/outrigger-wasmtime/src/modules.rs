@@ -1,11 +1,11 @@
-//! Reads each module once, however many threads compile it, and keeps the functions that were compiled before their turn.
+//! Reads each module once, however many threads compile it, and keeps what was translated or compiled before its turn.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock, Weak};
 
 use outrigger::ModuleInfo;
-use outrigger::cranelift_codegen::ir::UserExternalName;
+use outrigger::cranelift_codegen::ir::{Function, UserExternalName};
 use wasmtime_environ::wasmparser::ValidatorId;
 use wasmtime_environ::{ModuleTranslation, StaticModuleIndex, Tunables};
 
@@ -22,6 +22,15 @@ type Shared = OnceLock<Arc<Known>>;
 pub(crate) struct Known {
     pub info: ModuleInfo,
     early: Mutex<HashMap<UserExternalName, Arc<OnceLock<Early>>>>,
+    /// A function is wanted at most twice: to be compiled, and to be inlined. The first of those leaves a copy here.
+    translations: Mutex<HashMap<UserExternalName, Translation>>,
+}
+
+enum Translation {
+    /// It is still to be compiled.
+    Inlined(Box<Translated>),
+    /// With a copy, if it is small enough that a caller may ask for one.
+    Compiled(Option<Box<Function>>),
 }
 
 /// A function whose callers wait for it. The first thread that needs it compiles it.
@@ -35,6 +44,44 @@ pub(crate) struct Early {
 impl Known {
     pub(crate) fn early(&self, name: &UserExternalName) -> Arc<OnceLock<Early>> {
         self.early.lock().unwrap().entry(name.clone()).or_default().clone()
+    }
+
+    /// A function for a caller to inline. Outrigger asks once for each.
+    pub(crate) fn callee(
+        &self,
+        name: &UserExternalName,
+        translate: impl FnOnce() -> Option<Translated>,
+    ) -> Option<Function> {
+        let kept = match self.translations.lock().unwrap().get_mut(name) {
+            Some(Translation::Compiled(kept)) => Some(kept.take()),
+            _ => None,
+        };
+        match kept {
+            Some(Some(func)) => Some(*func),
+            Some(None) => Some(translate()?.func),
+            None => {
+                let translated = translate()?;
+                let (func, copy) = (translated.func.clone(), Translation::Inlined(Box::new(translated)));
+                self.translations.lock().unwrap().entry(name.clone()).or_insert(copy);
+                Some(func)
+            }
+        }
+    }
+
+    /// A function to compile, if it has been translated for a caller.
+    pub(crate) fn take_translation(&self, name: &UserExternalName) -> Option<Translated> {
+        match self.translations.lock().unwrap().insert(name.clone(), Translation::Compiled(None))? {
+            Translation::Inlined(translated) => Some(*translated),
+            Translation::Compiled(_) => None,
+        }
+    }
+
+    /// For a function that has been translated to be compiled.
+    pub(crate) fn keep_for_callers(&self, name: &UserExternalName, func: &Function) {
+        if self.info.is_likely_to_be_inlined(name) {
+            let copy = Translation::Compiled(Some(Box::new(func.clone())));
+            self.translations.lock().unwrap().insert(name.clone(), copy);
+        }
     }
 }
 
@@ -64,7 +111,8 @@ impl Modules {
         });
         let read = || {
             log::debug!(target: "outrigger", "reading module {}", key.1.as_u32());
-            Arc::new(Known { info: describe::module(translation, tunables, self.compilation), early: Mutex::default() })
+            let info = describe::module(translation, tunables, self.compilation);
+            Arc::new(Known { info, early: Mutex::default(), translations: Mutex::default() })
         };
         shared.get_or_init(read).clone()
     }

@@ -75,6 +75,12 @@ impl ModuleInfo {
         Some(self.facts.wasm.as_ref()?.body(name)?.range.clone())
     }
 
+    /// Whether a caller is still likely to ask for a function.
+    pub fn is_likely_to_be_inlined(&self, name: &UserExternalName) -> bool {
+        let is_small = self.facts.wasm.as_ref().is_some_and(|wasm| calls::is_small_callee(wasm, name));
+        is_small && !self.callees.lock().unwrap_or_else(PoisonError::into_inner).contains_key(name)
+    }
+
     /// How often the profile's runs called a function, and its share of the instructions that they executed.
     pub fn heat(&self, name: &UserExternalName) -> Option<(u64, f64)> {
         let wasm = self.facts.wasm.as_ref()?;

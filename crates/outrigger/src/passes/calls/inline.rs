@@ -20,7 +20,7 @@ use super::{Callee, Caller, blocks_in_loops, callee, direct_callee, fuel, insts,
 use crate::analysis::measured::Measured;
 use crate::analysis::pattern;
 use crate::edit;
-use crate::model::module::{Facts, HINTED_CALLS, name_of};
+use crate::model::module::{Body, Facts, HINTED_CALLS, Wasm, name_of};
 use crate::model::notes::EventKind;
 use crate::model::notes::Runs;
 
@@ -136,6 +136,16 @@ pub(crate) fn inline(
     Ok(())
 }
 
+/// Whether a wasm function is called, and is short enough to be considered at any call.
+pub(crate) fn is_small_callee(wasm: &Wasm, name: &UserExternalName) -> bool {
+    let (Some(position), Some(body)) = (wasm.position(name), wasm.body(name)) else { return false };
+    body.can_return && wasm.graph.node(position).call_sites > 0 && may_fit(body, TINY)
+}
+
+fn may_fit(body: &Body, size: usize) -> bool {
+    size > 0 && body.warm_bytes <= BYTES_PER_INSTRUCTION * size + FREE_BYTES
+}
+
 fn free_hot_growth(facts: &Facts) -> usize {
     let Some(wasm) = &facts.wasm else { return FREE_HOT_GROWTH };
     let shared = FREE_MODULE_GROWTH + wasm.code_bytes / BYTES_PER_GROWTH;
@@ -204,10 +214,8 @@ fn choose(
         let by_estimate = || estimate(func, facts, call, name, in_loops.contains(block), first_new == 0);
         let size = if inlines { limit(measured, call, is_hot, by_estimate) } else { 0 };
         let may_be_routine = has_routines && opcode == Opcode::Call;
-        let is_promising = body.flatten().is_none_or(|body| {
-            (body.may_be_routine && may_be_routine)
-                || (size > 0 && body.warm_bytes <= BYTES_PER_INSTRUCTION * size + FREE_BYTES)
-        });
+        let is_promising =
+            body.flatten().is_none_or(|body| (body.may_be_routine && may_be_routine) || may_fit(body, size));
         let data = &func.dfg.ext_funcs[func_ref];
         let fits = |callee: &Callee| {
             let is_same = func.dfg.signatures[data.signature] == callee.body.signature && !data.patchable;

@@ -19,7 +19,7 @@ use cranelift_codegen::ir::{Block, FuncRef, Function, Inst, InstructionData, Sig
 use outrigger_ir::refusals;
 
 pub(crate) use self::callee::Callee;
-pub(crate) use self::inline::{Callees, inline};
+pub(crate) use self::inline::{Callees, inline, is_small_callee};
 use crate::analysis::measured::Measured;
 use crate::edit::Editor;
 use crate::model::Cycles;
