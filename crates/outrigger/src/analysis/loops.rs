@@ -12,6 +12,7 @@ use crate::model::target::Target;
 /// Caps a loop's blocks. A longer one is rarely held up by what it carries.
 const MAX_BLOCKS: usize = 32;
 
+#[derive(Clone)]
 pub(crate) struct InnerLoop {
     pub id: Loop,
     pub header: Block,

@@ -22,6 +22,7 @@ use crate::analysis::frequency::{Frequencies, cold_blocks};
 use crate::analysis::hot_blocks::hot_blocks;
 use crate::analysis::incoming::Incoming;
 use crate::analysis::index::{Index, Kinds};
+use crate::analysis::loops::InnerLoop;
 use crate::analysis::lowering::Lowering;
 use crate::analysis::measured::Measured;
 use crate::analysis::traps::StoreRules;
@@ -105,6 +106,7 @@ pub(crate) struct Editor<'a> {
     hot: EntitySet<Block>,
     hot_kinds: Kinds,
     frequencies: Rc<Frequencies>,
+    inner_loops: OnceCell<Rc<[InnerLoop]>>,
     incoming: OnceCell<Rc<Incoming>>,
     lowering: OnceCell<Rc<Lowering>>,
     /// The worst change since the last `tidy`, and the blocks that changed within themselves.
@@ -150,6 +152,7 @@ impl<'a> Editor<'a> {
             func,
             hints: Hints::default(),
             frequencies: Rc::default(),
+            inner_loops: OnceCell::new(),
             incoming: OnceCell::new(),
             lowering: OnceCell::new(),
             spoilt: Some(Spoils::Values),
@@ -179,6 +182,10 @@ impl<'a> Editor<'a> {
 
     pub(crate) fn incoming(&self) -> Rc<Incoming> {
         self.incoming.get_or_init(|| Incoming::compute(self.func).into()).clone()
+    }
+
+    pub(crate) fn inner_loops(&self) -> Rc<[InnerLoop]> {
+        self.inner_loops.get_or_init(|| InnerLoop::all(self.func, &self.flow).into()).clone()
     }
 
     pub(crate) fn lowering(&self) -> Rc<Lowering> {
@@ -358,6 +365,7 @@ impl<'a> Editor<'a> {
                 Some(flow) => super::control_flow::refresh(self.func, flow),
                 None => self.flow = Rc::new(super::control_flow::remove_unreachable(self.func)),
             }
+            self.inner_loops.take();
             self.graphs += 1;
         }
         let is_new_graph = spoilt == Spoils::ControlFlow || self.index.blocks.is_empty();

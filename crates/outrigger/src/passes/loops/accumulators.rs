@@ -18,7 +18,6 @@
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::{Function, InstBuilder, Opcode, Type, Value, types};
 
-use crate::analysis::loops::InnerLoop;
 use crate::analysis::{chain, pattern};
 use crate::edit::accumulators::Accumulator;
 use crate::edit::{self, Editor, Pass, Scope};
@@ -49,7 +48,7 @@ pub(crate) const PASS: Pass = Pass {
 };
 
 fn run(cx: &mut Editor) {
-    let (func, loops, cpu) = (cx.func(), InnerLoop::all(cx.func(), &cx.flow), cx.target.cpu);
+    let (func, loops, cpu) = (cx.func(), cx.inner_loops(), cx.target.cpu);
     let latency = |func: &Function, next| cpu.latency(&func.dfg, func.dfg.value_def(next).unwrap_inst());
     let is_slow = |next| {
         let ty = func.dfg.value_type(next);

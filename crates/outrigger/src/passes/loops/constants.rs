@@ -12,7 +12,6 @@
 use cranelift_codegen::ir::{Inst, InstructionData, Opcode};
 
 use crate::analysis::index::Kinds;
-use crate::analysis::loops::InnerLoop;
 use crate::analysis::pattern;
 use crate::edit::{self, Editor, Pass, Scope};
 use crate::model::RegClass;
@@ -32,7 +31,7 @@ fn run(cx: &mut Editor) {
     if !cx.target.may_hoist {
         return;
     }
-    for inner in InnerLoop::all(cx.func(), &cx.flow) {
+    for inner in cx.inner_loops().iter() {
         let func = cx.func();
         let needs_making = |&inst: &Inst| match func.dfg.insts[inst] {
             InstructionData::UnaryImm { .. } => pattern::signed(&func.dfg, func.dfg.first_result(inst))

@@ -45,7 +45,7 @@ const FORWARDING_CYCLES: Cycles = Cycles(2.0);
 
 fn run(cx: &mut Editor) {
     let Some(context) = cx.func().special_param(ArgumentPurpose::VMContext) else { return };
-    for mut inner in InnerLoop::all(cx.func(), &cx.flow) {
+    for mut inner in cx.inner_loops().iter().cloned() {
         let func = cx.func();
         let is_field = |&inst: &Inst| match func.dfg.insts[inst] {
             InstructionData::Load { opcode: Opcode::Load, arg, flags, .. } => {

@@ -61,7 +61,7 @@ fn run(cx: &mut Editor) {
     if !cx.target.may_hoist || cx.func().dfg.values_labels.is_some() {
         return;
     }
-    let (loops, mut budget, mut plans) = (InnerLoop::all(cx.func(), &cx.flow), BUDGET, Vec::new());
+    let (loops, mut budget, mut plans) = (cx.inner_loops(), BUDGET, Vec::new());
     for inner in loops.iter().filter(|inner| !cx.is_cold(inner.header)) {
         match plan(cx, inner, &mut budget) {
             Ok(Some(plan)) => {

@@ -36,12 +36,13 @@ pub(crate) const PASS: Pass = Pass {
 };
 
 fn run(cx: &mut Editor) {
-    let mut loops =
-        if cx.target.machine.has_modified_operands { Vec::new() } else { InnerLoop::all(cx.func(), &cx.flow) };
-    loops.retain(|inner| cx.func().dfg.num_block_params(inner.header) <= MAX_PARAMS);
+    if cx.target.machine.has_modified_operands {
+        return;
+    }
+    let loops = cx.inner_loops();
     // All are planned first, since widening a parameter changes its edges.
     let mut plans: Vec<(&InnerLoop, usize, Vec<Inst>)> = Vec::new();
-    for inner in &loops {
+    for inner in loops.iter().filter(|inner| cx.func().dfg.num_block_params(inner.header) <= MAX_PARAMS) {
         let (func, incoming) = (cx.func(), cx.incoming());
         let mut extensions: Vec<(usize, Inst)> =
             inner.insts(func).filter_map(|inst| Some((extended(func, inner, inst)?, inst))).collect();

@@ -42,8 +42,9 @@ fn run(cx: &mut Editor) {
     if is_done || cx.func().dfg.values_labels.is_some() {
         return;
     }
-    let plans = InnerLoop::all(cx.func(), &cx.flow).into_iter().filter_map(|inner| {
-        let (test, jump) = top_test(cx, &inner)?;
+    let loops = cx.inner_loops();
+    let plans = loops.iter().filter_map(|inner| {
+        let (test, jump) = top_test(cx, inner)?;
         plan(cx, inner.header).map_err(|refusal| cx.refuse(test, refusal)).ok()?;
         Some((cx.accept(test, ROTATE_LOOP, JUMP_CYCLES)?, inner.header, test, jump))
     });

@@ -14,7 +14,6 @@ use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode};
 
 use crate::analysis::index::Kinds;
 use crate::analysis::induction::Induction;
-use crate::analysis::loops::InnerLoop;
 use crate::analysis::lowering::Lowering;
 use crate::edit::{Editor, Pass, Scope};
 use crate::model::rules::rewrites;
@@ -36,7 +35,7 @@ pub(crate) const PASS: Pass = Pass {
 };
 
 fn run(cx: &mut Editor) {
-    for inner in InnerLoop::all(cx.func(), &cx.flow) {
+    for inner in cx.inner_loops().iter() {
         let Some((latch, mut inductions)) = Induction::all(cx.func(), &cx.flow, &cx.incoming(), inner.id) else {
             continue;
         };

@@ -28,7 +28,6 @@ use self::lanes::Sum;
 use self::recipe::Recipe;
 use crate::analysis::chain;
 use crate::analysis::index::Kinds;
-use crate::analysis::loops::InnerLoop;
 use crate::analysis::pattern;
 use crate::edit::accumulators::Accumulator;
 use crate::edit::{self, Editor, Pass, Scope};
@@ -57,7 +56,7 @@ fn run(cx: &mut Editor) {
     if roots.is_empty() {
         return;
     }
-    let (mut known, loops, revision) = (cx.known(), InnerLoop::all(func, &cx.flow), cx.revision());
+    let (mut known, loops, revision) = (cx.known(), cx.inner_loops(), cx.revision());
     let is_sum = |next| pattern::def(&func.dfg, next).is_some_and(|inst| joined_by(func, inst).is_some());
     for carried in Accumulator::all(cx, &loops, is_sum) {
         let (func, root) = (cx.func(), cx.func().dfg.value_def(carried.next).unwrap_inst());

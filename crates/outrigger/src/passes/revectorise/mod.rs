@@ -56,10 +56,9 @@ fn run(cx: &mut Editor) {
     if !cx.target.has_wide_vectors() {
         return;
     }
-    let mut loops = InnerLoop::all(cx.func(), &cx.flow);
-    loops.retain(|inner| inner.blocks.len() == 1 && cx.index.blocks[inner.header].kinds.meets(&Kinds::VECTORS));
-    let mut plans = Vec::new();
-    for inner in &loops {
+    let has_vectors = |block| cx.index.blocks[block].kinds.meets(&Kinds::VECTORS);
+    let (loops, mut plans) = (cx.inner_loops(), Vec::new());
+    for inner in loops.iter().filter(|inner| inner.blocks.len() == 1 && has_vectors(inner.header)) {
         match plan(cx, inner) {
             Ok(Some((pairing, order, saved))) => {
                 let gain = saved * cx.target.cpu.issue_slot();

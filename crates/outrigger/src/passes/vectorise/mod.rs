@@ -120,8 +120,9 @@ struct Plan<'a> {
 
 fn run(cx: &mut Editor) {
     let (func, frequencies) = (cx.func(), cx.frequencies());
-    let mut loops = InnerLoop::all(func, &cx.flow);
-    report_irregular(cx, &loops);
+    let all = cx.inner_loops();
+    report_irregular(cx, &all);
+    let mut loops = Vec::from_iter(all.iter());
     loops.sort_by(|a, b| frequencies.of(b.header).total_cmp(&frequencies.of(a.header)));
     let has_vectors = |block| cx.index.blocks[block].kinds.meets(&VECTOR_ARITHMETIC);
     let is_vectorised = loops.iter().any(|inner| inner.blocks.iter().copied().any(has_vectors));
