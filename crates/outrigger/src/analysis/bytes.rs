@@ -1,9 +1,8 @@
 //! Where each byte of a value comes from, for every instruction that only moves bytes. Bytes are numbered from the
 //! least significant, which is also their order in memory.
 
-use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{DataFlowGraph, Function, InstructionData, Opcode, Type, Value};
+use cranelift_codegen::ir::{Block, DataFlowGraph, Function, InstructionData, Opcode, Type, Value};
 
 use super::effects::narrow_width;
 use super::pattern;
@@ -64,9 +63,10 @@ struct Fact {
 }
 
 impl ByteFacts {
-    pub(crate) fn compute(func: &Function, domtree: &DominatorTree) -> Self {
+    /// Of the values of `blocks`, which come after their dominators.
+    pub(crate) fn compute(func: &Function, blocks: impl Iterator<Item = Block>) -> Self {
         let mut facts = Self(SecondaryMap::with_capacity(func.dfg.num_values()));
-        for inst in domtree.cfg_rpo().flat_map(|&block| func.layout.block_insts(block)) {
+        for inst in blocks.flat_map(|block| func.layout.block_insts(block)) {
             for &result in func.dfg.inst_results(inst).iter() {
                 facts.learn(&func.dfg, result);
             }

@@ -36,7 +36,14 @@ pub(crate) struct Lowering {
 }
 
 impl Lowering {
-    pub(crate) fn compute(func: &Function, domtree: &DominatorTree, target: &Target, uses: &Rc<Uses>) -> Self {
+    /// A block that is not `wanted` gets no forecast: each of its instructions is taken to read all its operands.
+    pub(crate) fn compute(
+        func: &Function,
+        domtree: &DominatorTree,
+        target: &Target,
+        uses: &Rc<Uses>,
+        wanted: impl Fn(Block) -> bool,
+    ) -> Self {
         let dfg = &func.dfg;
         let mut this = Self {
             emitted: EntitySet::with_capacity(dfg.num_insts()),
@@ -51,6 +58,7 @@ impl Lowering {
         let postorder = domtree.cfg_postorder();
         for (&block, rank) in postorder.iter().zip((1..=postorder.len() as u32).rev()) {
             this.rank[block] = rank;
+            let is_wanted = wanted(block);
             for inst in func.layout.block_insts(block).rev() {
                 let passes_sharing = matches!(dfg.inst_results(inst), [result] if this.shared.contains(*result));
                 pattern::for_each_operand(dfg, inst, |value| {
@@ -58,7 +66,13 @@ impl Lowering {
                         this.shared.insert(value);
                     }
                 });
-                this.forecast(func, target, inst, rank);
+                if is_wanted {
+                    this.forecast(func, target, inst, rank);
+                } else {
+                    let start = this.read_list.len();
+                    pattern::for_each_operand(dfg, inst, |value| this.read_list.push(value));
+                    this.record(inst, start, rank);
+                }
             }
         }
         this
@@ -77,7 +91,6 @@ impl Lowering {
         if dfg.inst_results(inst).iter().all(|&result| self.last_reading_rank[result] == 0) && is_removable(dfg, inst) {
             return;
         }
-        self.emitted.insert(inst);
         let start = self.read_list.len();
         let selected =
             target.backend.zip(self.matcher(func)).and_then(|(backend, matcher)| backend.select(matcher, inst));
@@ -86,6 +99,12 @@ impl Lowering {
             Some((_, sources)) => sources.into_iter().for_each(|source| reader.register(source)),
             None => reader.instruction(inst),
         }
+        self.record(inst, start, rank);
+    }
+
+    /// Notes that `inst` is emitted, and reads what `read_list` has from `start` on.
+    fn record(&mut self, inst: Inst, start: usize, rank: u32) {
+        self.emitted.insert(inst);
         for &value in &self.read_list[start..] {
             self.last_reading_rank[value] = self.last_reading_rank[value].max(rank);
         }

@@ -189,14 +189,20 @@ impl<'a> Editor<'a> {
     }
 
     pub(crate) fn lowering(&self) -> Rc<Lowering> {
-        self.lowering
-            .get_or_init(|| Lowering::compute(self.func, &self.flow.domtree, self.target, &self.index.uses).into())
-            .clone()
+        let (uses, is_analysed) = (&self.index.uses, |block| self.is_analysed(block));
+        let compute = || Lowering::compute(self.func, &self.flow.domtree, self.target, uses, is_analysed).into();
+        self.lowering.get_or_init(compute).clone()
     }
 
     /// The pass's own copy, which it keeps up to date.
     pub(crate) fn known(&self) -> Known {
-        Known { uses: Uses::clone(&self.index.uses), facts: ByteFacts::compute(self.func, &self.flow.domtree) }
+        let blocks = self.flow.domtree.cfg_rpo().copied().filter(|&block| self.is_analysed(block));
+        Known { uses: Uses::clone(&self.index.uses), facts: ByteFacts::compute(self.func, blocks) }
+    }
+
+    /// Whether the costly analyses cover `block`. Vectors are few, and what is made of them often lies outside their loop.
+    fn is_analysed(&self, block: Block) -> bool {
+        self.hot.contains(block) || self.index.blocks[block].kinds.meets(&Kinds::VECTORS)
     }
 
     pub(crate) fn is_cold(&self, block: Block) -> bool {
