@@ -216,3 +216,19 @@ fn a_jit_gets_its_callees_inlined() -> Result<()> {
     }
     Ok(())
 }
+
+#[test]
+fn a_function_is_cold_only_if_every_path_to_it_ends_in_a_trap() {
+    let is_cold = |attribute: &str, body: &str, caller: &str| {
+        has("cold-function", &format!("(module (func {attribute} {body}) (func (param i32) {caller}))"), "on")
+    };
+    let failing = "(if (local.get 0) (then (call 0) unreachable))";
+    assert!(is_cold("", "", failing));
+    assert!(!is_cold("", "", "(if (local.get 0) (then (call 0)))"));
+    assert!(!is_cold("", "", &format!("{failing} (call 0)")));
+    // The caller has no other way out.
+    assert!(!is_cold("", "", "(call 0) unreachable"));
+    assert!(!is_cold("(export \"f\")", "", failing));
+    assert!(!is_cold("", "(loop)", failing));
+    assert!(!is_cold("", "(call 0)", failing));
+}

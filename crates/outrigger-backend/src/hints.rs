@@ -22,6 +22,8 @@ pub struct Hints {
     pub places: bool,
     /// Use our register allocator.
     pub allocates: bool,
+    /// The function hardly ever runs, so that allocator takes its quickest way.
+    pub is_cold: bool,
     /// Check it with regalloc2's checker too, and panic if it is wrong.
     pub verifies: bool,
     /// Shrink-wrap the frame, and shorten its prologue and epilogue.

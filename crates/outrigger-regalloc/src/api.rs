@@ -33,6 +33,8 @@ pub struct Machine<'a> {
     pub can_rematerialize: &'a dyn Fn(Inst) -> bool,
     /// Whether an instruction can read the operand at this index from a spill slot, or from where a float constant is kept.
     pub can_fold: &'a dyn Fn(Inst, usize) -> bool,
+    /// Whether the function hardly ever runs. Its loops are then walked once, and nothing is recoloured.
+    pub is_cold: bool,
     /// Shrinks the limit on liveness, so that tests meet it with small functions.
     pub small_limits: bool,
 }
@@ -93,7 +95,7 @@ pub fn allocate(code: &impl Function, machine: Machine) -> Result<Allocated, Dec
     let mut decisions = Scan::new(machine, analyses, &colours).run(code)?;
     let edges = edges::reconcile(code, analyses, &mut decisions);
     let mut allocated = output::write(code, analyses, &decisions, &edges)?;
-    if recolouring::is_worthwhile(analyses, &edges) {
+    if !machine.is_cold && recolouring::is_worthwhile(analyses, &edges) {
         recolouring::run(code, analyses, &mut allocated);
     }
     check(code, machine, &allocated).map_err(Declined::Failed)?;

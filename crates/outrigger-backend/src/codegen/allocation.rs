@@ -114,6 +114,7 @@ impl<'a, I: MachineInst> Code<'a, I> {
             handlers,
             can_rematerialize: &|inst: Inst| insts[inst.index()].is_constant(),
             can_fold: &|inst: Inst, operand| can_fold(&insts[inst.index()], operand),
+            is_cold: self.hints.is_cold,
             small_limits: self.hints.small_limits,
         };
         let allocated = allocate(&self.vcode, machine)?;

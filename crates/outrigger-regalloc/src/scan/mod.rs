@@ -178,7 +178,7 @@ impl<'a> Scan<'a> {
                 end = end.max(blocks[next].last_latch.map_or(0, |latch| latch as usize + 1));
                 next += 1;
             }
-            if blocks[start].last_latch.is_some() {
+            if blocks[start].last_latch.is_some() && !self.machine.is_cold {
                 self.walk_and_undo(code, start..end)?;
             }
             self.walk(code, start..end)?;

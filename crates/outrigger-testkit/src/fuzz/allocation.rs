@@ -34,6 +34,7 @@ fn with_allocation(bytes: &[u8], judge: impl FnOnce(&AbstractCode, Machine, Allo
         frequencies: &code.frequencies,
         can_rematerialize: &|inst: Inst| code.insts[inst.index()].is_constant,
         can_fold: &|inst: Inst, operand| code.insts[inst.index()].folds == Some(operand),
+        is_cold: bytes.len().is_multiple_of(5),
         small_limits: false,
     };
     judge(&code, machine, allocate(&code, machine).map_err(|declined| anyhow!("{declined:?}\n{code:?}"))?)

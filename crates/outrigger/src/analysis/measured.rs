@@ -36,6 +36,11 @@ impl Runs {
 }
 
 impl Measured {
+    /// As if a profile had shown that it never ran.
+    pub(crate) fn of_cold_function() -> Self {
+        Self { calls: Some(0.0), program_work: Some(1.0), ..Self::default() }
+    }
+
     pub(crate) fn never_ran(&self) -> bool {
         self.program_work.is_some() && self.calls == Some(0.0)
     }

@@ -35,6 +35,7 @@ const LIMBS: Kinds = Kinds::any(&[Opcode::UaddOverflowCin, Opcode::UsubOverflowB
 fn ask_for_allocator(cx: &mut Editor) {
     if cx.target.backend.is_some() && cx.decide_for_function(ALLOCATE) {
         cx.hints.allocates = true;
+        cx.hints.is_cold = cx.measured.never_ran();
         cx.hints.verifies = cx.options.verify;
         cx.hint_frequencies();
     }

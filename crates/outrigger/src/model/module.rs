@@ -51,6 +51,8 @@ pub(crate) struct Body {
     pub warm_bytes: usize,
     /// Only speed depends on it.
     pub can_return: bool,
+    /// Whether it runs only on the way to a trap or a throw. Only speed depends on it.
+    pub is_cold: bool,
     /// A leaf with no loop and several 64-bit multiplications.
     pub may_be_routine: bool,
     pub profile: Profile,

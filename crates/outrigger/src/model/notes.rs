@@ -105,6 +105,7 @@ pub(crate) struct Event {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum EventKind {
     StaleProfile,
+    Cold,
     MadeDirect,
     ThroughTable,
     MadePlain,
@@ -116,8 +117,9 @@ pub(crate) enum EventKind {
 }
 
 impl EventKind {
-    pub(crate) const ALL: [Self; 9] = [
+    pub(crate) const ALL: [Self; 10] = [
         Self::StaleProfile,
+        Self::Cold,
         Self::MadeDirect,
         Self::ThroughTable,
         Self::MadePlain,

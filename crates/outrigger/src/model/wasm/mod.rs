@@ -1,6 +1,7 @@
 //! Reads what a WebAssembly binary says of its functions. The embedder validates it; here a fault only ends the reading.
 
 mod balance;
+mod cold;
 mod graph;
 mod hints;
 pub mod profile;
@@ -9,7 +10,9 @@ mod tables;
 mod types;
 
 use outrigger_ir::warning::warn;
-use wasmparser::{CustomSectionReader, FunctionBody, Parser, Payload, Result, TypeRef};
+use wasmparser::{
+    CustomSectionReader, ElementItems, Export, ExternalKind, FunctionBody, Parser, Payload, Result, TypeRef,
+};
 
 use self::scan::{Scan, Target};
 use self::tables::Tables;
@@ -27,6 +30,8 @@ struct Sections<'a> {
     /// Of all the functions, imports first.
     function_types: Vec<u32>,
     start_function: Option<u32>,
+    /// Those that are exported, that start the module, or that a segment lists.
+    named_functions: Vec<u32>,
     has_memory64: bool,
     types: Types,
     tables: Tables,
@@ -44,7 +49,24 @@ impl<'a> Sections<'a> {
                         self.function_types.push(ty?);
                     }
                 }
-                Payload::StartSection { func, .. } => self.start_function = Some(func),
+                Payload::StartSection { func, .. } => {
+                    self.start_function = Some(func);
+                    self.named_functions.push(func);
+                }
+                Payload::ExportSection(exports) => {
+                    for export in exports {
+                        if let Export { kind: ExternalKind::Func, index, .. } = export? {
+                            self.named_functions.push(index);
+                        }
+                    }
+                }
+                Payload::ElementSection(segments) => {
+                    for segment in segments {
+                        if let ElementItems::Functions(functions) = segment?.items {
+                            self.named_functions.extend(functions.into_iter().map_while(Result::ok));
+                        }
+                    }
+                }
                 Payload::ImportSection(imports) => {
                     for import in imports.into_imports() {
                         match import?.ty {
@@ -96,6 +118,9 @@ pub(crate) fn read(binary: &[u8], offset: usize) -> Wasm {
         table: table.into(),
         ..Wasm::default()
     };
+    for (body, is_cold) in wasm.bodies.iter_mut().zip(cold::find(&sections, &scans, &wasm.graph)) {
+        body.is_cold = is_cold;
+    }
     let slots = tables.constant_slots(imported_functions, &sections.function_types);
     let ours = custom.iter().rfind(|section| section.name() == profile::SECTION);
     match ours.map(|section| profile::read(section.data())) {

@@ -19,6 +19,8 @@ pub(super) struct Call {
     pub offset: u32,
     pub target: Target,
     pub is_tail: bool,
+    /// Whether it is in a straight run of code that ends in a trap or a throw.
+    pub is_in_dead_end: bool,
 }
 
 #[derive(Default)]
@@ -129,10 +131,13 @@ impl Scan {
 
     fn call(&mut self, target: Target, is_tail: bool) {
         self.can_return |= is_tail;
-        self.calls.push(Call { offset: self.offset, target, is_tail });
+        self.calls.push(Call { offset: self.offset, target, is_tail, is_in_dead_end: false });
     }
 
     fn dead_end(&mut self) {
+        for call in self.calls.iter_mut().rev().take_while(|call| call.offset >= self.run_start) {
+            call.is_in_dead_end = true;
+        }
         self.dead_end_bytes += self.offset - std::mem::replace(&mut self.run_start, self.offset);
         self.last_dead_end = Some(self.offset);
     }

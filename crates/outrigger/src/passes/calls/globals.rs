@@ -47,7 +47,10 @@ struct Global<'a> {
 pub(crate) fn run(func: &mut Function, caller: &mut Caller) {
     let facts = caller.facts;
     // The host may run at any check of fuel or of the epoch.
-    let is_possible = (caller.runs)("calls") && !facts.runtime.is_debugged && !metering::is_metered(&facts.runtime);
+    let is_possible = (caller.runs)("calls")
+        && !caller.measured.never_ran()
+        && !facts.runtime.is_debugged
+        && !metering::is_metered(&facts.runtime);
     let Some((start, first)) = facts.runtime.globals.filter(|_| is_possible && !facts.runtime.mixes_modules) else {
         return;
     };

@@ -23,7 +23,7 @@ pub(crate) use self::inline::{Callees, inline, is_small_callee};
 use crate::analysis::measured::Measured;
 use crate::edit::Editor;
 use crate::model::Cycles;
-use crate::model::module::{Facts, Profile};
+use crate::model::module::{Body, Facts, Profile};
 use crate::model::notes::{BlockCounts, Event, EventKind, Notes};
 use crate::model::refusals::BROKEN_PASS;
 use crate::model::report::Outcome;
@@ -41,6 +41,7 @@ rewrites! {
 
 refusals! {
     STALE_PROFILE = "stale-profile", "the module has a profile, but this function has changed since it was recorded";
+    COLD_FUNCTION = "cold-function", "the function runs only on the way to a trap or a throw, so it was compiled the quickest way";
 }
 
 /// What a call and its return cost.
@@ -82,11 +83,12 @@ impl<'a> Caller<'a> {
         };
         match body.profile {
             _ if !runs("profile") => {}
-            Profile::Stale => {
-                let srcloc = SourceLoc::new(body.range.start as u32);
-                this.events.push(Event { kind: EventKind::StaleProfile, srcloc, callee: None });
-            }
+            Profile::Stale => this.note_for_function(body, EventKind::StaleProfile),
             _ => this.measured = weights::read(func, wasm, body),
+        }
+        if body.is_cold && runs("calls") && this.measured.calls.is_none() {
+            this.measured = Measured::of_cold_function();
+            this.note_for_function(body, EventKind::Cold);
         }
         if runs("layout") {
             outcomes::mark_dead_ends_cold(func, wasm);
@@ -112,6 +114,10 @@ impl<'a> Caller<'a> {
 
     fn note(&mut self, func: &Function, call: Inst, kind: EventKind) {
         self.events.push(Event { kind, srcloc: func.srcloc(call), callee: direct_callee(func, call) });
+    }
+
+    fn note_for_function(&mut self, body: &Body, kind: EventKind) {
+        self.events.push(Event { kind, srcloc: SourceLoc::new(body.range.start as u32), callee: None });
     }
 
     /// What the pipeline will need.
@@ -146,6 +152,7 @@ pub(crate) fn report(cx: &Editor, events: &[Event]) {
         for kind in EventKind::ALL {
             let (word, outcome) = match kind {
                 EventKind::StaleProfile => ("profile", Outcome::Refused(STALE_PROFILE)),
+                EventKind::Cold => ("calls", Outcome::Refused(COLD_FUNCTION)),
                 EventKind::MadeDirect => ("calls", Outcome::Rewrote(DIRECT_CALL, CALL_CYCLES)),
                 EventKind::ThroughTable => ("conventions", Outcome::Rewrote(TABLE_CALL, 0.5 * CALL_CYCLES)),
                 EventKind::MadePlain => ("calls", Outcome::Rewrote(PLAIN_CALL, CALL_CYCLES)),
