@@ -13,7 +13,7 @@
 //! |---|---|---|
 //! | The context, on entry and on return | `rdi` | `x15` |
 //! | Likewise the first memory's base, in place of the caller's context | `rsi` | `x14` |
-//! | The first arguments that would be on the stack, while they are integers | `rax`, `r11` | `x8` to `x13` |
+//! | The first arguments that would be on the stack, while they are integers | `rax`, `r11` | `x8`, `x10` to `x13`, `x9` |
 //!
 //! Arguments leave the stack in pairs, so the others stay aligned. A 32-bit argument or result in a register has zeros
 //! above it. A function that outsiders can call starts with a public entry, which sets all this up and falls through.

@@ -26,7 +26,7 @@ pub(super) static CONVENTION: Convention = Convention {
     preserved: 0x7ff << 19 | 0xff << FIRST_SAVED_VECTOR,
     private_context: 15,
     private_base: 14,
-    private_arguments: &[8, 9, 10, 11, 12, 13],
+    private_arguments: &[8, 10, 11, 12, 13, 9],
 };
 
 /// `sub x16, x16, #step` comes before these: `str wzr, [sp, x16]`, `cmn x16, x17`, and `b.gt` back to it.

@@ -14,11 +14,12 @@ const fn x(number: usize) -> PReg {
     PReg::new(number, RegClass::Int)
 }
 
-/// A prologue writes only `x16` and `x17`, which are never allocated.
+/// A prologue writes only `x16` and `x17`, which are never allocated. Since 0.138 an indirect tail call has its target in
+/// `x9`, so that comes last: no private tail call has so many arguments.
 pub(super) const REGISTERS: PrivateRegisters = PrivateRegisters {
     context: x(15),
     base: x(14),
-    arguments: &[x(8), x(9), x(10), x(11), x(12), x(13)],
+    arguments: &[x(8), x(10), x(11), x(12), x(13), x(9)],
     scratch: &[],
 };
 
