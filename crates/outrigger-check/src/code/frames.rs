@@ -61,7 +61,7 @@ enum Known {
     Frame(i32),
 }
 
-/// What registers are known to hold within one block.
+/// What registers are known to hold, from one join to the next.
 #[derive(Clone)]
 struct Locals {
     values: [Known; REGISTER_COUNT],
@@ -162,16 +162,22 @@ impl<'a> Frames<'a> {
         let (mut at_entry, mut ranges, mut pending) =
             (vec![None; graph.blocks.len()], vec![0..0; graph.blocks.len()], vec![0]);
         at_entry[0] = Some(entry);
+        let mut inherited = HashMap::default();
         while let Some(block) = pending.pop() {
             let start = walk.ops.len() as u32;
-            walk.block(graph, block, at_entry[block as usize].unwrap_or(entry))
+            walk.block(graph, block, at_entry[block as usize].unwrap_or(entry), inherited.remove(&block))
                 .map_err(|problem| problem.at(walk.address))?;
             ranges[block as usize] = start..walk.ops.len() as u32;
             // In reverse, so that a call comes before the block in which it has thrown.
             for &successor in graph.successors.of(block).iter().rev() {
                 match at_entry[successor as usize].replace(walk.pointers) {
                     _ if graph.only_traps(successor) => {}
-                    None => pending.push(successor),
+                    None => {
+                        if graph.predecessors.of(successor).len() == 1 && walk.has_frame_address() {
+                            inherited.insert(successor, walk.locals.clone());
+                        }
+                        pending.push(successor);
+                    }
                     Some(other) if other == walk.pointers => {}
                     Some(_) => return Err(broken("paths meet with different stack or frame pointers").at(walk.address)),
                 }
@@ -190,8 +196,18 @@ impl<'a> Walk<'a, '_> {
         self.ops.push((self.address, op));
     }
 
-    fn block(&mut self, graph: &Graph, block: BlockId, pointers: Pointers) -> Checked {
+    /// Whether some other register than the two pointers has an address in the frame.
+    fn has_frame_address(&self) -> bool {
+        let others = self.locals.known & !bit(self.convention.stack_pointer) & !bit(self.convention.frame_pointer);
+        members(others).any(|register| matches!(self.locals.get(register.into()), Some(Known::Frame(_))))
+    }
+
+    /// `inherited` is how the block's only predecessor has ended.
+    fn block(&mut self, graph: &Graph, block: BlockId, pointers: Pointers, inherited: Option<Locals>) -> Checked {
         (self.block, self.pointers, self.locals.known) = (block, pointers, 0);
+        if let Some(locals) = inherited {
+            self.locals = locals;
+        }
         self.locals.set(self.convention.stack_pointer, Some(Known::Frame(pointers.stack)));
         self.locals.set(self.convention.frame_pointer, pointers.frame.map(Known::Frame));
         if block == 0 {
@@ -432,6 +448,7 @@ impl<'a> Walk<'a, '_> {
         else {
             return Err(broken("the handler's frame is not known"));
         };
+        self.locals.known &= bit(self.convention.frame_pointer);
         self.push(Op::Unwind { return_address });
         self.push(Op::FrameAddress { to: self.convention.frame_pointer, offset: record });
         self.move_stack_pointer(record - bytes as i32)?;
