@@ -231,6 +231,30 @@ fn a_handler_of_a_threaded_interpreter_has_no_check_and_no_spill() {
 
 #[test]
 #[ignore = "needs Wasmtime"]
+fn a_tail_call_leaves_its_frame_record_to_its_callee_and_a_handler_saves_only_on_its_slow_path() {
+    let module = r#"(module (import "a" "b" (func $slow)) (memory 1)
+      (func $handler (export "f") (param i32 i64) (result i64)
+        (if (i32.load (local.get 0)) (then (return_call $next (local.get 0) (local.get 1))))
+        (call $slow) (return_call $next (local.get 0) (i64.const 0)))
+      (func $next (param i32 i64) (result i64) (i64.load (local.get 0))))"#;
+    let wasmtime = Wasmtime::patched();
+    let code = |options: &[&str]| function(&wasmtime.compile(options, &wasmtime.write("f.wat", module)), 1);
+    let (x64, pop_rbp_and_jump) = (code(&[ON, X64]), [0x5d, 0xe9]);
+    let position = |code: &[u8], wanted: &[u8]| code.windows(wanted.len()).position(|own| own == wanted);
+    assert_eq!(position(&x64, &pop_rbp_and_jump), None);
+    assert!(position(&code(&[&format!("{ON}+no-frames"), X64]), &pop_rbp_and_jump).is_some());
+    // The fast path's jump comes before the stack check's `cmp r10, rsp`.
+    assert!(position(&x64, &[0xe9]).unwrap() < position(&x64, &[0x4c, 0x3b, 0xd4]).unwrap());
+
+    let pop_record = 0xa8c1_7bfd_u32.to_le_bytes();
+    assert_eq!(position(&code(&[ON, AARCH64]), &pop_record), None);
+    for option in ["-Ccranelift-use_bti", "-Ccranelift-sign_return_address"] {
+        assert!(position(&code(&[ON, AARCH64, option]), &pop_record).is_some(), "{option}");
+    }
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
 fn generated_call_graphs_print_the_same_for_aarch64_under_qemu() {
     const BTI: &str = "-Ccranelift-use_bti";
     const SETTINGS: [&[&str]; 7] = [

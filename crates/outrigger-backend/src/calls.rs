@@ -20,10 +20,22 @@
 
 use std::sync::{Arc, OnceLock};
 
+use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::entity::{EntitySet, SecondaryMap};
-use cranelift_codegen::ir::{FuncRef, Function, Inst, InstructionData, Opcode, SigRef, Value, types};
+use cranelift_codegen::ir::{
+    FuncRef, Function, Inst, InstructionData, Opcode, SigRef, UserExternalNameRef, Value, types,
+};
 use outrigger_ir::effects::is_constant_memory;
 use outrigger_ir::pattern;
+
+/// A relocation to a name of the embedder's.
+pub struct Reference {
+    pub offset: u32,
+    pub kind: Reloc,
+    pub name: UserExternalNameRef,
+    /// How far past its callee's entry a tail call leads.
+    pub skipped: u32,
+}
 
 /// Both targets pass this many arguments of each kind in registers, besides the first two.
 pub const REGISTER_INTEGERS: usize = 6;

@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use cranelift_codegen::binemit::Reloc;
-use cranelift_codegen::ir::{Function, UserExternalNameRef};
+use cranelift_codegen::ir::Function;
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::{CodegenResult, CompiledCode, Context};
 
-use crate::calls::CallHints;
+use crate::calls::{CallHints, Reference};
 use crate::hints::Hints;
 use crate::{Holder, Remark};
 
@@ -24,7 +23,7 @@ impl Tier {
 
     pub fn withdraw(_: &mut Context) {}
 
-    pub fn take_relocations(_: &mut CompiledCode, _: impl FnMut(u32, Reloc, UserExternalNameRef) -> bool) {}
+    pub fn take_references(_: &mut CompiledCode, _: impl FnMut(Reference) -> bool) {}
 
     pub fn private_entry(&self, _: &Function, _: &CallHints) -> CodegenResult<u32> {
         match *self {}

@@ -34,7 +34,7 @@ struct Table<'a> {
 pub struct Linker<'a> {
     /// With its module and its start. Only those that were compiled for linking.
     functions: Vec<(u32, u32, &'a Linkage)>,
-    /// The start and the private entry of each function that has both.
+    /// The start and the private entry of each private function.
     entries: HashMap<UserExternalName, (u32, u32)>,
     /// By module.
     tables: BTreeMap<u32, Table<'a>>,
@@ -54,7 +54,7 @@ impl<'a> Linker<'a> {
         for (key, FunctionLoc { start, .. }, linkage) in placed.filter(|_| hook.outrigger.is_some()) {
             let FuncKey::DefinedWasmFunction(module, _) = key else { continue };
             this.functions.push((module.as_u32(), start, linkage));
-            if linkage.convention.is_some_and(|own| own.has_public_entry) {
+            if linkage.convention.is_some() {
                 this.entries.insert(describe::name(key), (start, start + linkage.private_entry));
             }
             if let Some(slots) = &linkage.table {
@@ -71,8 +71,9 @@ impl<'a> Linker<'a> {
     pub fn link(&self, text: &mut [u8]) -> Result<()> {
         ensure!(self.tables.is_empty() || i32::try_from(text.len()).is_ok(), "outrigger: the code takes over 2 GiB");
         for &(module, start, linkage) in &self.functions {
-            for (offset, kind, callee) in &linkage.calls {
-                lead_to_private_entry(text, start + offset, *kind, self.entries[callee])?;
+            for (offset, kind, callee, skipped) in &linkage.calls {
+                let (callee_start, entry) = self.entries[callee];
+                lead_to_private_entry(text, start + offset, *kind, (callee_start, entry + skipped))?;
             }
             for &(offset, kind) in &linkage.table_references {
                 give_address(text, start + offset, kind, self.tables[&module].address)?;

@@ -20,12 +20,12 @@ const MODULE: &str = r#"(module (memory 1)
     (memory.copy (local.get 0) (local.get 1) (call_indirect (type $t) (local.get 0) (local.get 2)))
     (drop (call_indirect (param i64) (result i64) (i64.const 0) (local.get 2)))))"#;
 
-fn artifacts() -> Vec<Vec<u8>> {
+fn artifacts(module: &str) -> Vec<Vec<u8>> {
     let wasmtime = Wasmtime::patched();
     let compile = |machine: Machine| {
         let target = if machine.is_x64() { X64 } else { AARCH64 };
         let spec = "-Ccranelift-outrigger=on+verify+no-inline+no-calls";
-        wasmtime.compile(&[spec, target], &wasmtime.write("f.wat", MODULE))
+        wasmtime.compile(&[spec, target], &wasmtime.write("f.wat", module))
     };
     if is_default_series() { Machine::both().map(compile).into() } else { Vec::new() }
 }
@@ -68,7 +68,7 @@ fn a_false_claim_is_refused() {
         ("the table is shorter", |claims| claims.tables[0].entries = 2),
         ("there are no conventions", |claims| *claims = Claims::default()),
     ];
-    for artifact in artifacts() {
+    for artifact in artifacts(MODULE) {
         assert!(!is_refused(&with_claims(&artifact, &claims(&artifact))));
         for (lie, tell) in lies {
             let mut claims = claims(&artifact);
@@ -81,7 +81,7 @@ fn a_false_claim_is_refused() {
 #[test]
 #[ignore = "needs Wasmtime"]
 fn an_entry_of_the_table_must_lead_to_a_private_entry_of_its_type() {
-    for artifact in artifacts() {
+    for artifact in artifacts(MODULE) {
         let table = section(&artifact, ".text").start + claims(&artifact).tables[0].address as usize;
         let word = |index: usize| u32::from_le_bytes(*artifact[table + 4 * index..].first_chunk().unwrap());
         let public_entry = word(1) + claims(&artifact).functions[2].private_entry.unwrap();
@@ -109,4 +109,47 @@ fn a_short_range_may_not_be_overrun() {
             assert!(is_refused(&artifact), "{target}");
         }
     }
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_tail_call_that_keeps_its_frame_record_must_skip_exactly_the_code_that_makes_one() {
+    const HANDLERS: &str = "(module (table funcref (elem 0 1 2 3 4 5))
+      (func (export \"f\") (param i32) (return_call_indirect (param i32) (local.get 0) (local.get 0)))
+      (func (param i32)) (func (param i32)) (func (param i32)) (func (param i32)) (func (param i32)))";
+    /// The end of `add r10, 4; jmp r10`, and of `add x1, x1, #8`, with the byte that has the amount and one bit of it.
+    const ADDITIONS: [(&[u8], usize, u8); 2] = [(&[4, 0x41, 0xff, 0xe2], 0, 4), (&[0x21, 0x20, 0x00, 0x91], 1, 0x20)];
+    /// `mov rbp, rsp` and `mov x29, sp`, and other ways to do the same.
+    const MOVES: [[&[u8]; 2]; 2] =
+        [[&[0x48, 0x89, 0xe5], &[0x48, 0x8b, 0xec]], [&[0xfd, 0x03, 0x00, 0x91], &[0xfd, 0x03, 0x00, 0xd1]]];
+    for (artifact, ((addition, byte, bit), [usual, other])) in
+        artifacts(HANDLERS).iter().zip(ADDITIONS.into_iter().zip(MOVES))
+    {
+        let find = |from: usize, wanted: &[u8]| {
+            from + artifact[from..].windows(wanted.len()).position(|own| own == wanted).unwrap()
+        };
+        let place = find(section(artifact, ".text").start, addition);
+        for amount in [0, 2 * bit] {
+            let mut changed = artifact.clone();
+            changed[place + byte] = amount;
+            assert!(is_refused(&changed), "{amount}");
+        }
+        let mut changed = artifact.clone();
+        changed[find(place, usual)..][..other.len()].copy_from_slice(other);
+        assert!(is_refused(&changed) && !is_refused(artifact));
+    }
+}
+
+/// A dispatch also extends a sign, adds, and jumps.
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_tail_call_that_keeps_its_frame_record_is_not_taken_for_a_jump_table() {
+    let module = format!(
+        "(module (table funcref (elem 1 2 3 4 5))
+      (func (export \"f\") (param i32 i64)
+        (return_call_indirect (param i64) (i64.add (local.get 1) (i64.extend_i32_s (local.get 0))) (local.get 0)))
+      {})",
+        "(func (param i64))".repeat(5)
+    );
+    assert!(!artifacts(&module).iter().any(|artifact| is_refused(artifact)));
 }

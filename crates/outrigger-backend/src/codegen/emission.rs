@@ -13,7 +13,7 @@ use cranelift_codegen::settings::Flags;
 use cranelift_codegen::{CodegenResult, timing};
 
 use super::allocation::Code;
-use super::frames::{FrameCode, can_wrap};
+use super::frames::{Closing, FrameCode, can_wrap};
 use super::labels::Mark;
 use super::regalloc2::{Allocation, Edit, Function as _, Inst, OperandKind, Output, ProgPoint};
 use super::sink::{Sink, label_of};
@@ -141,7 +141,7 @@ impl<I: MachineInst> Code<'_, I> {
             vcode.insts[vcode.block_insns(BlockIndex::new(block)).last().index()].is_term() == MachTerminator::RetCall
         };
         match &self.frame_use {
-            Some(found) if !(0..vcode.num_blocks()).any(ends_in_tail_call) => {
+            Some(found) if self.has_tail_jumps() || !(0..vcode.num_blocks()).any(ends_in_tail_call) => {
                 FrameCode::new(&vcode.abi, true, !found.reads_frame_pointer)
             }
             _ => FrameCode::new(&vcode.abi, false, false),
@@ -183,24 +183,30 @@ impl<I: MachineInst> Code<'_, I> {
                 self.write(&mut code, sink);
             }
 
-            let epilogue = if is_frameless { &frame_code.frameless_epilogue } else { &frame_code.epilogue };
-            self.gather(regalloc, &layout, block, epilogue, &mut code);
+            let closing = if is_frameless { &frame_code.frameless_closing } else { &frame_code.closing };
+            self.gather(regalloc, &layout, block, closing, &mut code);
             let mut last = block;
             if layout.has_copy[block as usize] {
                 for copied in tails::tail(&layout.graph, block).skip(1) {
                     // The copy takes the place of the jump to it.
                     code.pop();
-                    self.gather(regalloc, &layout, copied, epilogue, &mut code);
+                    self.gather(regalloc, &layout, copied, closing, &mut code);
                     last = copied;
                 }
             }
             let dispatch = code.pop_if(|placed| placed.inst.is_dispatch());
+            let tail_jump = code.last().filter(|_| self.has_tail_jumps()).and_then(|last| last.inst.tail_jump());
+            if tail_jump.is_some() {
+                code.pop();
+            }
             if self.hints.peepholes {
                 I::run_peepholes(&mut code);
             }
             self.write(&mut code, sink);
             if let Some(dispatch) = dispatch {
                 sink.put_dispatch(last, &dispatch);
+            } else if let Some(jump) = tail_jump {
+                sink.put_tail_jump(jump);
             }
         }
         let loops = (self.hints.places && !has_mapped_poll).then(|| layout.aligned_loops());
@@ -210,7 +216,14 @@ impl<I: MachineInst> Code<'_, I> {
 
     /// Appends a block's instructions with their registers, and the allocator's moves. Unless the block is shared with a
     /// copy, they are moved out of the VCode.
-    fn gather(&mut self, regalloc: &Output, layout: &Layout, block: u32, epilogue: &[I], code: &mut Vec<Placed<I>>) {
+    fn gather(
+        &mut self,
+        regalloc: &Output,
+        layout: &Layout,
+        block: u32,
+        closing: &Closing<I>,
+        code: &mut Vec<Placed<I>>,
+    ) {
         let (insts, is_shared) = (self.vcode.block_insns(index(block)), layout.is_shared[block as usize]);
         let mut has_wide_values = layout.is_wide.get(block as usize) == Some(&true);
         let first_edit = regalloc.edits.partition_point(|(point, _)| point.inst() < insts.first());
@@ -221,8 +234,11 @@ impl<I: MachineInst> Code<'_, I> {
             }
             let (inst, origin) = (&self.vcode.insts[at.index()], Some((at, self.vcode.srclocs[at.index()])));
             if at == insts.last() && inst.is_term() == MachTerminator::Ret {
-                code.extend(epilogue.iter().map(|inst| Placed { origin, ..added(inst.clone()) }));
+                code.extend(closing.epilogue.iter().map(|inst| Placed { origin, ..added(inst.clone()) }));
             } else if !self.is_only_rematerialized(regalloc, at) {
+                if at == insts.last() && inst.is_term() == MachTerminator::RetCall && self.has_tail_jumps() {
+                    code.extend(closing.before_tail_jump.iter().map(|inst| Placed { origin, ..added(inst.clone()) }));
+                }
                 let has_extended_results =
                     !self.extended.is_empty() && (inst.is_args() || inst.call_type() == CallType::Regular);
                 let mut inst = if is_shared {

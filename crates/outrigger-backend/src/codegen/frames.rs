@@ -3,7 +3,7 @@
 use cranelift_codegen::ir::{ArgumentPurpose, Function};
 use cranelift_codegen::isa::CallConv;
 use cranelift_codegen::machinst::{
-    ABIMachineSpec, Callee, FrameLayout, FunctionCalls, SigSet, get_special_purpose_param_register,
+    ABIMachineSpec, Callee, FrameLayout, FunctionCalls, MachInst, SigSet, get_special_purpose_param_register,
 };
 
 use super::regalloc2::PReg;
@@ -17,8 +17,14 @@ pub(super) struct FrameCode<I> {
     pub early_unwind: Vec<I>,
     /// Checks the stack, saves registers and makes room.
     pub opening: Vec<I>,
+    pub closing: Closing<I>,
+    pub frameless_closing: Closing<I>,
+}
+
+pub(super) struct Closing<I> {
     pub epilogue: Vec<I>,
-    pub frameless_epilogue: Vec<I>,
+    /// Undoes all but the frame record.
+    pub before_tail_jump: Vec<I>,
 }
 
 /// Whether the prologue has the usual shape: no other registers are saved, and no arguments are moved.
@@ -54,8 +60,9 @@ pub(super) fn can_wrap<M: ABIMachineSpec>(abi: &Callee<M>) -> bool {
 }
 
 impl<I: MachineInst> FrameCode<I> {
-    /// With `shortens`, no tail call may undo the frame. With `may_drop`, nothing reads the frame pointer.
-    pub(super) fn new<M: ABIMachineSpec<I = I>>(abi: &Callee<M>, shortens: bool, may_drop: bool) -> Self {
+    /// With `shortens`, no tail call of Cranelift's may undo the frame. With `may_drop`, nothing reads the frame pointer.
+    pub(super) fn new(abi: &Callee<I::ABIMachineSpec>, shortens: bool, may_drop: bool) -> Self {
+        type M<I> = <I as MachInst>::ABIMachineSpec;
         let (conv, flags, layout) = (abi.call_conv, &abi.flags, abi.frame_layout());
         let bare = FrameLayout {
             clobber_size: 0,
@@ -65,26 +72,33 @@ impl<I: MachineInst> FrameCode<I> {
             ..*layout
         };
         let (mut entry, mut epilogue) = (abi.gen_prologue().into_vec(), abi.gen_epilogue().into_vec());
-        let frame_setup = M::gen_prologue_frame_setup(conv, flags, &abi.isa_flags, layout);
+        let frame_setup = M::<I>::gen_prologue_frame_setup(conv, flags, &abi.isa_flags, layout);
         let mut opening = entry.split_off(abi.prologue.before.len() + frame_setup.len());
-        let mut frameless_epilogue = epilogue[M::gen_clobber_restore(conv, flags, layout).len()..].to_vec();
-        if shortens
-            && let Some(whole) = I::short_frame(layout, flags.unwind_info())
-            && let Some(empty) = I::short_frame(&bare, flags.unwind_info())
-        {
-            let returns = M::gen_return(conv, &abi.isa_flags, layout);
+        let mut restores = M::<I>::gen_clobber_restore(conv, flags, layout).into_vec();
+        let mut frameless_epilogue = epilogue[restores.len()..].to_vec();
+        if shortens && let Some(short) = I::short_frame(layout, flags.unwind_info()) {
+            let returns = M::<I>::gen_return(conv, &abi.isa_flags, layout);
             let is_unused =
                 layout.active_size() + layout.incoming_args_size == 0 && layout.function_calls == FunctionCalls::None;
             if is_unused && may_drop && !flags.preserve_frame_pointers() {
                 (entry, opening, epilogue) = (abi.prologue.before.clone(), Vec::new(), returns.into_vec());
             } else {
-                opening.truncate(opening.len() - M::gen_clobber_save(conv, flags, layout).len());
-                opening.extend(whole.saves);
-                epilogue = [&whole.restores[..], &returns].concat();
-                frameless_epilogue = [&empty.restores[..], &returns].concat();
+                opening.truncate(opening.len() - M::<I>::gen_clobber_save(conv, flags, layout).len());
+                opening.extend(short.saves);
+                restores = short.restores;
+                frameless_epilogue = [short.pop_record].into_iter().chain(returns).collect();
+                epilogue = [&restores[..], &frameless_epilogue].concat();
             }
         }
-        let early_unwind = M::gen_clobber_save(conv, flags, &bare).into_vec();
-        Self { entry, early_unwind, opening, epilogue, frameless_epilogue }
+        if layout.function_calls == FunctionCalls::Regular {
+            restores.extend(I::restore_link());
+        }
+        Self {
+            entry,
+            early_unwind: M::<I>::gen_clobber_save(conv, flags, &bare).into_vec(),
+            opening,
+            closing: Closing { epilogue, before_tail_jump: restores },
+            frameless_closing: Closing { epilogue: frameless_epilogue, before_tail_jump: Vec::new() },
+        }
     }
 }

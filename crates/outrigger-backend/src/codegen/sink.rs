@@ -8,7 +8,7 @@ use cranelift_codegen::machinst::{BlockIndex, MachInstEmitState, MachInstLabelUs
 use super::buffer;
 use super::labels::Mark;
 use super::series::{self, Buffers};
-use super::target::{MachineInst, Placed, Width};
+use super::target::{MachineInst, Placed, TailJump, Width};
 
 /// Under `small-limits`, a table is out of reach from this far, and there is an island after this many bytes.
 const SMALL_REACH: u32 = 256;
@@ -111,6 +111,23 @@ impl<'a, 'buffers, I: MachineInst> Sink<'a, 'buffers, I> {
         self.buffer.bind_label(label_of(block), self.state.ctrl_plane_mut());
         self.mark(Mark::Block);
         self.line(|_| format!("block{block}:"));
+    }
+
+    pub(super) fn put_tail_jump(&mut self, jump: TailJump<I>) {
+        match jump {
+            TailJump::Direct { code, kind, callee, addend } => {
+                self.line(|_| format!("  jump past the frame record of {callee:?}"));
+                self.buffer.put_data(code);
+                let field = self.buffer.cur_offset() - 4;
+                self.buffer.add_reloc_at_offset(field, kind, &callee, addend);
+                self.make_room(0);
+            }
+            TailJump::Indirect(insts) => {
+                for inst in &insts {
+                    self.put(inst, Width::Usual);
+                }
+            }
+        }
     }
 
     /// Emits a copy of the dispatch that ends `block`. Where a reference may not reach the end of the function, the

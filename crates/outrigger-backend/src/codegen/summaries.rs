@@ -1,7 +1,7 @@
 //! Describes VCode's blocks to the code that lays them out, before allocation and after it.
 
 use cranelift_codegen::ir::{Function, Opcode};
-use cranelift_codegen::machinst::{BlockIndex, CallType, MachTerminator, VCode, VCodeInst};
+use cranelift_codegen::machinst::{BlockIndex, CallType, MachTerminator, VCode};
 
 use super::allocation::Code;
 use super::regalloc2::{self, Allocation, Edit, Function as _, OperandKind, Output, PReg, PRegSet};
@@ -50,12 +50,23 @@ impl FrameUse {
     }
 }
 
-/// Whether `inst` needs the frame, and has records that a copy of it would lack.
-pub(super) fn is_call_or_safepoint<I: VCodeInst>(inst: &I) -> bool {
-    inst.call_type() != CallType::None || inst.is_safepoint()
-}
-
 impl<I: MachineInst> Code<'_, I> {
+    /// Whether tail calls leave the frame record to their callees. Those of a private function have private callees, and no
+    /// arguments on the stack.
+    pub(super) fn has_tail_jumps(&self) -> bool {
+        let (abi, is_private) = (&self.vcode.abi, self.hints.calls.as_ref().is_some_and(|calls| calls.own.is_some()));
+        is_private && self.frame_use.is_some() && abi.flags.preserve_frame_pointers() && I::starts_with_record(abi)
+    }
+
+    /// Whether `inst` needs the frame, and has records that a copy of it would lack.
+    fn is_call_or_safepoint(&self, inst: &I) -> bool {
+        match inst.call_type() {
+            CallType::None => inst.is_safepoint(),
+            CallType::TailCall => !self.has_tail_jumps(),
+            CallType::Regular => true,
+        }
+    }
+
     /// `more` gives a block's further instructions, and whether those or its own need the frame.
     fn graph(&self, mut more: impl FnMut(BlockIndex, End) -> (usize, bool)) -> Graph {
         let (vcode, mut graph) = (&self.vcode, Graph::default());
@@ -64,12 +75,13 @@ impl<I: MachineInst> Code<'_, I> {
             let (last, reads) = (&insts[insts.len() - 1], vcode.inst_operands(vcode.block_insns(block).last()));
             let end = match (last.is_term(), last.call_type(), successors.len()) {
                 (MachTerminator::Ret, ..) => End::Return,
+                (MachTerminator::RetCall, ..) if self.has_tail_jumps() => End::Return,
                 (MachTerminator::Branch, CallType::None, 1) if reads.is_empty() => End::Jump,
                 (MachTerminator::Branch, CallType::None, 2) => End::Branch,
                 (MachTerminator::Branch, CallType::None, _) => End::Table,
                 _ => End::Other,
             };
-            let calls = insts.iter().any(is_call_or_safepoint);
+            let calls = insts.iter().any(|inst| self.is_call_or_safepoint(inst));
             let (added, needs_frame) = more(block, end);
             let addresses_stack = self.frame_use.as_ref().is_none_or(|found| found.addresses_stack[block.index()]);
             let summary = Summary {
@@ -88,7 +100,9 @@ impl<I: MachineInst> Code<'_, I> {
     /// The blocks that the allocator should keep from needing the frame, and the registers of the stack check.
     pub(super) fn frameless_blocks(&self) -> (Vec<bool>, PRegSet) {
         let (vcode, Some(found)) = (&self.vcode, &self.frame_use) else { return Default::default() };
-        if vcode.num_blocks() == 1 || vcode.insts[vcode.block_ranges.get(0)].iter().any(is_call_or_safepoint) {
+        if vcode.num_blocks() == 1
+            || vcode.insts[vcode.block_ranges.get(0)].iter().any(|inst| self.is_call_or_safepoint(inst))
+        {
             return Default::default();
         }
         let graph = self.graph(|block, _| {

@@ -1,7 +1,8 @@
 //! What the target-independent steps ask of a target.
 
 use cranelift_codegen::CodegenResult;
-use cranelift_codegen::ir::{Function, Inst, RelSourceLoc};
+use cranelift_codegen::binemit::{Addend, Reloc};
+use cranelift_codegen::ir::{ExternalName, Function, Inst, RelSourceLoc};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::machinst::{
     CallArgList, CallInfo, CallRetList, Callee, FrameLayout, InstOutput, LowerBackend, MachInst, MachInstEmit,
@@ -76,10 +77,23 @@ pub(super) enum Home<I> {
     Pool(I),
 }
 
-/// A shorter way to save registers and make room, and to undo that and pop the frame pointer.
+/// A shorter way to save registers and make room, to undo that, and to pop the frame pointer.
 pub(super) struct ShortFrame<I> {
     pub saves: Vec<I>,
     pub restores: Vec<I>,
+    pub pop_record: I,
+}
+
+/// The jump of a tail call that leaves its frame record to its callee, and so enters that past the code which makes one.
+pub(super) enum TailJump<I> {
+    /// `code` has the relocation in its last four bytes.
+    Direct {
+        code: &'static [u8],
+        kind: Reloc,
+        callee: ExternalName,
+        addend: Addend,
+    },
+    Indirect([I; 2]),
 }
 
 /// What the allocator is told of a call.
@@ -156,6 +170,19 @@ pub(super) trait MachineInst: VCodeInst {
     fn short_frame(_layout: &FrameLayout, _has_unwind_info: bool) -> Option<ShortFrame<Self>> {
         None
     }
+
+    /// Whether a function starts with the code that makes its frame record, and with nothing else.
+    fn starts_with_record(_abi: &Callee<Self::ABIMachineSpec>) -> bool {
+        true
+    }
+
+    /// What a tail call that leaves that record in place must do, if the function may have made a call.
+    fn restore_link() -> Option<Self> {
+        None
+    }
+
+    /// `None` unless this is a tail call.
+    fn tail_jump(&self) -> Option<TailJump<Self>>;
 
     /// Whether this jumps through a table. That is emitted apart, so that copies of the dispatch can share it.
     fn is_dispatch(&self) -> bool;

@@ -43,6 +43,12 @@ impl Terms {
     }
 }
 
+impl Function {
+    pub(crate) fn starts_with_record(&self, text: &[u8], convention: &Convention) -> bool {
+        text[self.start as usize..self.end as usize].starts_with(convention.record_code)
+    }
+}
+
 /// Gives each claimed function its terms, and makes its public entry a piece of its own. `functions` are in order of
 /// address, and stay so. `None` if a claim fits none.
 pub(super) fn apply(claims: &Claims, functions: Vec<Function>, convention: &Convention) -> Option<Vec<Function>> {
@@ -71,6 +77,8 @@ pub(crate) struct CallTable {
     pub callees: HashMap<u32, Option<Function>>,
     /// The tag of every entry, if they have the same.
     pub only_tag: Option<u32>,
+    /// Whether every function in it starts by making its frame record.
+    pub all_start_with_record: bool,
 }
 
 impl CallTable {
@@ -83,6 +91,7 @@ impl CallTable {
         let bytes = claim.entries.checked_mul(8)?;
         let (entries, _) = text.get(claim.address as usize..)?.get(..bytes as usize)?.as_chunks();
         let mut callees = HashMap::<u32, Option<Function>>::default();
+        let mut all_start_with_record = true;
         for entry in entries.iter().map(|&entry| u64::from_le_bytes(entry)) {
             let callee = claim.address.checked_sub((entry >> 32) as u32).and_then(&function_at).and_then(|own| {
                 let usual =
@@ -90,6 +99,7 @@ impl CallTable {
                 let meets = Terms { preserved: own.terms.preserved & usual.preserved, ..own.terms } == usual;
                 meets.then_some(Function { terms: usual, ..*own })
             });
+            all_start_with_record &= callee.is_none_or(|own| own.starts_with_record(text, convention));
             let kind = |own: Option<Function>| own.map(|own| (own.module, own.ty, own.terms));
             let known = callees.entry(entry as u32).or_insert(callee);
             if kind(*known) != kind(callee) {
@@ -97,6 +107,6 @@ impl CallTable {
             }
         }
         let only_tag = callees.keys().copied().next().filter(|_| callees.len() == 1);
-        Some(Self { address: claim.address, bytes, callees, only_tag })
+        Some(Self { address: claim.address, bytes, callees, only_tag, all_start_with_record })
     }
 }

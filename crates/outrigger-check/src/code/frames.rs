@@ -38,6 +38,8 @@ pub(crate) struct CallSite<'a> {
     pub signature: Option<&'a Signature>,
     pub terms: Terms,
     pub is_tail: bool,
+    /// Whether it leaves its frame record to its callee, and so must enter that past the code which would make one.
+    pub keeps_record: bool,
     /// The arguments that the callee is taken to pop. The area for results follows them.
     pub stack_arguments: Range<i32>,
 }
@@ -417,7 +419,15 @@ impl<'a> Walk<'a, '_> {
         self.note_depth(stack);
 
         let stack_arguments = stack..stack + popped as i32;
-        self.add_call(CallSite { address: self.address, called, signature, terms, is_tail: false, stack_arguments })?;
+        self.add_call(CallSite {
+            address: self.address,
+            called,
+            signature,
+            terms,
+            is_tail: false,
+            keeps_record: false,
+            stack_arguments,
+        })?;
         self.locals.known &= bit(self.convention.frame_pointer);
         self.move_stack_pointer(stack + popped as i32)?;
         self.overwrite_for_call(stack + popped as i32..end as i32, return_address)?;
@@ -489,8 +499,35 @@ impl<'a> Walk<'a, '_> {
         Ok(())
     }
 
-    fn leave_by_call(&mut self, callee: Callee) -> Checked {
+    /// Goes back to the state from which the code that makes a frame record gives the present one.
+    fn undo_record(&mut self) -> Checked {
+        let (convention, stack) = (self.convention, self.pointers.stack);
+        require(self.pointers.frame == Some(stack), "the tail call leaves more than a frame record")?;
+        self.is_record_dirty = true;
+        self.require_frame_record()?;
+        self.define(
+            convention.frame_pointer,
+            None,
+            Op::ReadFrame { to: convention.frame_pointer, offset: stack, bytes: 8 },
+        )?;
+        self.move_stack_pointer(stack + 16 - convention.first_stack_argument() as i32)
+    }
+
+    fn leave_by_call(&mut self, mut callee: Callee) -> Checked {
+        let keeps_record = self.pointers.frame.is_some();
+        if keeps_record {
+            self.undo_record()?;
+            if let Callee::Direct(target) = &mut callee {
+                *target -= self.convention.record_code.len() as i64;
+            }
+        }
         let (called, signature, terms) = self.resolve(callee)?;
+        let can_skip = match called {
+            Called::Function(function) => function.starts_with_record(self.subject.artifact.text, self.convention),
+            Called::Builtin(_) => false,
+            Called::Indirect(_) => true,
+        };
+        require(!keeps_record || can_skip, "the tail call leaves a frame record that its callee does not expect")?;
         match self.convention.link {
             Some(register) => self.push(Op::Require { register, role: Role::ReturnAddress }),
             None => self.require_in_frame(self.pointers.stack.into(), Role::ReturnAddress)?,
@@ -499,6 +536,14 @@ impl<'a> Walk<'a, '_> {
         self.note_depth(self.pointers.stack);
         let stack_arguments =
             self.pointers.stack + self.convention.first_stack_argument() as i32..self.end_of_arguments() as i32;
-        self.add_call(CallSite { address: self.address, called, signature, terms, is_tail: true, stack_arguments })
+        self.add_call(CallSite {
+            address: self.address,
+            called,
+            signature,
+            terms,
+            is_tail: true,
+            keeps_record,
+            stack_arguments,
+        })
     }
 }

@@ -13,8 +13,11 @@ pub(super) fn guess(ops: &[(u32, Op)], target: Register) -> Option<(i64, u32)> {
     let last = |count: usize| ops[ops.len().saturating_sub(count)..].iter().map(|&(_, op)| op);
     last(AFTER_THE_LOAD).find(|op| matches!(op, Op::Extend { bits: 32, is_signed: true, .. }))?;
     let sum = last(AFTER_THE_LOAD).rfind(|op| op.registers().0 == Some(target))?;
-    if !matches!(sum, Op::Binary { arithmetic: Arithmetic { operator: Operator::Add, .. }, .. } | Op::Copy { .. }) {
-        return None;
+    match sum {
+        // A tail call adds a constant, to go past its callee's frame record.
+        Op::Binary { right: Operand::Immediate(_), .. } => return None,
+        Op::Binary { arithmetic: Arithmetic { operator: Operator::Add, .. }, .. } | Op::Copy { .. } => {}
+        _ => return None,
     }
     let (mut constants, mut table, mut limit, mut entries) = ([None; REGISTER_COUNT], None, None, 0);
     for op in last(WINDOW) {

@@ -16,6 +16,7 @@ const ZERO: Operand = Operand::Immediate(0);
 pub(super) static CONVENTION: Convention = Convention {
     stack_pointer: SP,
     frame_pointer: 29,
+    record_code: &[0xfd, 0x7b, 0xbf, 0xa9, 0xfd, 0x03, 0x00, 0x91],
     link: Some(LINK),
     arguments: &[2, 3, 4, 5, 6, 7],
     results: &[2, 3, 4, 5, 6, 7],

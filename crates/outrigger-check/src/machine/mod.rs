@@ -54,6 +54,8 @@ pub(crate) enum Target {
 pub(crate) struct Convention {
     pub stack_pointer: Register,
     pub frame_pointer: Register,
+    /// The code that pushes the frame record and points the frame pointer at it.
+    pub record_code: &'static [u8],
     /// Without one, a call pushes the return address.
     pub link: Option<Register>,
     pub arguments: &'static [Register],

@@ -15,6 +15,7 @@ const RSP: Register = 4;
 pub(super) static CONVENTION: Convention = Convention {
     stack_pointer: RSP,
     frame_pointer: 5,
+    record_code: &[0x55, 0x48, 0x89, 0xe5],
     link: None,
     arguments: &[7, 6, 2, 1, 8, 9],
     results: &[0, 1, 2, 6, 7, 8, 9, 10],

@@ -33,7 +33,7 @@ impl Rules<'_> {
 
     /// It tells `learn` of a callee that is not as the call was taken to have.
     fn check_indirect_call(&self, call: &Call, site: &CallSite, learn: impl FnOnce(TypeId, Terms)) -> Checked {
-        if let Some(callee) = self.callee_in_table(call).transpose()? {
+        if let Some(callee) = self.callee_in_table(call, site).transpose()? {
             let signature = self.subject.signature(callee.ty, callee.terms)?;
             if site.terms != callee.terms || !site.signature.is_some_and(|assumed| std::ptr::eq(assumed, signature)) {
                 learn(callee.ty, callee.terms);
@@ -41,6 +41,7 @@ impl Rules<'_> {
             }
             return self.check_known_callee(&callee, call, site);
         }
+        require(!site.keeps_record, "the tail call leaves a frame record to a callee that is not known")?;
         let ((owner, ty), public) =
             (self.callee_type(call)?, Terms::public(self.subject.artifact.settings.target.convention()));
         let signature = self.subject.signature(ty, public)?;

@@ -1,20 +1,23 @@
 //! aarch64's part of the private convention.
 
+use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::ir::{MemFlagsData, types};
 use cranelift_codegen::isa::aarch64::abi::AArch64MachineDeps as Abi;
-use cranelift_codegen::isa::aarch64::inst::{AMode, BranchTargetType};
+use cranelift_codegen::isa::aarch64::inst::{ALUOp, AMode, BranchTargetType, Imm12, OperandSize};
 use cranelift_codegen::machinst::{ABIMachineSpec, Reg, Writable};
 
 use super::MInst;
 use crate::codegen::conventions::{PrivateRegisters, PublicEntry};
 use crate::codegen::regalloc2::{PReg, RegClass};
-use crate::codegen::target::MachineInst;
+use crate::codegen::target::{MachineInst, TailJump};
 
 const fn x(number: usize) -> PReg {
     PReg::new(number, RegClass::Int)
 }
 
-/// A prologue writes only `x16` and `x17`, which are never allocated. Since 0.138 an indirect tail call has its target in
+const LINK: PReg = x(30);
+
+/// A prologue writes only `x16` and `x17`, which are never allocated. Since 0.139 an indirect tail call has its target in
 /// `x9`, so that comes last: no private tail call has so many arguments.
 pub(super) const REGISTERS: PrivateRegisters = PrivateRegisters {
     context: x(15),
@@ -43,4 +46,33 @@ pub(super) fn public_entry(entry: &PublicEntry, has_landing_pad: bool) -> Vec<MI
     }
     insts.extend(Abi::gen_sp_reg_adjust(entry.popped));
     insts
+}
+
+/// The callee may return without loading the link register, so that must be as the record has it.
+pub(super) fn restore_link() -> MInst {
+    MInst::gen_load(writable(LINK), AMode::SPOffset { off: 8 }, types::I64, MemFlagsData::trusted())
+}
+
+pub(super) fn tail_jump(inst: &MInst) -> Option<TailJump<MInst>> {
+    /// Of `stp x29, x30` and `mov x29, sp`.
+    const RECORD_CODE_BYTES: u16 = 8;
+    const JUMP: &[u8] = &0x1400_0000u32.to_le_bytes();
+    match inst {
+        MInst::ReturnCall { info } => {
+            let addend = RECORD_CODE_BYTES.into();
+            Some(TailJump::Direct { code: JUMP, kind: Reloc::Arm64Call, callee: info.dest.clone(), addend })
+        }
+        MInst::ReturnCallInd { info } => {
+            let (rn, imm12) = (info.dest, Imm12 { bits: RECORD_CODE_BYTES, shift12: false });
+            let skip = MInst::AluRRImm12 {
+                alu_op: ALUOp::Add,
+                size: OperandSize::Size64,
+                rd: Writable::from_reg(rn),
+                rn,
+                imm12,
+            };
+            Some(TailJump::Indirect([skip, MInst::IndirectBr { rn, targets: Default::default() }]))
+        }
+        _ => None,
+    }
 }

@@ -21,7 +21,7 @@ use cranelift_codegen::machinst::{ABIMachineSpec, InstOutput, MachLabel, Reg, Si
 use super::conventions::{PrivateRegisters, PublicEntry};
 use super::lowering::Lowering;
 use super::series::{Returned, zero_extended_bits};
-use super::target::{CallParts, MachineInst, Target, UpperHalf};
+use super::target::{CallParts, MachineInst, TailJump, Target, UpperHalf};
 
 pub(super) fn like(isa: &dyn TargetIsa) -> Isa {
     let isa_flags = settings::Flags::new(isa.flags(), &super::copy_isa_flags(isa, settings::builder()));
@@ -88,6 +88,18 @@ impl MachineInst for MInst {
 
     fn returned(&mut self) -> Option<&mut Returned> {
         if let Self::Rets { rets } = self { Some(rets) } else { None }
+    }
+
+    fn starts_with_record(abi: &AArch64Callee) -> bool {
+        !abi.isa_flags.use_bti() && !abi.isa_flags.sign_return_address()
+    }
+
+    fn restore_link() -> Option<Self> {
+        Some(conventions::restore_link())
+    }
+
+    fn tail_jump(&self) -> Option<TailJump<Self>> {
+        conventions::tail_jump(self)
     }
 
     fn is_dispatch(&self) -> bool {

@@ -1,5 +1,6 @@
 //! x64's part of the private convention.
 
+use cranelift_codegen::binemit::Reloc;
 use cranelift_codegen::ir::types;
 use cranelift_codegen::isa::x64::args::{Amode, Gpr, WritableGpr};
 use cranelift_codegen::isa::x64::external::AsmInst;
@@ -10,6 +11,7 @@ use super::scalars::make;
 use super::{MInst, asm};
 use crate::codegen::conventions::{PrivateRegisters, PublicEntry};
 use crate::codegen::regalloc2::{PReg, RegClass};
+use crate::codegen::target::TailJump;
 
 const fn register(number: u8) -> PReg {
     PReg::new(number as usize, RegClass::Int)
@@ -63,5 +65,22 @@ pub(super) fn public_entry(entry: &PublicEntry) -> Vec<MInst> {
 pub(super) fn keep_private_arguments(inst: &mut MInst) {
     if let MInst::StackProbeLoop { tmp, .. } = inst {
         *tmp = Writable::from_reg(SCRATCH.into());
+    }
+}
+
+pub(super) fn tail_jump(inst: &MInst) -> Option<TailJump<MInst>> {
+    /// Of `push rbp` and `mov rbp, rsp`.
+    const RECORD_CODE_BYTES: i32 = 4;
+    const JUMP: &[u8] = &[0xe9, 0, 0, 0, 0];
+    match inst {
+        MInst::ReturnCallKnown { info } => {
+            let addend = i64::from(RECORD_CODE_BYTES) - 4;
+            Some(TailJump::Direct { code: JUMP, kind: Reloc::X86CallPCRel4, callee: info.dest.clone(), addend })
+        }
+        MInst::ReturnCallUnknown { info } => {
+            let jump = MInst::External { inst: make!(jmpq_m(Gpr::unwrap_new(info.dest))) };
+            Some(TailJump::Indirect([MInst::addq_mi(Writable::from_reg(info.dest), RECORD_CODE_BYTES), jump]))
+        }
+        _ => None,
     }
 }

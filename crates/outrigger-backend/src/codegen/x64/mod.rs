@@ -20,7 +20,7 @@ use cranelift_codegen::isa::x64::args::{Amode, Gpr};
 use cranelift_codegen::isa::x64::external::{AsmInst, PairedGpr};
 use cranelift_codegen::isa::x64::inst::LabelUse;
 use cranelift_codegen::isa::x64::{EmitInfo, Inst as MInst, settings};
-use cranelift_codegen::machinst::{FrameLayout, InstOutput, MachLabel, Reg, SigSet, Writable};
+use cranelift_codegen::machinst::{FrameLayout, FunctionCalls, InstOutput, MachLabel, Reg, SigSet, Writable};
 
 use self::operands::is_one_of;
 use self::scalars::make;
@@ -28,7 +28,7 @@ use super::conventions::{PrivateRegisters, PublicEntry};
 use super::lowering::Lowering;
 use super::regalloc2::{RegClass, SpillSlot};
 use super::series::Returned;
-use super::target::{CallParts, Home, MachineInst, Placed, ShortFrame, Target, UpperHalf, Width};
+use super::target::{CallParts, Home, MachineInst, Placed, ShortFrame, TailJump, Target, UpperHalf, Width};
 use crate::wide_loops::Role;
 
 pub(super) fn like(isa: &dyn TargetIsa) -> Isa {
@@ -145,6 +145,10 @@ impl MachineInst for MInst {
         pushes_and_pops(layout, has_unwind_info)
     }
 
+    fn tail_jump(&self) -> Option<TailJump<Self>> {
+        conventions::tail_jump(self)
+    }
+
     fn is_dispatch(&self) -> bool {
         matches!(self, Self::JmpTableSeq { .. })
     }
@@ -197,7 +201,7 @@ fn pushes_and_pops(layout: &FrameLayout, has_unwind_info: bool) -> Option<ShortF
         return None;
     }
     let external = |inst: AsmInst| MInst::External { inst };
-    let (mut saves, mut restores) = (Vec::new(), vec![external(make!(popq_o(Writable::from_reg(Gpr::RBP))))]);
+    let (mut saves, mut restores) = (Vec::new(), Vec::new());
     if has_unwind_info {
         let (offset_upward_to_caller_sp, offset_downward_to_clobbers) = (layout.setup_area_size, layout.clobber_size);
         let inst = UnwindInst::DefineNewFrame { offset_upward_to_caller_sp, offset_downward_to_clobbers };
@@ -213,10 +217,12 @@ fn pushes_and_pops(layout: &FrameLayout, has_unwind_info: bool) -> Option<ShortF
         restores.push(external(make!(popq_o(Writable::from_reg(register)))));
     }
     let rest = i32::try_from(layout.active_size() - 8 * saved.len() as u32).ok()?;
-    if rest > 0 {
+    // Only a call needs the stack aligned.
+    let is_padding = layout.active_size() == layout.clobber_size && layout.function_calls != FunctionCalls::Regular;
+    if rest > 0 && !is_padding {
         saves.push(MInst::subq_mi(Writable::from_reg(Gpr::RSP.to_reg()), rest));
         restores.push(MInst::addq_mi(Writable::from_reg(Gpr::RSP.to_reg()), rest));
     }
     restores.reverse();
-    Some(ShortFrame { saves, restores })
+    Some(ShortFrame { saves, restores, pop_record: external(make!(popq_o(Writable::from_reg(Gpr::RBP)))) })
 }

@@ -32,8 +32,8 @@ pub struct Linkage {
     pub private_entry: u32,
     /// Whether the module's private functions are given a memory's base.
     pub passes_base: bool,
-    /// The relocations to functions that have both entries. Those of calls are to lead to the private one.
-    pub calls: Vec<(u32, Reloc, UserExternalName)>,
+    /// The relocations that may not lead to their function's start. A call is to lead so many bytes past its private entry.
+    pub calls: Vec<(u32, Reloc, UserExternalName, u32)>,
     /// Those that are to give the address of the module's copy of its table. They have been taken out of the code's own.
     pub table_references: Vec<(u32, Reloc)>,
     /// It is set only if there is such a reference.
@@ -161,12 +161,15 @@ impl<'a> Link<'a> {
             passes_base: hints.base_address.is_some(),
             ..Linkage::default()
         };
-        Tier::take_relocations(code, |offset, kind, name| {
-            let name = &func.params.user_named_funcs()[name];
+        Tier::take_references(code, |reference| {
+            let (offset, kind, name) =
+                (reference.offset, reference.kind, &func.params.user_named_funcs()[reference.name]);
             if *name == table::NAME {
                 linkage.table_references.push((offset, kind));
-            } else if self.facts().convention(name).is_some_and(|callee| callee.has_public_entry) {
-                linkage.calls.push((offset, kind, name.clone()));
+            } else if reference.skipped > 0
+                || self.facts().convention(name).is_some_and(|callee| callee.has_public_entry)
+            {
+                linkage.calls.push((offset, kind, name.clone(), reference.skipped));
             }
             *name == table::NAME
         });
