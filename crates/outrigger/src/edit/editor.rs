@@ -375,7 +375,9 @@ impl<'a> Editor<'a> {
             self.graphs += 1;
         }
         let is_new_graph = spoilt == Spoils::ControlFlow || self.index.blocks.is_empty();
-        self.index = Rc::new(tidy(self.func, &self.flow.domtree));
+        // Another embedder may load only to touch a device, or a page that it protects.
+        let drops_loads = self.runtime.sandbox.is_some() && (self.runs)("memory");
+        self.index = Rc::new(tidy(self.func, &self.flow.domtree, drops_loads));
         if is_new_graph {
             self.cold = cold_blocks(self.func, &self.flow);
             self.frequencies =

@@ -4,13 +4,15 @@ use std::rc::Rc;
 
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{DataFlowGraph, Function, Value};
+use cranelift_codegen::ir::{DataFlowGraph, Function, Inst, InstructionData, Value};
+use outrigger_ir::flags::are_known;
 
 use crate::analysis::index::{Contents, Index, Kinds};
 use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
 
-pub(super) fn tidy(func: &mut Function, domtree: &DominatorTree) -> Index {
+/// With `drops_loads`, a load that cannot trap is dead once nothing uses it. Cranelift would keep it.
+pub(super) fn tidy(func: &mut Function, domtree: &DominatorTree, drops_loads: bool) -> Index {
     let (mut uses, mut kinds) = (Uses::empty(&func.dfg), Kinds::default());
     let mut blocks = SecondaryMap::with_capacity(func.dfg.num_blocks());
     // Users come before their operands in this walk, so one sweep is enough.
@@ -19,7 +21,7 @@ pub(super) fn tidy(func: &mut Function, domtree: &DominatorTree) -> Index {
         while let Some(inst) = next {
             next = func.layout.prev_inst(inst);
             let dfg = &func.dfg;
-            if uses.is_dead(dfg, inst) {
+            if uses.is_dead(dfg, inst) || (drops_loads && is_unused_load(dfg, &uses, inst)) {
                 func.layout.remove_inst(inst);
                 continue;
             }
@@ -45,6 +47,11 @@ pub(super) fn tidy(func: &mut Function, domtree: &DominatorTree) -> Index {
         (blocks[block], kinds) = (contents, kinds.or(contents.kinds));
     }
     Index { uses: Rc::new(uses), blocks, kinds }
+}
+
+fn is_unused_load(dfg: &DataFlowGraph, uses: &Uses, inst: Inst) -> bool {
+    let InstructionData::Load { flags, .. } = dfg.insts[inst] else { return false };
+    uses.count(dfg.first_result(inst)) == 0 && dfg.mem_flags[flags].notrap() && are_known(dfg.mem_flags[flags])
 }
 
 /// Resolves `value` with path compression, so that a long chain of aliases is followed only once.
