@@ -21,7 +21,7 @@ use outrigger_ir::{bits, pattern};
 const MAX_BETWEEN: usize = 8;
 
 /// Caps the entries that are added to a table so that its index needs no clamp.
-const MAX_PADDING: u64 = 64;
+const MAX_PADDING: u64 = 128;
 
 /// A wider mask may round a count, which the checker of artifacts follows only through a shift.
 const MAX_FIELD_BITS: u32 = 20;

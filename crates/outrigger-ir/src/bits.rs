@@ -37,6 +37,7 @@ fn width_within(dfg: &DataFlowGraph, value: Value, depth: u32) -> u32 {
         Uload8x8 | Uload16x4 | Uload32x2 => full / 2,
         Popcnt | Clz | Ctz => full.ilog2() + 1,
         Ushr => operand(0).saturating_sub(pattern::shift(dfg, source, Ushr).map_or(0, |(_, amount)| amount)),
+        Ishl => pattern::shift(dfg, source, Ishl).map_or(full, |(_, amount)| operand(0) + amount),
         Band | Umin => operand(0).min(operand(1)),
         Bor | Bxor | Umax => operand(0).max(operand(1)),
         // It is at least as large as a number that is not negative.
