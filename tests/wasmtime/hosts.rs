@@ -76,6 +76,38 @@ fn neighbouring_loads_share_a_bounds_check_unless_a_store_is_between() {
 
 #[test]
 #[ignore = "needs Wasmtime"]
+fn an_index_that_has_passed_a_check_as_strict_needs_no_other_even_after_a_call() {
+    let passed = |first: &str, second: u32, setting: &str| {
+        let module = format!(
+            "(module (import \"a\" \"b\" (func $grow)) (memory (export \"m\") 1) (func (export \"f\") (param i32 i32)
+  {first} (call $grow) (i32.store offset={second} (local.get 0) (i32.const 1))))"
+        );
+        count("passed-bounds-check", &module, setting)
+    };
+    let store = "(i32.store offset=40 (local.get 0) (i32.const 2))";
+    for setting in [EXPLICIT_CHECKS, "-Osignals-based-traps=n"] {
+        assert_eq!([0, 40, 41].map(|second| passed(store, second, setting)), [1, 1, 0], "{setting}");
+        assert_eq!(passed(&format!("(if (local.get 1) (then {store}))"), 0, setting), 0, "{setting}");
+    }
+    // Guard pages catch the rest.
+    assert_eq!(passed(store, 4000, "-Omemory-reservation=0"), 1);
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn an_index_that_cannot_leave_the_first_pages_needs_no_check() {
+    let is_small = |offset: u32| {
+        let module = format!(
+            "(module (memory 1) (func (export \"f\") (param i32) (result i32)
+  (i32.load offset={offset} (i32.and (local.get 0) (i32.const 255)))))"
+        );
+        count("small-index", &module, EXPLICIT_CHECKS) == 1
+    };
+    assert_eq!([65536 - 255 - 4, 65536 - 255 - 3].map(is_small), [true, false]);
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
 fn the_loop_over_a_gc_array_is_vectorised() {
     let module = "(module (type $words (array (mut i32)))
 (func (export \"f\") (param $array (ref null $words)) (param $count i32) (result i32) (local $at i32) (local $sum i32)

@@ -34,11 +34,13 @@ pub(crate) const PIPELINE: &[Pass] = &[
     branches::PASS,
     branches::SELECTS,
     bulk::PASS,
-    bounds_checks::PASS,
+    bounds_checks::NEIGHBOURS,
     loops::fields::PASS,
     loops::invariants::PASS,
     // While loops are as they were written. The later passes then work on what it makes.
     vectorise::PASS,
+    // After the vectoriser, which reads each access's own check.
+    bounds_checks::PASSED,
     loops::rotation::PASS,
     // The other passes work within a block, so first what the e-graph has parted is brought together.
     order::hoist::PASS,

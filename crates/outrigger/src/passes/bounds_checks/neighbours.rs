@@ -5,39 +5,21 @@
 //! if p > length - 8: trap; b = load p+4        b = load p+4
 //! ```
 //!
-//! A check is a branch to a trap, a conditional trap, or a Spectre guard whose null makes its access fault.
-//!
 //! Safe because: a check goes only for an earlier one that is as strict. That is made stricter only if nothing could be
 //! seen between the two, and both trap alike. An access that takes another's guard stays near enough to null to be caught.
 //! Pays when: always.
 
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, InstructionData, Opcode, TrapCode, Value};
+use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, InstructionData, Opcode, TrapCode};
 use outrigger_ir::refusal::TRAP_ORDER;
 
+use super::check::Check;
+use super::{CHECK, COMPARISONS, SHARE_CHECK};
 use crate::analysis::address::Address;
 use crate::analysis::effects::Effect;
-use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
-use crate::edit::{self, Editor, Pass, Scope, control_flow};
-use crate::model::notes::MemoryField;
-use crate::model::rules::rewrites;
-
-rewrites! {
-    SHARE_CHECK: ControlFlow = "share-bounds-check", "let an earlier bounds check serve for this access too";
-}
-
-const COMPARISONS: Kinds = Kinds::words(&[Opcode::Icmp]);
-
-pub(crate) const PASS: Pass = Pass {
-    name: "bounds-checks",
-    word: "memory",
-    scope: Scope::UsedFunction,
-    needs: COMPARISONS,
-    run,
-    rewrites: REWRITES,
-};
+use crate::edit::{self, Editor};
 
 /// Caps the earlier checks that are remembered.
 const MAX_KNOWN: usize = 8;
@@ -45,18 +27,9 @@ const MAX_KNOWN: usize = 8;
 /// Wasmtime takes a fault for a trap only in these first bytes of the address space.
 const NEAR_NULL_BYTES: i64 = 32;
 
-/// The instructions of a check.
-const CHECK: f64 = 3.0;
-
-/// It fails if `index + bytes > length`.
 #[derive(Clone, Copy)]
-struct Check {
-    /// The branch, the trap, or the access whose guard it is.
-    inst: Inst,
-    guard: Option<Inst>,
-    index: Value,
-    length: Value,
-    bytes: u64,
+struct Passed {
+    check: Check,
     /// Whether nothing that could be seen has happened since, and every path goes on.
     is_fresh: bool,
 }
@@ -66,11 +39,11 @@ struct Plan {
     later: Check,
 }
 
-fn run(cx: &mut Editor) {
-    if cx.runtime.memory_fields.is_none() || cx.func().dfg.values_labels.is_some() {
+pub(super) fn run(cx: &mut Editor) {
+    if !super::may_have_checks(cx) {
         return;
     }
-    let (func, mut at_end, mut plans) = (cx.func(), SecondaryMap::<Block, Vec<Check>>::new(), Vec::new());
+    let (func, mut at_end, mut plans) = (cx.func(), SecondaryMap::<Block, Vec<Passed>>::new(), Vec::new());
     for &block in cx.flow.domtree.cfg_rpo().filter(|&&block| !cx.is_cold(block)) {
         let mut predecessors = cx.flow.cfg.pred_iter(block);
         let mut known = match (predecessors.next(), predecessors.next()) {
@@ -81,7 +54,7 @@ fn run(cx: &mut Editor) {
             continue;
         }
         for inst in func.layout.block_insts(block) {
-            if let Some(check) = check_at(cx, inst) {
+            if let Some(check) = Check::at(cx, inst).filter(|check| has_own_guard(cx, check)) {
                 visit(cx, check, &mut known, &mut plans);
             } else if can_be_seen(func, inst) {
                 known.iter_mut().for_each(|earlier| earlier.is_fresh = false);
@@ -103,50 +76,22 @@ fn can_be_seen(func: &Function, inst: Inst) -> bool {
     }
 }
 
-fn check_at(cx: &Editor, inst: Inst) -> Option<Check> {
-    let (func, dfg) = (cx.func(), &cx.func().dfg);
-    let (condition, guard) = match dfg.insts[inst] {
-        InstructionData::CondTrap { opcode: Opcode::Trapnz, arg, code: TrapCode::HEAP_OUT_OF_BOUNDS } => (arg, None),
-        InstructionData::Brif { arg, blocks: [failed, _], .. } if only_traps(func, failed.block(&dfg.value_lists)) => {
-            (arg, None)
-        }
-        InstructionData::Load { arg: pointer, offset, .. }
-        | InstructionData::Store { args: [_, pointer], offset, .. } => {
-            let [condition, null, _] = pattern::operands(dfg, pointer, Opcode::SelectSpectreGuard)?;
-            let is_own =
-                cx.index.uses.count(pointer) == 1 && pattern::home(func, pointer) == func.layout.inst_block(inst);
-            let is_plain = pattern::unsigned(dfg, null) == Some(0) && i32::from(offset) == 0;
-            (condition, Some(pattern::def(dfg, pointer).filter(|_| is_own && is_plain)?))
-        }
-        _ => return None,
-    };
-    let (code, [index, bound]) = pattern::comparison(dfg, condition)?;
-    let (length, bytes) = match (code, pattern::operands(dfg, bound, Opcode::Isub)) {
-        (IntCC::UnsignedGreaterThan, Some([length, bytes])) => (length, pattern::unsigned(dfg, bytes)?),
-        (IntCC::UnsignedGreaterThan, None) => (bound, 0),
-        (IntCC::UnsignedGreaterThanOrEqual, None) => (bound, 1),
-        _ => return None,
-    };
-    // Otherwise the subtraction could wrap.
-    let is_length = cx.runtime.memory_field(func, length) == Some(MemoryField::Length)
-        && bytes <= cx.runtime.sandbox?.min_memory_bytes.into();
-    is_length.then_some(Check { inst, guard, index, length, bytes, is_fresh: true })
+/// Whether its guard, if it has one, gives the very address of this access and of no other.
+fn has_own_guard(cx: &Editor, check: &Check) -> bool {
+    let (func, Some(guard)) = (cx.func(), check.guard) else { return true };
+    cx.index.uses.count(func.dfg.first_result(guard)) == 1
+        && func.layout.inst_block(guard) == func.layout.inst_block(check.inst)
+        && func.dfg.insts[check.inst].load_store_offset() == Some(0)
 }
 
-/// Without signals, a trap is a few calls.
-fn only_traps(func: &Function, block: Block) -> bool {
-    let ends_in_trap = func.layout.last_inst(block).is_some_and(|last| func.dfg.insts[last].opcode() == Opcode::Trap);
-    ends_in_trap && func.layout.is_cold(block) && func.dfg.num_block_params(block) == 0
-}
-
-fn visit(cx: &Editor, later: Check, known: &mut Vec<Check>, plans: &mut Vec<(edit::Accepted, Plan)>) {
+fn visit(cx: &Editor, later: Check, known: &mut Vec<Passed>, plans: &mut Vec<(edit::Accepted, Plan)>) {
     let func = cx.func();
-    let is_alike = |earlier: &&mut Check| {
+    let is_alike = |Passed { check: earlier, .. }: &&mut Passed| {
         (earlier.index, earlier.length) == (later.index, later.length) && can_share_guard(func, earlier, &later)
     };
     let mut is_shared = false;
-    if let Some(earlier) = known.iter_mut().rev().find(is_alike) {
-        if later.bytes > earlier.bytes && !(earlier.is_fresh && trap_alike(func, earlier.inst, later.inst)) {
+    if let Some(Passed { check: earlier, is_fresh }) = known.iter_mut().rev().find(is_alike) {
+        if later.bytes > earlier.bytes && !(*is_fresh && trap_alike(func, earlier.inst, later.inst)) {
             cx.refuse(later.inst, TRAP_ORDER);
         } else if let Some(token) = cx.accept(later.inst, SHARE_CHECK, CHECK * cx.target.cpu.issue_slot()) {
             plans.push((token, Plan { earlier: *earlier, later }));
@@ -155,11 +100,11 @@ fn visit(cx: &Editor, later: Check, known: &mut Vec<Check>, plans: &mut Vec<(edi
     }
     let stores = func.dfg.insts[later.inst].opcode().can_store();
     for earlier in known.iter_mut() {
-        earlier.is_fresh &= !stores && trap_alike(func, earlier.inst, later.inst);
+        earlier.is_fresh &= !stores && trap_alike(func, earlier.check.inst, later.inst);
     }
     if !is_shared {
         known.drain(..(known.len() + 1).saturating_sub(MAX_KNOWN));
-        known.push(Check { is_fresh: !stores, ..later });
+        known.push(Passed { check: later, is_fresh: !stores });
     }
 }
 
@@ -212,9 +157,7 @@ fn apply(func: &mut Function, Plan { earlier, later }: &Plan) {
         {
             (*pointer, *offset) = (shared, (by as i32).into());
         }
-    } else if func.dfg.insts[later.inst].opcode() == Opcode::Brif {
-        control_flow::fold(func, later.inst, 1);
     } else {
-        func.layout.remove_inst(later.inst);
+        later.remove(func);
     }
 }
