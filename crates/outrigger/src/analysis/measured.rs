@@ -33,6 +33,14 @@ impl Runs {
             targets.zip(counts.into_iter().map(|count| count.min(MAX_COUNT))).collect();
         Self { total: Some(edges.iter().map(|edge| edge.1).sum()), edges }
     }
+
+    /// Whether `branch` has the same two targets, the other way round.
+    fn is_inverted(&self, func: &Function, branch: Inst) -> bool {
+        let (&[(first, _), (second, _)], [one, other]) = (&self.edges[..], pattern::edges(&func.dfg, branch)) else {
+            return false;
+        };
+        first != second && (one.block(&func.dfg.value_lists), other.block(&func.dfg.value_lists)) == (second, first)
+    }
 }
 
 impl Measured {
@@ -61,13 +69,10 @@ impl Measured {
 
     /// The count of each edge of `branch`.
     pub(crate) fn edges(&self, func: &Function, branch: Inst) -> Option<SmallVec<[f32; 2]>> {
-        let now = pattern::edges(&func.dfg, branch);
-        let recorded = &self.insts.get(&branch).filter(|runs| runs.edges.len() == now.len())?.edges;
-        let mut counts: SmallVec<[f32; 2]> = recorded.iter().map(|edge| edge.1).collect();
-        if let [(first, _), (second, _)] = recorded[..]
-            && (now[0].block(&func.dfg.value_lists), now[1].block(&func.dfg.value_lists)) == (second, first)
-            && first != second
-        {
+        let runs =
+            self.insts.get(&branch).filter(|runs| runs.edges.len() == pattern::edges(&func.dfg, branch).len())?;
+        let mut counts: SmallVec<[f32; 2]> = runs.edges.iter().map(|edge| edge.1).collect();
+        if runs.is_inverted(func, branch) {
             counts.reverse();
         }
         Some(counts)
@@ -93,7 +98,12 @@ impl Measured {
         for (block, runs) in &counts.branches {
             let edges = runs.edges.iter().map(|&(target, count)| Some((target, sane(Some(count))?))).collect();
             if let (Some(branch), Some(edges)) = (func.layout.last_inst(*block), edges) {
-                this.insts.insert(branch, Runs { total: sane(runs.total), edges });
+                let mut runs = Runs { total: sane(runs.total), edges };
+                // The optimiser may have inverted the branch. That can be told only until a pass redirects an edge.
+                if runs.is_inverted(func, branch) {
+                    runs.edges.reverse();
+                }
+                this.insts.insert(branch, runs);
             }
         }
         this
