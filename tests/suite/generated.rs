@@ -8,7 +8,7 @@ use crate::has_backend;
 const SEEDS: u64 = 3000;
 
 /// Those that both targets make. If one stops firing, the generator no longer tests it.
-const REWRITES: [&str; 50] = [
+const REWRITES: [&str; 51] = [
     "delay-canonical-nans",
     "share-division",
     "reuse-access",
@@ -21,6 +21,7 @@ const REWRITES: [&str; 50] = [
     "rotate-loop",
     "implied-branch",
     "implied-check",
+    "expose-constants",
     "thread-jump",
     "table-to-compares",
     "branch-to-select",

@@ -8,6 +8,7 @@
 //! Safe because: a fact comes from a branch or a check that every path has passed. A Spectre guard has a comparison of its
 //! own, which stays.
 
+mod joins;
 mod selects;
 mod tables;
 mod threading;
@@ -23,6 +24,7 @@ use crate::model::rules::rewrites;
 rewrites! {
     IMPLIED_BRANCH: ControlFlow = "implied-branch", "an earlier test decides this branch";
     IMPLIED_CHECK: ControlFlow = "implied-check", "an earlier test shows that this check cannot trap";
+    EXPOSE_CONSTANTS: ControlFlow = "expose-constants", "led the edges that pass a constant straight to its test";
     THREAD_JUMP: ControlFlow = "thread-jump", "sent an edge past a branch whose way it decides";
     TABLE_TO_COMPARES: ControlFlow = "table-to-compares", "made a small jump table a few comparisons";
     DOMINANT_CASE: ControlFlow = "dominant-case", "tested for a table's commonest case before the table";
@@ -38,6 +40,7 @@ pub(crate) const PASS: Pass = Pass {
     rewrites: REWRITES,
 };
 
+pub(crate) const JOINS: Pass = Pass { name: "joins", run: joins::run, rewrites: &[], ..PASS };
 pub(crate) const SELECTS: Pass = Pass { name: "if-conversion", run: selects::run, rewrites: &[], ..PASS };
 
 const CHECKS: Kinds = Kinds::any(&[Opcode::Trapz, Opcode::Trapnz]);

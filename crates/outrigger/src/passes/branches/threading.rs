@@ -23,7 +23,7 @@ use crate::model::notes::Runs;
 use crate::model::rules::Spoils;
 
 /// Caps the instructions of a block that is copied, with its comparison and its branch.
-const MAX_LENGTH: u32 = 8;
+pub(super) const MAX_LENGTH: u32 = 8;
 
 /// Caps the work of restoring SSA form, in edges times values: this much for each instruction, and this much besides.
 const REPAIR_PER_INST: usize = 8;
