@@ -22,16 +22,29 @@ const ID_BYTES: i64 = 4;
 
 pub(super) fn run(func: &mut Function, caller: &mut Caller) {
     let runtime = &caller.facts.runtime;
-    if runtime.subtypes.is_empty() {
+    if !func.params.user_named_funcs().values().any(|name| Some(name) == runtime.subtype_test.as_ref()) {
         return;
     }
     for call in Vec::from_iter(insts(func).filter(|&inst| calls(func, inst, &runtime.subtype_test))) {
+        (caller.before_edit)(func);
+        let call = without_stack_map(func, call);
         let Some((load, position)) = expected_type(func, call) else { continue };
         let Some(subtypes) = runtime.subtypes.get(position as usize).filter(|list| !list.is_empty()) else { continue };
-        (caller.before_edit)(func);
         caller.note(func, call, EventKind::KnownSubtype);
         apply(func, call, load, subtypes.iter().map(|&subtype| ID_BYTES * (i64::from(subtype) - position)));
     }
+}
+
+/// The runtime collects nothing in this call, so the references round it can stay in registers.
+fn without_stack_map(func: &mut Function, call: Inst) -> Inst {
+    if func.dfg.user_stack_map_entries(call).is_none() {
+        return call;
+    }
+    let twin = func.dfg.clone_inst(call);
+    func.layout.insert_inst(twin, call);
+    func.srclocs[twin] = func.srclocs[call];
+    edit::alias(func, call, func.dfg.first_result(twin));
+    twin
 }
 
 /// The load of the id that `call` asks for, and its position in the array of ids.
@@ -63,4 +76,6 @@ fn apply(func: &mut Function, call: Inst, load: Inst, distances: impl Iterator<I
         let jump = func.layout.next_inst(last).expect("the block was split there");
         func.replace(jump).brif(is_same, join, &[yes.into()], rest, &[]);
     }
+    let asking = func.layout.inst_block(call).expect("it is in a block");
+    func.layout.set_cold(asking);
 }

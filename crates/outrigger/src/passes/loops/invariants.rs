@@ -51,6 +51,9 @@ const MAX_STORES: usize = 32;
 /// Peeling must save one instruction in this many of a turn.
 const MAX_DILUTION: u32 = 16;
 
+/// A loop that passes would not visit is peeled only to be rid of this many checks, as one over a GC array has.
+const MANY_CHECKS: usize = 3;
+
 /// In order.
 struct Plan {
     insts: Vec<Inst>,
@@ -113,8 +116,9 @@ fn plan(cx: &Editor, inner: &InnerLoop, budget: &mut u32) -> Result<Option<Plan>
     let has_effect = |&&inst: &&Inst| !matches!(Effect::of(func, inst), Effect::Pure);
     let length: u32 = inner.blocks.iter().map(|&block| cx.index.blocks[block].length).sum();
     let more = peelable.iter().filter(has_effect).filter(|inst| !movable.contains(inst)).count() as u32;
-    let is_worth_peeling =
-        more > 0 && (cx.options.stress || (more * MAX_DILUTION >= length && cx.offers(inner.header, &Kinds::ALL)));
+    let checks = peelable.iter().filter(|&&inst| matches!(Effect::of(func, inst), Effect::Trap)).count();
+    let is_hot = cx.offers(inner.header, &Kinds::ALL) || checks >= MANY_CHECKS;
+    let is_worth_peeling = more > 0 && (cx.options.stress || (more * MAX_DILUTION >= length && is_hot));
     let peels = is_worth_peeling && length <= MAX_PEELED.min(*budget);
     let insts = if peels { peelable } else { movable };
     if insts.is_empty() {
