@@ -104,6 +104,35 @@ fn an_index_that_cannot_leave_the_first_pages_needs_no_check() {
         count("small-index", &module, EXPLICIT_CHECKS) == 1
     };
     assert_eq!([65536 - 255 - 4, 65536 - 255 - 3].map(is_small), [true, false]);
+    // Without its check, the checker could not confirm the guards of this copy.
+    let copy = "(module (memory 1) (func (export \"f\") (param i32 i32)
+  (loop (memory.copy (i32.const 0) (local.get 0) (i32.and (local.get 1) (i32.const 511)))
+    (br_if 0 (local.tee 1 (i32.sub (local.get 1) (i32.const 1)))))))";
+    assert_eq!(count("small-index", copy, EXPLICIT_CHECKS), 0);
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_load_leaves_a_loop_only_if_its_callee_cannot_change_it() {
+    let is_hoisted = |loaded: &str, callee: &str, setting: &str| {
+        let module = format!(
+            "(module (type $box (struct)) (import \"a\" \"b\" (func $host)) (memory 1)
+  (global $g (mut i32) (i32.const 0)) (global $other (mut i32) (i32.const 0))
+  (func $callee (export \"callee\") (param i32) {callee} {})
+  (func (export \"f\") (param $count i32)
+    (loop (call $callee {loaded}) (br_if 0 (local.tee $count (i32.sub (local.get $count) (i32.const 1)))))))",
+            String::from_iter((0..60).map(|offset| format!("(drop (i32.load offset={offset} (local.get 0)))")))
+        );
+        count("hoist-load", &module, setting) + count("peel-loop", &module, setting) > 0
+    };
+    let (global, word, store) =
+        ("(global.get $g)", "(i32.load (i32.const 8))", "(i32.store (local.get 0) (local.get 0))");
+    assert!(is_hoisted(global, "(global.set $other (local.get 0))", "-Wgc") && is_hoisted(word, "", "-Wgc"));
+    assert!(!is_hoisted(global, "(global.set $g (local.get 0))", "-Wgc") && !is_hoisted(word, store, "-Wgc"));
+    assert!(!is_hoisted(global, "(call $host)", "-Wgc") && !is_hoisted(global, "", "-Wepoch-interruption"));
+    assert!(!is_hoisted(global, "(drop (struct.new_default $box))", "-Wgc"));
+    let size = "(memory.size)";
+    assert!(is_hoisted(size, store, "-Wgc") && !is_hoisted(size, "(drop (memory.grow (local.get 0)))", "-Wgc"));
 }
 
 #[test]

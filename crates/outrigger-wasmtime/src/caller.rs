@@ -90,7 +90,7 @@ impl<'a, 'data> Caller<'a, 'data> {
         Ok(if self.tunables.inlining == Inlining::No {
             Progress::Compiled(Box::new(self.compile_prepared(&self.name, context, &notes, false, lower)))
         } else {
-            Progress::Prepared(notes)
+            Progress::Prepared(Box::new(notes))
         })
     }
 

@@ -52,7 +52,7 @@ pub enum Progress {
     #[default]
     Built,
     /// Wasmtime's own inlining was still to run.
-    Prepared(Notes),
+    Prepared(Box<Notes>),
     Compiled(Box<Result<Compiled, CompileError>>),
 }
 

@@ -21,6 +21,7 @@ pub(crate) mod phis;
 pub(crate) mod pressure;
 pub(crate) mod sums;
 pub(crate) mod trace;
+pub(crate) mod writes;
 
 // The backend tier needs these too.
 pub(crate) use outrigger_ir::{address, bits, effects, pattern, sequence, traps, uses};

@@ -3,9 +3,10 @@
 //! Those share nothing but the function, and unmodified Cranelift has no place in it for a plugin's data. So the notes
 //! wait in the constant pool, as an entry that is too long for any instruction to use. No other route needs this.
 
-use cranelift_codegen::entity::EntityRef;
+use cranelift_codegen::entity::{EntityRef, SecondaryMap};
 use cranelift_codegen::ir::{Block, ConstantPool, FuncRef, Function, SourceLoc, UserExternalNameRef};
 
+use crate::model::call_graph::Effects;
 use crate::model::module::Sandbox;
 use crate::model::notes::{BlockCounts, Event, EventKind, Notes, Runs, RuntimeNotes};
 
@@ -48,7 +49,8 @@ fn find(func: &Function) -> Option<&[u8]> {
 
 fn encode(notes: &Notes) -> Vec<u32> {
     // No public call makes a table call.
-    let Notes { wasm_index, counts, memory32, runtime, ignore_second_argument, events, table_calls: _ } = notes;
+    let Notes { wasm_index, counts, memory32, runtime, ignore_second_argument, callee_effects, events, table_calls: _ } =
+        notes;
     let float = |number: Option<f32>| number.map_or(NONE, f32::to_bits);
     let mut words = vec![wasm_index.unwrap_or(NONE), u32::from(*memory32)];
     words.extend(
@@ -59,6 +61,13 @@ fn encode(notes: &Notes) -> Vec<u32> {
     let names = [runtime.memory_copy, runtime.memory_fill, runtime.subtype_test];
     words.extend(names.map(|name| name.map_or(NONE, |name| name.as_u32())));
     words.extend(runtime.memory_fields.map_or([NONE; 2], |fields| fields.map(i32::cast_unsigned)));
+    words.extend(runtime.globals.map_or([NONE; 2], |(offset, first)| [offset.cast_unsigned(), first]));
+    let known = Vec::from_iter(callee_effects.iter().filter_map(|(callee, effects)| Some((callee, (*effects)?))));
+    words.push(known.len() as u32);
+    for (callee, Effects { can_throw, writes_memory, grows_memory, changed_globals }) in known {
+        words.extend([callee.as_u32(), can_throw.into(), writes_memory.into(), grows_memory.into()]);
+        words.extend([changed_globals as u32, (changed_globals >> 32) as u32]);
+    }
     words.extend([float(counts.calls), float(counts.program_work), counts.branches.len() as u32]);
     for (block, runs) in &counts.branches {
         words.extend([block.as_u32(), float(runs.total), runs.edges.len() as u32]);
@@ -86,6 +95,14 @@ fn decode(words: &mut impl Iterator<Item = u32>) -> Option<Notes> {
     let (memory_copy, memory_fill, subtype_test) = (name(words.next()?), name(words.next()?), name(words.next()?));
     let (base, length) = (optional(words.next()?), optional(words.next()?));
     let memory_fields = base.zip(length).map(|(base, length)| [base, length].map(u32::cast_signed));
+    let globals = optional(words.next()?).map(u32::cast_signed).zip(optional(words.next()?));
+    let mut callee_effects = SecondaryMap::new();
+    for _ in 0..words.next()? {
+        let callee = FuncRef::with_number(words.next()?)?;
+        let (can_throw, writes_memory, grows_memory) = (words.next()? != 0, words.next()? != 0, words.next()? != 0);
+        let changed_globals = u64::from(words.next()?) | u64::from(words.next()?) << 32;
+        callee_effects[callee] = Some(Effects { can_throw, writes_memory, grows_memory, changed_globals });
+    }
     let mut counts = BlockCounts { calls: float(words.next()?), program_work: float(words.next()?), branches: vec![] };
     for _ in 0..words.next()? {
         let (block, total) = (Block::with_number(words.next()?)?, float(words.next()?));
@@ -100,8 +117,8 @@ fn decode(words: &mut impl Iterator<Item = u32>) -> Option<Notes> {
         let kind = *EventKind::ALL.get(words.next()? as usize)?;
         events.push(Event { kind, srcloc: SourceLoc::new(words.next()?), callee: FuncRef::with_number(words.next()?) });
     }
-    let runtime = RuntimeNotes { memory_copy, memory_fill, memory_fields, subtype_test, sandbox };
-    let mut notes = Notes { wasm_index, counts, memory32, runtime, events, ..Notes::default() };
+    let runtime = RuntimeNotes { memory_copy, memory_fill, memory_fields, subtype_test, globals, sandbox };
+    let mut notes = Notes { wasm_index, counts, memory32, runtime, callee_effects, events, ..Notes::default() };
     notes.ignore_second_argument.extend(words.filter_map(FuncRef::with_number));
     Some(notes)
 }
@@ -118,6 +135,7 @@ mod tests {
             memory32: true,
             runtime: RuntimeNotes {
                 memory_fields: Some([56, 64]),
+                globals: Some((96, 2)),
                 sandbox: Some(Sandbox { guards_memories: false, guards_gc_heap: true, min_memory_bytes: 7 }),
                 ..RuntimeNotes::default()
             },
@@ -125,6 +143,7 @@ mod tests {
             ..Notes::default()
         };
         notes.ignore_second_argument.insert(FuncRef::new(5));
+        notes.callee_effects[FuncRef::new(2)] = Some(Effects { changed_globals: 5 << 40, ..Effects::UNKNOWN });
         notes
     }
 

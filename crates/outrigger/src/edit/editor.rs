@@ -85,6 +85,7 @@ pub(crate) struct Editor<'a> {
     pub options: &'a Options,
     pub runs: &'a dyn Fn(&str) -> bool,
     pub runtime: RuntimeNotes,
+    pub notes: &'a Notes,
     pub source_insts: usize,
     /// Instructions numbered from here on are ours.
     pub plugin_insts: usize,
@@ -137,6 +138,7 @@ impl<'a> Editor<'a> {
             options,
             runs,
             runtime: notes.runtime,
+            notes,
             source_insts,
             plugin_insts: func.dfg.num_insts(),
             word: "",

@@ -16,6 +16,9 @@ pub(crate) struct Arity {
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Effects {
     pub can_throw: bool,
+    /// Whether it may write anything but globals.
+    pub writes_memory: bool,
+    pub grows_memory: bool,
     /// The `global_bit`s of those that may differ once it has returned.
     pub changed_globals: u64,
 }
@@ -27,11 +30,14 @@ pub(crate) fn global_bit(index: u32) -> u64 {
 
 impl Effects {
     /// Of code outside the module, which may call back into it.
-    pub(crate) const UNKNOWN: Self = Self { can_throw: true, changed_globals: !0 };
+    pub(crate) const UNKNOWN: Self =
+        Self { can_throw: true, writes_memory: true, grows_memory: true, changed_globals: !0 };
 
     fn with(self, other: Self) -> Self {
         Self {
             can_throw: self.can_throw || other.can_throw,
+            writes_memory: self.writes_memory || other.writes_memory,
+            grows_memory: self.grows_memory || other.grows_memory,
             changed_globals: self.changed_globals | other.changed_globals,
         }
     }
@@ -182,7 +188,7 @@ mod tests {
         let mut nodes = nodes(&[&[1], &[2, 3], &[1], &[], &[UNKNOWN, 3]]);
         nodes[2].effects.changed_globals = global_bit(5);
         let effects = Vec::from_iter(CallGraph::new(nodes, 5).nodes.iter().map(|node| node.effects));
-        let writes = Effects { can_throw: false, changed_globals: global_bit(5) };
+        let writes = Effects { changed_globals: global_bit(5), ..Effects::default() };
         assert_eq!(effects, [writes, writes, writes, Effects::default(), Effects::UNKNOWN]);
     }
 

@@ -14,6 +14,9 @@ use super::conventions::{Plan, Setting};
 /// A function with a longer body is not compiled before its turn, since its CLIF would be kept until then.
 const MAX_EARLY_BYTES: usize = 1 << 13;
 
+/// What each global takes in Wasmtime's context.
+pub(crate) const GLOBAL_BYTES: u32 = 16;
+
 #[derive(Debug, Default)]
 pub(crate) struct Facts {
     /// `None` for a module that is not WebAssembly.
@@ -153,7 +156,7 @@ pub struct Runtime {
     pub lazy_table_entry: Option<UserExternalName>,
     /// Where the context has the base and the current length of the module's only memory, which never shrinks.
     pub memory_fields: Option<[i32; 2]>,
-    /// The offset in the context of the module's own first global, and that global's index. Each takes 16 bytes.
+    /// The offset in the context of the module's own first global, and that global's index.
     pub globals: Option<(i32, u32)>,
     /// Set only if functions may have private conventions.
     pub linking: Option<Linking>,

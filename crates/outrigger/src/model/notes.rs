@@ -1,13 +1,14 @@
 //! What is known of a function besides its CLIF: its profile, its module's promises, and what `prepare` did to it.
 
-use cranelift_codegen::entity::EntitySet;
+use cranelift_codegen::entity::{EntitySet, SecondaryMap};
 use cranelift_codegen::ir::{
-    ArgumentPurpose, Block, ExternalName, FuncRef, Function, Inst, InstructionData, Opcode, SigRef, SourceLoc,
+    ArgumentPurpose, Block, ExternalName, FuncRef, Function, InstructionData, Opcode, SigRef, SourceLoc,
     UserExternalNameRef, Value, types,
 };
 use smallvec::SmallVec;
 
-use super::module::Sandbox;
+use super::call_graph::{Effects, global_bit};
+use super::module::{GLOBAL_BYTES, Sandbox};
 
 /// It goes beside a function from `prepare` to the passes. For Outrigger's own tools. Not a stable interface.
 #[doc(hidden)]
@@ -21,6 +22,8 @@ pub struct Notes {
     pub(crate) runtime: RuntimeNotes,
     /// The callees that never read their second parameter.
     pub(crate) ignore_second_argument: EntitySet<FuncRef>,
+    /// What each callee can do. Nothing is known of one that is missing.
+    pub(crate) callee_effects: SecondaryMap<FuncRef, Option<Effects>>,
     /// An indirect call with one of these signatures goes through our copy of the table.
     pub(crate) table_calls: EntitySet<SigRef>,
     pub(crate) events: Vec<Event>,
@@ -53,6 +56,8 @@ pub(crate) struct RuntimeNotes {
     /// Where the context has the base and the current length of the module's only memory, which never shrinks.
     pub memory_fields: Option<[i32; 2]>,
     pub subtype_test: Option<UserExternalNameRef>,
+    /// As in `Runtime`.
+    pub globals: Option<(i32, u32)>,
     /// `None` outside Wasmtime.
     pub sandbox: Option<Sandbox>,
 }
@@ -64,10 +69,10 @@ pub(crate) enum MemoryField {
 }
 
 impl RuntimeNotes {
-    /// Whether `inst` is a call that writes nothing which compiled code reads.
-    pub(crate) fn is_harmless_call(&self, func: &Function, inst: Inst) -> bool {
-        let InstructionData::Call { func_ref, .. } = func.dfg.insts[inst] else { return false };
-        matches!(func.dfg.ext_funcs[func_ref].name, ExternalName::User(name) if Some(name) == self.subtype_test)
+    /// The `global_bit` of the global that the context has at this offset. Other fields come after the globals.
+    pub(crate) fn global_at(&self, offset: i64) -> Option<u64> {
+        let (start, first) = self.globals?;
+        Some(global_bit(first.saturating_add(u32::try_from(offset - i64::from(start)).ok()? / GLOBAL_BYTES)))
     }
 
     /// Which of `memory_fields` a value was loaded from.

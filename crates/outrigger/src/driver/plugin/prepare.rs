@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use cranelift_codegen::Context;
 use cranelift_codegen::control::ControlPlane;
-use cranelift_codegen::ir::{ExternalName, Function, UserExternalName};
+use cranelift_codegen::ir::{Function, UserExternalName};
 use outrigger_ir::warning::warn;
 
 use super::Outrigger;
@@ -16,7 +16,7 @@ use crate::Error;
 use crate::driver::envelope;
 use crate::driver::label::label;
 use crate::driver::pipeline::{Job, ROUTINE, catching};
-use crate::model::module::{Facts, Runtime};
+use crate::model::module::{Facts, Runtime, name_of};
 use crate::model::notes::{Event, EventKind, Notes, RuntimeNotes};
 use crate::model::options::Options;
 use crate::passes::calls::{self, Callee, Callees, Caller};
@@ -267,12 +267,18 @@ fn add_promises(notes: &mut Notes, func: &Function, Facts { wasm, runtime, .. }:
         memory_fill: reference(&runtime.memory_fill),
         subtype_test: reference(&runtime.subtype_test),
         memory_fields: runtime.memory_fields,
+        globals: runtime.globals,
         ..notes.runtime
     };
-    for (callee, data) in &func.dfg.ext_funcs {
-        if runtime.ignores_caller && matches!(data.name, ExternalName::User(name) if wasm.body(&names[name]).is_some())
-        {
+    // The host may run at any check of fuel or of the epoch.
+    let is_metered = runtime.out_of_gas.is_some() || runtime.new_epoch.is_some();
+    for callee in func.dfg.ext_funcs.keys() {
+        let Some(position) = name_of(func, callee).and_then(|name| wasm.position(name)) else { continue };
+        if runtime.ignores_caller {
             notes.ignore_second_argument.insert(callee);
+        }
+        if !is_metered && !runtime.is_debugged {
+            notes.callee_effects[callee] = Some(wasm.graph.node(position).effects);
         }
     }
 }

@@ -124,6 +124,7 @@ impl Scan {
             TableCopy { dst_table: 0, .. } | TableAtomicSet { .. } => self.writes_table = true,
             TableAtomicRmwXchg { .. } | TableAtomicRmwCmpxchg { .. } => self.writes_table = true,
             TableGrow { table: 0 } => self.grows_table = true,
+            MemoryGrow { .. } => (self.effects.writes_memory, self.effects.grows_memory) = (true, true),
             I64Mul => self.wide_products += 1,
             _ => {}
         }
@@ -175,10 +176,30 @@ impl Scan {
     }
 }
 
+/// By the names that wasmparser gives an instruction and its proposal. Any of a proposal that is not listed may.
+const fn may_write_memory(proposal: &str, visit: &str) -> bool {
+    match proposal.as_bytes() {
+        b"mvp" | b"simd" => has_store(visit.as_bytes()),
+        b"sign_extension" | b"saturating_float_to_int" | b"relaxed_simd" | b"wide_arithmetic" | b"tail_call" => false,
+        _ => true,
+    }
+}
+
+const fn has_store(mut name: &[u8]) -> bool {
+    while let [_, rest @ ..] = name {
+        if let [b's', b't', b'o', b'r', b'e', ..] = name {
+            return true;
+        }
+        name = rest;
+    }
+    false
+}
+
 // A visitor reads a body in half the time that an iterator over its operators takes.
 macro_rules! add_each {
     ($(@$proposal:ident $name:ident $({ $($field:ident: $ty:ty),* })? => $visit:ident $arity:tt)*) => {
         $(fn $visit(&mut self $($(, $field: $ty)*)?) {
+            self.effects.writes_memory |= const { may_write_memory(stringify!($proposal), stringify!($visit)) };
             self.add(&Operator::$name $({ $($field),* })?)
         })*
     };

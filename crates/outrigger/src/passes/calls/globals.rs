@@ -17,10 +17,8 @@ use super::{Caller, direct_callee, insts, metering};
 use crate::analysis::pattern;
 use crate::edit;
 use crate::model::call_graph::global_bit;
-use crate::model::module::{Facts, calls, name_of};
+use crate::model::module::{Facts, GLOBAL_BYTES, calls, name_of};
 use crate::model::notes::EventKind;
-
-const GLOBAL_BYTES: i32 = 16;
 
 /// Cap the globals that are followed, the sweeps for each, and the additions that are looked through.
 const MAX_GLOBALS: usize = 2;
@@ -71,7 +69,7 @@ pub(crate) fn run(func: &mut Function, caller: &mut Caller) {
     if !offsets.is_empty() {
         let cfg = ControlFlowGraph::with_function(func);
         for offset in offsets {
-            let bit = global_bit(first + ((offset - start) / GLOBAL_BYTES) as u32);
+            let bit = global_bit(first + (offset - start) as u32 / GLOBAL_BYTES);
             found.extend(Global { facts, offset, bit, context }.known_loads(func, &cfg).unwrap_or_default());
         }
     }

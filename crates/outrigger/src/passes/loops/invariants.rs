@@ -15,7 +15,6 @@
 use std::collections::{HashMap, HashSet};
 
 use cranelift_codegen::ir::{ArgumentPurpose, Block, Function, Inst, InstructionData, Opcode, Value};
-use outrigger_ir::refusal::MAY_ALIAS;
 
 use crate::analysis::address::{Base, Part};
 use crate::analysis::effects::{Access, Effect};
@@ -23,6 +22,7 @@ use crate::analysis::index::Kinds;
 use crate::analysis::loop_path::LARGE_LOOP;
 use crate::analysis::loops::InnerLoop;
 use crate::analysis::pattern;
+use crate::analysis::writes::Writes;
 use crate::edit::ssa::{self, Copies};
 use crate::edit::{self, Editor, Pass, Scope, control_flow};
 use crate::model::RegClass;
@@ -43,16 +43,19 @@ pub(crate) const PASS: Pass = Pass {
     rewrites: REWRITES,
 };
 
-/// Cap the instructions of a loop that is peeled, those of all that are in one function, and a loop's stores.
+/// Cap the instructions of a loop that is peeled, those of all that are in one function, and a loop's stores and calls.
 const MAX_PEELED: u32 = 96;
 const BUDGET: u32 = 1000;
-const MAX_STORES: usize = 32;
+const MAX_WRITES: usize = 32;
 
 /// Peeling must save one instruction in this many of a turn.
 const MAX_DILUTION: u32 = 16;
 
 /// A loop that passes would not visit is peeled only to be rid of this many checks, as one over a GC array has.
 const MANY_CHECKS: usize = 3;
+
+/// Of the registers that a call clobbers, those that a loop needs anyway and never saves: temporaries, the context and the base.
+const NOT_SAVED: i32 = 5;
 
 /// In order.
 struct Plan {
@@ -101,17 +104,17 @@ fn run(cx: &mut Editor) {
 }
 
 fn plan(cx: &Editor, inner: &InnerLoop, budget: &mut u32) -> Result<Option<Plan>, Refusal> {
-    let (func, mut stores) = (cx.func(), Vec::new());
-    let is_branch = |inst: Inst| matches!(func.dfg.insts[inst].opcode(), Opcode::Jump | Opcode::Brif);
-    for inst in inner.insts(func).filter(|&inst| !is_branch(inst)) {
-        match Effect::of(func, inst) {
-            Effect::Barrier if !cx.runtime.is_harmless_call(func, inst) => return Ok(None),
-            Effect::Store(_) if stores.len() == MAX_STORES => return Ok(None),
-            store @ Effect::Store(_) => stores.push(store),
-            _ => {}
+    let (func, mut writes) = (cx.func(), Vec::new());
+    for inst in inner.insts(func) {
+        match Writes::of(func, cx.notes, inst) {
+            Writes::Nothing => {}
+            Writes::Anything => return Ok(None),
+            _ if writes.len() == MAX_WRITES => return Ok(None),
+            some => writes.push(some),
         }
     }
-    let search = Search { cx, inner, stores };
+    let calls = writes.iter().any(|some| matches!(some, Writes::ByCall(_)));
+    let search = Search { cx, inner, writes };
     let (movable, peelable) = (search.invariants(false), search.invariants(true));
     let has_effect = |&&inst: &&Inst| !matches!(Effect::of(func, inst), Effect::Pure);
     let length: u32 = inner.blocks.iter().map(|&block| cx.index.blocks[block].length).sum();
@@ -140,7 +143,9 @@ fn plan(cx: &Editor, inner: &InnerLoop, budget: &mut u32) -> Result<Option<Plan>
         let freed: HashSet<_> =
             operands.filter(|&&value| !read.contains(&value) && !inner.defines(func, &cx.flow, value)).collect();
         let added = gained.count() as i32 - freed.len() as i32;
-        if added > inner.free_registers(func, &cx.flow, cx.target, class).max(0) && !cx.options.stress {
+        let free = inner.free_registers(func, &cx.flow, cx.target, class);
+        let lost_to_calls = (cx.target.registers(class) - cx.target.callee_saved(class)) as i32 - NOT_SAVED;
+        if added > (free - if calls { lost_to_calls } else { 0 }).max(0) && !cx.options.stress {
             return Err(WOULD_SPILL);
         }
     }
@@ -151,7 +156,7 @@ fn plan(cx: &Editor, inner: &InnerLoop, budget: &mut u32) -> Result<Option<Plan>
 struct Search<'a, 'func> {
     cx: &'a Editor<'func>,
     inner: &'a InnerLoop,
-    stores: Vec<Effect>,
+    writes: Vec<Writes>,
 }
 
 impl Search<'_, '_> {
@@ -208,7 +213,7 @@ impl Search<'_, '_> {
         if access.flags.readonly() {
             return true;
         }
-        let is_written = self.stores.iter().any(|store| store.hazard(&Effect::Load(*access)) == Some(MAY_ALIAS));
+        let is_written = self.writes.iter().any(|some| some.may_change(self.cx.func(), self.cx.notes, access));
         !is_written && (self.can_run_anywhere(access) || !self.may_decide_a_branch(load))
     }
 

@@ -14,12 +14,13 @@
 
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{Block, Function, Inst, Opcode, Value};
-use outrigger_ir::refusal::MAY_ALIAS;
 use smallvec::SmallVec;
 
 use crate::analysis::effects::{Access, Effect};
 use crate::analysis::index::Kinds;
+use crate::analysis::writes::Writes;
 use crate::edit::{self, Editor, Pass, Scope};
+use crate::model::notes::Notes;
 use crate::model::rules::rewrites;
 
 rewrites! {
@@ -46,7 +47,7 @@ fn run(cx: &mut Editor) {
             _ => Known::new(),
         };
         for inst in func.layout.block_insts(block) {
-            found.extend(visit(func, inst, &mut known).map(|value| (inst, value)));
+            found.extend(visit(func, cx.notes, inst, &mut known).map(|value| (inst, value)));
         }
         at_end[block] = (!known.is_empty()).then(|| Box::new(known));
     }
@@ -56,7 +57,7 @@ fn run(cx: &mut Editor) {
 }
 
 /// Gives the value of a load that is known already.
-fn visit(func: &Function, inst: Inst, known: &mut Known) -> Option<Value> {
+fn visit(func: &Function, notes: &Notes, inst: Inst, known: &mut Known) -> Option<Value> {
     let (dfg, opcode) = (&func.dfg, func.dfg.insts[inst].opcode());
     let (access, value) = match Effect::of(func, inst) {
         Effect::Load(access) if opcode == Opcode::Load => {
@@ -71,14 +72,15 @@ fn visit(func: &Function, inst: Inst, known: &mut Known) -> Option<Value> {
             }
             (access, loaded)
         }
-        store @ Effect::Store(access) => {
-            known.retain(|(earlier, _)| store.hazard(&Effect::Load(*earlier)) != Some(MAY_ALIAS));
+        Effect::Store(access) => {
+            known.retain(|(earlier, _)| !Writes::Bytes(access).may_change(func, notes, earlier));
             if opcode != Opcode::Store {
                 return None;
             }
             (access, dfg.inst_args(inst)[0])
         }
-        Effect::Barrier if !matches!(opcode, Opcode::Jump | Opcode::Brif | Opcode::BrTable) => {
+        // Even after a call that changes nothing, a load costs less than a value that lives across it.
+        Effect::Barrier if opcode.is_call() || !matches!(Writes::of(func, notes, inst), Writes::Nothing) => {
             known.clear();
             return None;
         }
