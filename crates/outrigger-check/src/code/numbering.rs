@@ -6,6 +6,7 @@ use std::hash::{BuildHasher, Hasher};
 
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
+use smallvec::SmallVec;
 
 use super::ssa::{JUNK, Node, Ssa, Value};
 use super::{BlockId, Dominators, Graph};
@@ -14,6 +15,9 @@ use crate::report::{Budget, Checked};
 
 /// A phi that has not been reached, and may still turn out equal to anything.
 const UNREACHED: Value = Value::MAX;
+
+/// Caps the phis that are followed from one.
+const MAX_CYCLE: usize = 32;
 
 struct Phi {
     value: Value,
@@ -184,8 +188,44 @@ fn number_phis(ssa: &Ssa, graph: &Graph, dominators: &Dominators, budget: &Budge
             }
             has_changed |= std::mem::replace(&mut numbers[phi.value as usize], number) != number;
         }
-        if !has_changed || !has_loop {
+        if !has_loop {
             return Ok(numbers);
+        } else if !has_changed {
+            break;
         }
     }
+    for phi in &phis {
+        let own = numbers[phi.value as usize];
+        numbers[phi.value as usize] = match own == phi.value {
+            true => only_source(ssa, graph, &numbers, own, budget)?.unwrap_or(own),
+            false => numbers[own as usize],
+        };
+    }
+    Ok(numbers)
+}
+
+/// The one earlier value that reaches `phi`, if all else that does is phis which pass that round. The iteration misses such a
+/// cycle once it has guessed wrongly what enters it.
+fn only_source(ssa: &Ssa, graph: &Graph, numbers: &[Value], phi: Value, budget: &Budget) -> Checked<Option<Value>> {
+    let (mut cycle, mut source, mut next) = (SmallVec::<[Value; MAX_CYCLE]>::from_elem(phi, 1), None, 0);
+    while let Some(&member) = cycle.get(next) {
+        next += 1;
+        let Node::Phi { block, first } = ssa.node(member) else { return Ok(None) };
+        for &operand in &ssa.phi_operands[first as usize..][..graph.predecessors.of(block).len()] {
+            budget.spend(1)?;
+            // A later phi may still have the number of one that has just been merged.
+            let number = numbers[numbers[operand as usize] as usize];
+            if number < phi {
+                if number == JUNK || *source.get_or_insert(number) != number {
+                    return Ok(None);
+                }
+            } else if !cycle.contains(&number) {
+                if cycle.len() == MAX_CYCLE || !matches!(ssa.node(number), Node::Phi { .. }) {
+                    return Ok(None);
+                }
+                cycle.push(number);
+            }
+        }
+    }
+    Ok(source)
 }
