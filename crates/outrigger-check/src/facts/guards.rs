@@ -1,13 +1,52 @@
-//! Spectre guards: selects that put null in place of a pointer, or zero in place of a length.
+//! Spectre guards: selects that put null in place of a pointer, or zero in place of a length or an index.
 
-use super::Facts;
 use super::edges::Outcome;
-use crate::code::{Node, Value};
+use super::{Facts, Kind};
+use crate::code::{JUNK, Node, Value, ZERO};
+use crate::machine::{Comparison, Condition};
 
 /// How many additions of what is not constant are looked through.
 const MAX_ADDITIONS: usize = 16;
 
+/// A select that gives zero, unless its other choice is at least `room` below `length`.
+pub(super) struct Clamp {
+    pub length: Value,
+    room: u64,
+}
+
 impl Facts<'_> {
+    /// It goes by no shape, so it can be asked while those are still being found.
+    pub(super) fn clamp(&self, select: Node) -> Option<Clamp> {
+        let Node::Select { condition, then, otherwise } = select else { return None };
+        let (index, is_then) = match (then, otherwise) {
+            (index, ZERO) => (index, true),
+            (ZERO, index) => (index, false),
+            _ => return None,
+        };
+        let Node::Test { flags, condition, holds } = self.node(condition) else { return None };
+        let Node::Flags { comparison: Comparison::Subtract, bits: 64, left, right } = self.node(flags) else {
+            return None;
+        };
+        let (bound, is_strict) = match (condition, holds == is_then) {
+            (Condition::Below, true) if left == index => (right, true),
+            (Condition::BelowOrEqual, true) if left == index => (right, false),
+            (Condition::Below, false) if right == index => (left, false),
+            (Condition::BelowOrEqual, false) if right == index => (left, true),
+            _ => return None,
+        };
+        let (length, added) = self.without_constant(bound);
+        let subtracted = u64::try_from(added.checked_neg()?).ok()?;
+        Some(Clamp { length, room: subtracted + u64::from(is_strict) })
+    }
+
+    pub(super) fn kind_of_clamp(&self, select: Node) -> Option<Kind> {
+        let Clamp { length, room } = self.clamp(select)?;
+        let Kind::Length { region, generation: JUNK } = self.shape(length).kind else { return None };
+        // Then the subtraction does not wrap, and zero has the room too.
+        let has_room = room <= self.shape(length).range.min && room <= self.subject.instance.region(region).min_length;
+        has_room.then_some(Kind::Index { region, room: room.try_into().ok()? })
+    }
+
     /// For a select between some value and zero: that value, and the outcome that chooses it.
     pub(crate) fn guard(&self, value: Value) -> Option<(Value, Outcome)> {
         let Node::Select { condition, then, otherwise } = self.node(value) else { return None };

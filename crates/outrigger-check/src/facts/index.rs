@@ -10,7 +10,7 @@ use super::{Facts, Relation, RelationKind};
 use crate::code::{BlockId, Node, Value};
 use crate::machine::{Arithmetic, Operator};
 
-/// Of the relations that mention a value, this many are looked at, from the nearest.
+/// Of the relations that hold and mention a value, this many are looked at, from the nearest.
 const MAX_SCANNED: usize = 128;
 
 /// A guard follows the branch that decides it within this many blocks.
@@ -22,8 +22,28 @@ pub(super) type Decided = HashMap<Value, Value>;
 #[derive(Default)]
 pub(crate) struct FactIndex {
     decided: OnceCell<Decided>,
-    /// Each relation has the block below which it holds. They are in the dominator tree's order.
-    by_value: OnceCell<HashMap<Value, Vec<(BlockId, Relation)>>>,
+    /// They are in the dominator tree's order.
+    by_value: OnceCell<HashMap<Value, Vec<Entry>>>,
+}
+
+struct Entry {
+    /// It holds in all that this dominates.
+    block: BlockId,
+    relation: Relation,
+    /// The nearest earlier entry that holds there too.
+    above: Option<usize>,
+}
+
+/// The entries that hold in `block`, from the nearest, of those up to `last` in the dominator tree's order.
+fn holding<'a>(
+    facts: &'a Facts,
+    entries: &'a [Entry],
+    last: Option<usize>,
+    block: BlockId,
+) -> impl Iterator<Item = usize> {
+    let chain = std::iter::successors(last, |&index| entries[index].above);
+    let affordable = chain.take_while(|_| facts.subject.budget.spend(1).is_ok());
+    affordable.filter(move |&index| facts.code.dominators.dominates(entries[index].block, block))
 }
 
 impl FactIndex {
@@ -39,22 +59,19 @@ impl FactIndex {
     ) -> impl Iterator<Item = Relation> {
         let dominators = &facts.code.dominators;
         let all = self.by_value.get_or_init(|| by_value(self.sums(facts))).get(&value).map_or(&[][..], Vec::as_slice);
-        let earlier = &all[..all.partition_point(|&(own, _)| dominators.position(own) <= dominators.position(block))];
-        earlier
-            .iter()
-            .rev()
-            .take(MAX_SCANNED)
-            .filter(move |&&(own, _)| dominators.dominates(own, block))
-            .map(|&(_, relation)| relation)
+        let earlier = all.partition_point(|own| dominators.position(own.block) <= dominators.position(block));
+        holding(facts, all, earlier.checked_sub(1), block).take(MAX_SCANNED).map(|index| all[index].relation)
     }
 }
 
-fn by_value(sums: Sums) -> HashMap<Value, Vec<(BlockId, Relation)>> {
+fn by_value(sums: Sums) -> HashMap<Value, Vec<Entry>> {
     let (facts, mut by_value) = (sums.facts, HashMap::<Value, Vec<_>>::default());
     for &block in facts.code.dominators.order.iter().filter(|&&block| !facts.code.graph.only_traps(block)) {
         for relation in facts.on_entering(block).into_iter().flat_map(|outcome| facts.implied_by(outcome).relations) {
             for value in sums.mentioned(relation) {
-                by_value.entry(value).or_default().push((block, relation));
+                let entries = by_value.entry(value).or_default();
+                let above = holding(facts, entries, entries.len().checked_sub(1), block).next();
+                entries.push(Entry { block, relation, above });
             }
         }
     }

@@ -274,11 +274,17 @@ impl<'a> Prover<'a> {
         goal.terms.len() > 1 && self.proves(goal.replace(atom, &Linear::constant(if times > 0 { min } else { max })))
     }
 
-    /// The upper bound that a loop's exit, an allocation, a shift or a mask gives.
+    /// The upper bound that a loop's exit, a clamp, an allocation, a shift or a mask gives.
     fn by_own_bound(&mut self, goal: &Linear, atom: Atom, times: i64) -> bool {
         let bound = match (atom.part, self.facts.node(atom.value)) {
             _ if times > 0 => None,
             (Part::Turns(header), _) => self.limit_of_turns(header),
+            (Part::Bits(_), _)
+                if let Kind::Index { region, room } = self.facts.shape(atom.value).kind
+                    && self.region.is_some_and(|own| own.0 == region) =>
+            {
+                Linear::region_length().plus(-i64::from(room)).and_then(|limit| limit.minus(&atom.into()))
+            }
             _ if let Some(size) = self.sums.size_of_new_object(atom) => {
                 let is_gc_heap =
                     self.region.is_some_and(|own| self.facts.subject.instance.region(own.0).kind == RegionKind::GcHeap);

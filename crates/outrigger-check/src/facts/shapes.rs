@@ -28,6 +28,11 @@ pub(crate) enum Kind {
         region: RegionId,
         generation: Value,
     },
+    /// A number that is at least `room` below the region's length, for good. A clamp gives it.
+    Index {
+        region: RegionId,
+        room: u32,
+    },
     // For these five, the range is that of an offset.
     Region {
         region: RegionId,
@@ -58,7 +63,7 @@ pub(crate) struct Shape {
 
 impl Kind {
     pub(crate) fn is_number(self) -> bool {
-        matches!(self, Self::Number | Self::Length { .. })
+        matches!(self, Self::Number | Self::Length { .. } | Self::Index { .. })
     }
 
     fn has_offset(self) -> bool {
@@ -89,7 +94,8 @@ impl Shape {
     /// The range of its bits, whatever it is.
     pub(crate) fn as_number(&self) -> Range {
         match self.kind {
-            Kind::Number | Kind::Length { .. } | Kind::TypeId(_) | Kind::FuncField(_, FuncField::Type) => self.range,
+            kind if kind.is_number() => self.range,
+            Kind::TypeId(_) | Kind::FuncField(_, FuncField::Type) => self.range,
             _ => Range::ANY,
         }
     }
@@ -138,8 +144,9 @@ impl Facts<'_> {
 
     fn has_input(&self, node: Node, test: impl Fn(Value) -> bool) -> bool {
         match node {
-            Node::Binary(_, left, right) | Node::Select { then: left, otherwise: right, .. } => {
-                test(left) || test(right)
+            Node::Binary(_, left, right) => test(left) || test(right),
+            Node::Select { then, otherwise, .. } => {
+                test(then) || test(otherwise) || self.clamp(node).is_some_and(|clamp| test(clamp.length))
             }
             Node::Extend { from, .. } => test(from),
             Node::Load(access) => test(self.code.ssa.accesses[access as usize].base),
@@ -212,6 +219,9 @@ impl Facts<'_> {
             (Kind::Unreached, _) => b,
             (_, Kind::Unreached) => a,
             (Kind::Number, Kind::Number) => Shape::number(a.range.join(b.range)),
+            (Kind::Index { region, room }, Kind::Index { region: other, room: other_room }) if region == other => {
+                Shape::new(Kind::Index { region, room: room.min(other_room) }, a.range.join(b.range))
+            }
             (Kind::Region { .. }, _) if b.is_null() => Shape { may_be_null: true, ..a },
             (_, Kind::Region { .. }) if a.is_null() => Shape { may_be_null: true, ..b },
             _ => match (self.as_reference(&a), self.as_reference(&b)) {
@@ -251,7 +261,12 @@ impl Facts<'_> {
             }
             Node::Test { .. } => Shape::number(Range::of_bits(1)),
             Node::Select { condition, then, otherwise } => {
-                self.join(self.if_chosen(then, condition, true), self.if_chosen(otherwise, condition, false))
+                let either =
+                    self.join(self.if_chosen(then, condition, true), self.if_chosen(otherwise, condition, false));
+                Shape {
+                    kind: self.kind_of_clamp(node).filter(|_| either.kind.is_number()).unwrap_or(either.kind),
+                    ..either
+                }
             }
             Node::Load(access) => self.of_load(&self.code.ssa.accesses[access as usize]),
             Node::Returned { call, register } => self.of_result(call, register).unwrap_or(Shape::ANY),
