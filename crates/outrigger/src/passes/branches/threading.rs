@@ -14,7 +14,7 @@ use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode, Valu
 use outrigger_ir::refusal::TOO_FAR;
 
 use super::{BRANCH_CYCLES, THREAD_JUMP, condition_of_edge};
-use crate::analysis::conditions::Facts;
+use crate::analysis::conditions::{Condition, Facts};
 use crate::analysis::pattern;
 use crate::edit::control_flow::{self, can_copy};
 use crate::edit::ssa::{self, Copies};
@@ -103,7 +103,9 @@ fn way_out(func: &Function, facts: &Facts, last: Inst, (from, position): (Block,
         let index = pattern::unsigned(dfg, on_entry(arg)?)? as usize + 1;
         return Some(if index < pattern::edges(dfg, last).len() { index } else { 0 });
     }
-    let condition = condition_of_edge(func, last, 0)?.map(on_entry)?;
+    // A flag that is passed in may be a comparison's.
+    let passed = dfg.inst_args(last).first().and_then(|&flag| Condition::of(dfg, on_entry(flag)?));
+    let condition = passed.or_else(|| condition_of_edge(func, last, 0)?.map(on_entry))?;
     let by_edge = || condition_of_edge(func, branch, position)?.decides(condition);
     condition.evaluate(dfg).or_else(by_edge).or_else(|| facts.decide(from, condition)).map(|holds| usize::from(!holds))
 }
