@@ -48,7 +48,8 @@ pub(crate) const PASS: Pass = Pass {
 fn run(cx: &mut Editor) {
     let (flow, mut promotions, mut permit) = (cx.flow.clone(), Vec::new(), None);
     let mut emptied = Vec::new();
-    let mut planner = Planner::new(cx.func(), &flow);
+    // Wasm has no `setjmp`.
+    let mut planner = Planner::new(cx.func(), &flow, cx.runtime.sandbox.is_some());
     for (first, fields) in fields::survey(cx.func(), &flow.domtree) {
         let planned: Result<Vec<Promotion>, _> =
             fields.and_then(|fields| fields.into_iter().map(|field| planner.plan(field)).collect());

@@ -54,7 +54,7 @@ fn may_return_twice(func: &Function, inst: Inst) -> bool {
 }
 
 impl<'a> Planner<'a> {
-    pub(super) fn new(func: &'a Function, flow: &'a Flow) -> Self {
+    pub(super) fn new(func: &'a Function, flow: &'a Flow, calls_return_once: bool) -> Self {
         let (calls_before, calls_in, after_a_call, edges) = Default::default();
         let budget = FREE_EDGES + EDGES_PER_INST * func.dfg.num_insts();
         let mut this = Self { func, phis: PhiPlacer::new(flow), calls_before, calls_in, after_a_call, edges, budget };
@@ -62,7 +62,7 @@ impl<'a> Planner<'a> {
         for &block in flow.domtree.cfg_rpo() {
             for inst in func.layout.block_insts(block) {
                 this.calls_before[inst] = this.calls_in[block];
-                this.calls_in[block] += u32::from(may_return_twice(func, inst));
+                this.calls_in[block] += u32::from(!calls_return_once && may_return_twice(func, inst));
             }
             for successor in func.block_successors(block) {
                 *this.edges.entry((block, successor)).or_default() += 1;
