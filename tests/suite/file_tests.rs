@@ -92,6 +92,7 @@ fn check_folder(pass: &str, default_spec: &str) -> Result<()> {
                 continue;
             }
             let file = ClifFile::read(&path)?;
+            ensure!(!text.starts_with("function "), "{} must open with a comment", file.name);
             for (function, comments) in file.functions.iter().zip(text.split("\nfunction ").skip(1)) {
                 let result = check_function(
                     &mut oracle,
@@ -250,6 +251,8 @@ fn every_rewrite_and_every_refusal_has_an_example() {
         "table-call",
         "private-convention",
         "share-bounds-check",
+        "passed-bounds-check",
+        "small-index",
         "known-subtype",
     ];
     // These need a module or a profile: see `modules.rs` and `profiles.rs`.
@@ -262,6 +265,7 @@ fn every_rewrite_and_every_refusal_has_an_example() {
         "dominant-case",
         "plain-call",
         "known-global",
+        "cold-function",
     ];
     let tested: BTreeSet<&str> =
         expectations.flat_map(str::split_whitespace).chain(elsewhere).chain(in_modules).collect();

@@ -99,7 +99,7 @@ impl Report {
     /// ```
     #[doc = include_str!("../example.txt")]
     /// let report = outrigger.compile_with_report(&mut ctx)?;
-    /// assert_eq!(report.remarks().iter().filter(|remark| remark.gain().is_some()).count(), 1);
+    /// assert!(report.remarks().iter().any(|remark| remark.rule() == "merge-loads"));
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn remarks(&self) -> &[Remark] {
