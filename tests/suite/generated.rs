@@ -62,7 +62,8 @@ const REWRITES: [&str; 51] = [
     "wide-shift",
 ];
 
-const X64: [&str; 11] = [
+const X64: [&str; 12] = [
+    "byte-products",
     "float-clamp",
     "narrow-division",
     "bypass-division",

@@ -82,6 +82,20 @@ impl Terms {
                     wide.into_iter().map(|wide| self.saturate(opcode == Snarrow, wide, lane)).collect();
                 self.concat(&lanes)
             }
+            (X86Pmaddubsw, _) => {
+                let [signed, unsigned] = [args[0], args[1]].map(|source| self.split(source, from_lane));
+                let mut products = Vec::new();
+                for (a, b) in signed.into_iter().zip(unsigned) {
+                    let (a, b) = (self.resize(true, a, 2 * lane), self.resize(false, b, 2 * lane));
+                    products.push(self.multiply(a, b));
+                }
+                let mut sums = Vec::new();
+                for pair in products.chunks(2) {
+                    let sum = self.binary(Binary::Add, pair[0], pair[1]);
+                    sums.push(self.saturate(true, sum, lane));
+                }
+                self.concat(&sums)
+            }
             (IaddPairwise, _) => {
                 let lanes = [args[0], args[1]].map(|source| self.split(source, lane)).concat();
                 let sums: Vec<Term> = lanes.chunks(2).map(|pair| self.binary(Binary::Add, pair[0], pair[1])).collect();

@@ -3,6 +3,7 @@
 pub mod abstract_code;
 pub(crate) mod array_loop;
 mod arrays;
+mod byte_products;
 mod calls;
 mod chains;
 mod choices;

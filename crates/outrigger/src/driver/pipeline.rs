@@ -54,8 +54,9 @@ pub(crate) const PIPELINE: &[Pass] = &[
     memory::repeats::PASS,
     // Before the shuffles, which would rewrite a pair of blends one at a time.
     pairs::PASS,
-    // Before the shuffles, which would respell its widenings.
+    // Before the shuffles, which would respell their widenings.
     reductions::steps::PASS,
+    reductions::byte_products::PASS,
     // Before the shuffles and the chains, which would take apart the trees that assemble loaded bytes.
     memory::MERGE,
     shuffles::PASS,

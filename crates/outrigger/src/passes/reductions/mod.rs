@@ -15,6 +15,7 @@
 //! Safe because: each lane is added exactly once, and narrow lanes only where their sum cannot overflow.
 //! Pays when: the recipe is shorter than the instructions that die.
 
+pub(crate) mod byte_products;
 mod lanes;
 mod recipe;
 pub(crate) mod steps;

@@ -100,7 +100,7 @@ fn run(cx: &mut Editor) {
 }
 
 /// The terms of the tree of additions under `root`, from left to right.
-fn terms(matcher: Matcher, root: Inst, seen: &mut EntitySet<Inst>) -> Vec<Value> {
+pub(crate) fn terms(matcher: Matcher, root: Inst, seen: &mut EntitySet<Inst>) -> Vec<Value> {
     let (dfg, whole) = (matcher.dfg(), matcher.dfg().first_result(root));
     let link = |value| {
         let is_link = value == whole
