@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::SecondaryMap;
 use cranelift_codegen::ir::{
-    Block, BlockArg, BlockCall, Endianness, Function, Inst, InstBuilder, MemFlagsData, Opcode, Value, ValueDef,
+    Block, BlockArg, BlockCall, Endianness, Function, Inst, InstBuilder, MemFlagsData, Opcode, Type, Value, ValueDef,
 };
 use outrigger_ir::effects::is_removable;
 use outrigger_ir::pattern;
@@ -29,7 +29,8 @@ pub struct WideLoop {
     pub body: Block,
     pub exit: Block,
     /// The low half and the high half: two parameters, the results of two like instructions that are neighbours and
-    /// have their operands in the same order, or one splat twice. Casts are looked through.
+    /// have their operands in the same order, the low and the high widening of one vector, or one splat twice. Casts are
+    /// looked through.
     pub values: Vec<[Value; 2]>,
     /// Neighbours too. Neither can fault.
     pub stores: Vec<[Inst; 2]>,
@@ -45,6 +46,10 @@ pub enum Role {
     Wide,
     /// Its two operands as one wide value.
     Pack,
+    /// The lanes of its 128-bit operand, each twice as wide.
+    Spread {
+        signed: bool,
+    },
     /// A half of its wide operand.
     Low,
     High,
@@ -54,7 +59,7 @@ pub enum Role {
 
 pub type Roles = SecondaryMap<Inst, Role>;
 
-/// Stands for `Pack`, `Low` and `High`. It has the type of its operands, and no rule of lowering looks into it.
+/// Stands for `Pack`, `Spread`, `Low` and `High`. It has the type of its operands, and no rule of lowering looks into it.
 const OPAQUE: Opcode = Opcode::AvgRound;
 
 /// The result is only for lowering, which must go by the roles.
@@ -108,8 +113,11 @@ impl Merger<'_> {
             self.split(wide, pair, first.expect("the loop has a branch"));
         }
         for inst in Vec::from_iter(self.func.layout.block_insts(*body)) {
-            if let Some(&twin) = twins.get(&inst) {
-                self.merge_twins(inst, twin);
+            let opcode = |inst: Inst| self.func.dfg.insts[inst].opcode();
+            match twins.get(&inst) {
+                Some(&twin) if opcode(inst) != opcode(twin) => self.merge_widenings(inst, twin),
+                Some(&twin) => self.merge_twins(inst, twin),
+                None => {}
             }
         }
         for branch in [enter, latch] {
@@ -140,6 +148,20 @@ impl Merger<'_> {
             }
             self.split(wide, pair, after);
         }
+    }
+
+    fn merge_widenings(&mut self, low: Inst, high: Inst) {
+        let dfg = &self.func.dfg;
+        let (narrow, signed) = (dfg.inst_args(low)[0], dfg.insts[low].opcode() == Opcode::SwidenLow);
+        let pair = [low, high].map(|inst| dfg.first_result(inst));
+        let (ty, after) = (dfg.value_type(pair[0]), self.func.layout.next_inst(high).expect("it is no terminator"));
+        for inst in [low, high] {
+            self.func.layout.remove_inst(inst);
+            self.func.dfg.clear_results(inst);
+        }
+        let spread = self.opaque(Role::Spread { signed }, [narrow; 2], after, None);
+        let wide = self.cast(ty, spread, after);
+        self.split(wide, pair, after);
     }
 
     fn merge_arguments(&mut self, branch: Inst, phis: &[[usize; 2]]) {
@@ -185,11 +207,15 @@ impl Merger<'_> {
                 packed
             }
         };
+        self.cast(ty, wide, user)
+    }
+
+    fn cast(&mut self, ty: Type, wide: Value, before: Inst) -> Value {
         if self.func.dfg.value_type(wide) == ty {
             return wide;
         }
         let little = MemFlagsData::new().with_endianness(Endianness::Little);
-        FuncCursor::new(self.func).at_inst(user).ins().bitcast(ty, little, wide)
+        FuncCursor::new(self.func).at_inst(before).ins().bitcast(ty, little, wide)
     }
 
     fn pack(&mut self, pair: [Value; 2], user: Inst) -> Value {

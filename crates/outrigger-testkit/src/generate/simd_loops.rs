@@ -1,5 +1,7 @@
 //! Loops that do the same to neighbouring vectors, as a matrix tile or a hash's accumulators do.
 
+use std::collections::HashMap;
+
 use cranelift_codegen::ir::Opcode::{self, *};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::*;
@@ -37,6 +39,11 @@ impl Writer<'_, '_, '_> {
             self.choices.pick(&[-512, -16, -8]),
             self.choices.pick(&[None, None, Some(0), Some(-16), Some(-600), Some(-1)]),
         );
+        // The vectors may all go to one accumulator, or each two may be the widened halves of one.
+        let shares_sum = self.choices.one_in(4);
+        let widenings = self.choices.pick(&[[SwidenLow, SwidenHigh], [UwidenLow, UwidenHigh], [UwidenLow, SwidenHigh]]);
+        let narrow = self.choices.one_in(4).then(|| self.choices.pick(&VECTORS[..3]));
+        let join = if shares_sum { Iadd } else { join };
         let (broadcasts, invariant) = (self.choices.one_in(2), self.value(I8X16));
 
         let mut firsts = vec![self.constant(I32, turns as u64), self.binary(Iadd, self.pointers.memory, start)];
@@ -55,13 +62,19 @@ impl Writer<'_, '_, '_> {
             let lane = self.builder.ins().load(ty.lane_type(), flags, pointer, -32);
             shared = self.builder.ins().splat(ty, lane);
         }
-        let mut order = Vec::from_iter(0..count);
+        let (mut order, mut first_loads) = (Vec::from_iter(0..count), HashMap::new());
         self.choices.permute(&mut order);
         for index in order {
             let offset = 16 * index as i32;
             let [mut value, other] =
                 [0, second].map(|apart| self.builder.ins().load(I8X16, flags, pointer, offset + apart));
-            let operands = [values[2 + index], other, shared];
+            if let Some(ty) = narrow {
+                let both = self.builder.ins().load(ty, flags, pointer, offset & !31);
+                let both = *first_loads.entry(index / 2).or_insert(both);
+                value = self.unary(widenings[index % 2], both);
+            }
+            let accumulator = if shares_sum { 2 } else { 2 + index };
+            let operands = [values[accumulator], other, shared];
             for &usual in &steps {
                 let step = if self.choices.one_in(40) { Step::Binary(Isub, I32X4, 2) } else { usual };
                 value = self.take_step(step, value, operands);
@@ -70,7 +83,7 @@ impl Writer<'_, '_, '_> {
                 self.builder.ins().store(flags, value, pointer, offset + apart);
             }
             let sum = self.take_step(Step::Binary(join, I32X4, 0), value, operands);
-            values[2 + index] = self.cast(I8X16, sum);
+            values[accumulator] = self.cast(I8X16, sum);
         }
         let one = self.constant(I32, 1);
         (values[0], values[1]) = (self.binary(Isub, values[0], one), self.binary(Iadd, pointer, stride));

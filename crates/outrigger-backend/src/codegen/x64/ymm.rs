@@ -113,6 +113,16 @@ pub(super) fn lower(ctx: &mut Lowering<Isa>, inst: Inst, role: Role) -> Option<I
             let high = isle.put_in_xmm_mem_128(high);
             terms::constructor_x64_vinserti128_a(isle, low, &high, 1)
         }
+        Role::Spread { signed } => {
+            let (ty, narrow) = (ctx.value_ty(operand(ctx, 0)), read(ctx, operand(ctx, 0)));
+            let spread = emit_vector(ctx, |result| match ty.lane_bits() {
+                8 => make!(signed => vpmovsxbw_a | vpmovzxbw_a(result, narrow)),
+                16 => make!(signed => vpmovsxwd_a | vpmovzxwd_a(result, narrow)),
+                _ => make!(signed => vpmovsxdq_a | vpmovzxdq_a(result, narrow)),
+            });
+            ctx.set_width(ctx.ir_insts.len() - 1, Width::Wide);
+            spread
+        }
         _ => return lower_wide(ctx, inst),
     };
     Some(output(result.to_reg()))

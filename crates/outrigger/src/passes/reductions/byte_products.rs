@@ -21,9 +21,8 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{DataFlowGraph, Function, Inst, InstBuilder, Opcode, Value, types};
 use outrigger_backend::matcher::Matcher;
 
-use super::steps::terms;
 use crate::analysis::index::Kinds;
-use crate::analysis::pattern;
+use crate::analysis::{pattern, sums};
 use crate::edit::summing::{Summing, emit_step};
 use crate::edit::{self, Editor, Pass, Scope};
 use crate::model::rules::rewrites;
@@ -98,7 +97,7 @@ fn run(cx: &mut Editor) {
         }
         let matcher = Matcher { func, uses: &known.uses };
         let mut rest = match dfg.insts[root].opcode() {
-            Opcode::Iadd => terms(matcher, root, &mut seen),
+            Opcode::Iadd => sums::vector_terms(matcher, root, &mut seen),
             _ => vec![dfg.first_result(root)],
         };
         let plans = plan(matcher, root, &mut rest, has_vnni);

@@ -22,16 +22,13 @@ use super::summed;
 use crate::analysis::index::Kinds;
 use crate::analysis::pattern;
 use crate::analysis::sequence::Sequence;
-use crate::analysis::sums;
+use crate::analysis::sums::{self, is_private};
 use crate::edit::load_group::LoadGroup;
 use crate::edit::summing::{Summing, emit_step};
 use crate::edit::{self, Accepted, Editor, Known, Pass, Scope};
 use crate::model::rules::{Refusal, rewrites};
 use crate::model::selection::Backend;
 use crate::model::target::Target;
-
-/// Caps the terms of one tree of additions that are looked at together.
-const MAX_TERMS: usize = 64;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
@@ -87,7 +84,7 @@ fn run(cx: &mut Editor) {
                 continue;
             }
             let matcher = Matcher { func: cx.func(), uses: &known.uses };
-            let mut terms = terms(matcher, root, &mut seen);
+            let mut terms = sums::vector_terms(matcher, root, &mut seen);
             let steps: Vec<Step> =
                 terms.iter().filter_map(|&term| Step::of(matcher, &sequence, root, term, &mut seen)).collect();
             let (mut accepted, joined): (Vec<Accepted>, Vec<Joined>) =
@@ -97,25 +94,6 @@ fn run(cx: &mut Editor) {
             }
         }
     }
-}
-
-/// The terms of the tree of additions under `root`, from left to right.
-pub(crate) fn terms(matcher: Matcher, root: Inst, seen: &mut EntitySet<Inst>) -> Vec<Value> {
-    let (dfg, whole) = (matcher.dfg(), matcher.dfg().first_result(root));
-    let link = |value| {
-        let is_link = value == whole
-            || (matcher.operands::<2>(value, Opcode::Iadd).is_some() && is_private(matcher, value, root));
-        pattern::def(dfg, pattern::uncast(dfg, value)).filter(|_| is_link).inspect(|&link| _ = seen.insert(link))
-    };
-    sums::terms(dfg, whole, MAX_TERMS, link).into_iter().map(|(term, _)| term).collect()
-}
-
-/// Whether only `user`'s tree reads `value`, or any of the casts that it came through.
-fn is_private(matcher: Matcher, value: Value, user: Inst) -> bool {
-    let source = pattern::uncast(matcher.dfg(), value);
-    let casts = std::iter::successors(Some(value), |&value| pattern::cast_operand(matcher.dfg(), value));
-    matcher.is_private(value, user)
-        && casts.take_while(|&cast| cast != source).all(|cast| matcher.uses.count(cast) == 1)
 }
 
 impl Step {

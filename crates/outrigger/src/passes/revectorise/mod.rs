@@ -14,10 +14,12 @@
 
 mod pairing;
 mod schedule;
+mod sums;
 
 use std::collections::HashMap;
 
 use cranelift_codegen::ir::{Inst, Opcode};
+use outrigger_backend::matcher::Matcher;
 use outrigger_backend::wide_loops::WideLoop;
 
 use self::pairing::{Body, Pairing};
@@ -32,6 +34,7 @@ use crate::model::rules::{Refusal, rewrites};
 
 rewrites! {
     PAIR_VECTORS: ControlFlow = "pair-vectors", "did two like vector operations of a loop at a time, in 256 bits";
+    HALVE_SUM: Values = "halve-sum", "regrouped a sum of vectors as two like halves, which can be paired";
 }
 
 pub(crate) const PASS: Pass = Pass {
@@ -42,6 +45,8 @@ pub(crate) const PASS: Pass = Pass {
     run,
     rewrites: REWRITES,
 };
+
+const SUMS: Kinds = Kinds::vectors(&[Opcode::Iadd]);
 
 /// Caps a loop's instructions. Some of the work on it is quadratic.
 const MAX_LENGTH: u32 = 600;
@@ -56,6 +61,7 @@ fn run(cx: &mut Editor) {
     if !cx.target.has_wide_vectors() {
         return;
     }
+    halve_sums(cx);
     let has_vectors = |block| cx.index.blocks[block].kinds.meets(&Kinds::VECTORS);
     let (loops, mut plans) = (cx.inner_loops(), Vec::new());
     for inner in loops.iter().filter(|inner| inner.blocks.len() == 1 && has_vectors(inner.header)) {
@@ -88,17 +94,40 @@ fn run(cx: &mut Editor) {
     }
 }
 
-/// With the new order of the block, and the instructions that a turn saves.
-fn plan(cx: &Editor, inner: &InnerLoop) -> Result<Option<(Pairing, Vec<Inst>, f64)>, Refusal> {
+fn halve_sums(cx: &mut Editor) {
+    let (func, loops, mut plans) = (cx.func(), cx.inner_loops(), Vec::new());
+    for inner in loops.iter().filter(|inner| inner.blocks.len() == 1 && func.dfg.values_labels.is_none()) {
+        // Our own vector loops have an accumulator for each half.
+        let is_theirs = !cx.long_loops.contains(inner.header);
+        if is_theirs && cx.offers(inner.header, &SUMS) && can_pair(cx, inner) == Ok(true) {
+            let uses = cx.uses();
+            let body = Body::new(func, inner, &uses, &cx.cannot_fault);
+            plans.extend(sums::plan(&body, Matcher { func, uses: &uses }));
+        }
+    }
+    let revision = cx.revision();
+    for plan in plans {
+        let gain = plan.pairs.len() as f64 * cx.target.cpu.issue_slot();
+        cx.rewrite(plan.root, HALVE_SUM, gain, |func| plan.apply(func));
+    }
+    if cx.revision() != revision {
+        cx.tidy();
+    }
+}
+
+fn is_priced(cx: &Editor) -> bool {
+    !cx.options.stress && cx.options.chaos == 0
+}
+
+fn can_pair(cx: &Editor, inner: &InnerLoop) -> Result<bool, Refusal> {
     let (func, block) = (cx.func(), inner.header);
     let goes_there = |branch: Inst| {
         let from = func.layout.inst_block(branch).expect("it is in a block");
         func.block_successors(from).filter(|&target| target == block).count()
     };
     let has_one_exit = func.dfg.insts[inner.latches[0]].opcode() == Opcode::Brif && goes_there(inner.latches[0]) == 1;
-    let is_priced = !cx.options.stress && cx.options.chaos == 0;
-    if !has_one_exit || goes_there(inner.entry) != 1 || (is_priced && cx.is_cold(block)) {
-        return Ok(None);
+    if !has_one_exit || goes_there(inner.entry) != 1 || (is_priced(cx) && cx.is_cold(block)) {
+        return Ok(false);
     }
     let is_barrier = |inst| inst != inner.latches[0] && matches!(Effect::of(func, inst), Effect::Barrier);
     if func.dfg.values_labels.is_some() {
@@ -108,7 +137,15 @@ fn plan(cx: &Editor, inner: &InnerLoop) -> Result<Option<(Pairing, Vec<Inst>, f6
     } else if func.layout.block_insts(block).any(is_barrier) {
         return Err(CALL_IN_LOOP);
     }
+    Ok(true)
+}
 
+/// With the new order of the block, and the instructions that a turn saves.
+fn plan(cx: &Editor, inner: &InnerLoop) -> Result<Option<(Pairing, Vec<Inst>, f64)>, Refusal> {
+    if !can_pair(cx, inner)? {
+        return Ok(None);
+    }
+    let (func, block, is_priced) = (cx.func(), inner.header, is_priced(cx));
     let uses = cx.uses();
     let body = Body::new(func, inner, &uses, &cx.cannot_fault);
     let Some((pairing, order)) = Pairing::best(&body, !is_priced) else { return Ok(None) };

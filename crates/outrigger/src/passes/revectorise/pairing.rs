@@ -7,6 +7,7 @@ use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{
     Block, DataFlowGraph, Endianness, Function, Inst, InstructionData, Opcode, Value, ValueDef, types,
 };
+use outrigger_backend::matcher::{Half, Matcher};
 use outrigger_ir::flags::unaligned;
 
 use super::schedule::Dependences;
@@ -70,7 +71,7 @@ fn has_wide_form(dfg: &DataFlowGraph, inst: Inst) -> bool {
         }
         Load | Uload8x8 | Sload8x8 | Uload16x4 | Sload16x4 | Uload32x2 | Sload32x2 | Splat => true,
         Iadd | Isub | Ineg | Imul | Smin | Smax | Umin | Umax | SqmulRoundSat | Icmp => true,
-        Band | Bor | Bxor | Bnot | Bitselect | Shuffle | Swizzle => true,
+        Band | Bor | Bxor | Bnot | Bitselect | Shuffle | Swizzle | X86Pshufb | X86Pmaddubsw => true,
         UwidenLow | UwidenHigh | SwidenLow | SwidenHigh => true,
         Fadd | Fsub | Fmul | Fdiv | Fma | Sqrt | Fneg | Fabs | Fmin | Fmax | Fcmp => true,
         _ => false,
@@ -100,7 +101,12 @@ impl<'a> Body<'a> {
                 operands = operands.wrapping_add(this.shape(operand));
             }
             if has_wide_form(dfg, inst) {
-                (dfg.insts[inst].opcode(), dfg.ctrl_typevar(inst), operands).hash(&mut hasher);
+                let opcode = match dfg.insts[inst].opcode() {
+                    Opcode::UwidenHigh => Opcode::UwidenLow,
+                    Opcode::SwidenHigh => Opcode::SwidenLow,
+                    other => other,
+                };
+                (opcode, dfg.ctrl_typevar(inst), operands).hash(&mut hasher);
                 this.shapes.insert(dfg.first_result(inst), hasher.finish());
             }
         }
@@ -166,6 +172,13 @@ impl<'a> Body<'a> {
         self.distance(pair).is_some_and(|(distance, bytes)| distance == bytes)
     }
 
+    /// The vector whose low lanes and high lanes the two widen. One instruction spreads it over 256 bits.
+    fn spread(&self, pair: [Value; 2]) -> Option<Value> {
+        let matcher = Matcher { func: self.func, uses: self.uses };
+        let ((narrow, low), (other, high)) = (matcher.widening(pair[0])?, matcher.widening(pair[1])?);
+        (matcher.same(narrow, other) && !low.high && high == Half { high: true, ..low }).then(|| self.uncast(narrow))
+    }
+
     /// Whether the two can be the halves of one value.
     fn are_alike(&self, [low, high]: [Value; 2]) -> bool {
         let dfg = &self.func.dfg;
@@ -185,6 +198,7 @@ impl<'a> Body<'a> {
                     dfg.value_type(a).is_vector() || a == b || (constants[0].is_some() && constants[0] == constants[1])
                 };
                 match data.opcode() {
+                    _ if self.spread([low, high]).is_some() => true,
                     opcode if opcode != other.opcode() || !has_wide_form(dfg, first) => false,
                     opcode if opcode.can_load() => self.are_adjacent([first, second]),
                     opcode => {
@@ -205,6 +219,9 @@ impl<'a> Body<'a> {
         let [Some(low), Some(high)] = pair.map(|value| pattern::def(dfg, value)) else {
             return vec![pair.map(|param| self.uncast(self.passed_back(param)))];
         };
+        if self.spread(pair).is_some() {
+            return Vec::new();
+        }
         let mut others = dfg.inst_args(high).to_vec();
         if is_commuted {
             others.reverse();
@@ -240,7 +257,9 @@ impl<'a> Body<'a> {
         }
         // The two sides of a sum.
         for &inst in self.insts.iter().rev() {
-            if let InstructionData::Binary { args, .. } = dfg.insts[inst]
+            // Those of a pairwise addition are mostly part of one instruction.
+            if let InstructionData::Binary { opcode, args } = dfg.insts[inst]
+                && opcode != Opcode::IaddPairwise
                 && let [a, b] = args.map(|operand| self.uncast(operand))
                 && self.shape(a) != 0
                 && self.shape(a) == self.shape(b)
@@ -278,6 +297,13 @@ impl Pairing {
             }
         }
         order.map(|(pairing, order, _)| (pairing, order))
+    }
+
+    /// Whether pairing the two, and what they are computed from, saves more than splitting them again costs.
+    pub(super) fn pays_alone(body: &Body, pair: [Value; 2]) -> bool {
+        let pair = pair.map(|value| body.uncast(value));
+        body.shape(pair[0]) == body.shape(pair[1])
+            && Self::default().with(body, Seed::Values(pair)).is_some_and(|own| own.savings(body).0 > 0.0)
     }
 
     /// These pairs and those that grow from `seed`, if there are any.
@@ -323,7 +349,7 @@ impl Pairing {
             return (u32::from(body.shape(pair[0]) == body.shape(pair[1])), false);
         }
         let opcode = pattern::opcode(&body.func.dfg, pair[0]);
-        if depth == 0 || opcode.is_none_or(Opcode::can_load) {
+        if depth == 0 || opcode.is_none_or(Opcode::can_load) || body.spread(pair).is_some() {
             return (4, false);
         }
         let total = |is_commuted: bool| -> u32 {
@@ -338,13 +364,18 @@ impl Pairing {
         let dfg = &body.func.dfg;
         let (mut saved, mut setup, mut read) = (self.stores.len() as f64, CROSSING, HashSet::new());
         let mut wide: HashSet<Inst> = self.stores.iter().flatten().copied().collect();
+        // What is read on its own, or packed with another partner, must be split off.
+        let mut alone = Vec::new();
         read.extend(self.stores.iter().map(|pair| pair.map(|store| body.uncast(dfg.inst_args(store)[0]))));
         for &pair in &self.values {
             let high = pattern::def(dfg, pair[1]);
             wide.extend(pair.iter().filter_map(|&value| pattern::def(dfg, value)));
             read.extend(body.operands(pair, high.is_some_and(|inst| self.commuted.contains(&inst))));
+            let spread = body.spread(pair);
+            alone.extend(spread);
             match high.map(|inst| dfg.insts[inst].opcode()) {
                 None => setup += CROSSING,
+                Some(_) if spread.is_some() => saved += 1.5,
                 // Most are part of another instruction. The others are dearer in 256 bits.
                 Some(opcode) if pattern::is_widening(opcode) || opcode == Opcode::Splat => {}
                 Some(_) => saved += 1.0,
@@ -352,8 +383,6 @@ impl Pairing {
             setup += if body.live_out.contains(&pair[1]) { CROSSING } else { 0.0 };
         }
 
-        // What is read on its own, or packed with another partner, must be split off.
-        let mut alone = Vec::new();
         for pair in read.into_iter().filter(|pair| self.pairs.get(&pair[0]) != Some(pair)) {
             let is_loaded = pattern::opcode(dfg, pair[1]) == Some(Opcode::Load) && body.uses.count(pair[1]) == 1;
             match () {
