@@ -14,7 +14,7 @@ use super::handlers::Handlers;
 use super::regalloc2::checker::Checker;
 use super::regalloc2::{self, Algorithm, Allocation, Function as _, Inst, Output, PRegSet, RegallocOptions, SpillSlot};
 use super::summaries::FrameUse;
-use super::target::{Home, MachineInst, Width};
+use super::target::{Encoding, Home, MachineInst};
 use crate::hints::Hints;
 
 /// A function that we emit ourselves, from lowering to emission.
@@ -34,9 +34,9 @@ pub(super) struct Code<'a, I: MachineInst> {
     /// Only our allocator gives these.
     pub label_ranges: Vec<LabelRange>,
     /// By instruction. It is empty unless the function has a wide loop.
-    widths: Vec<Width>,
+    encodings: Vec<Encoding>,
     /// The instruction that each spill slot past the frame's stands for.
-    constants: Vec<(I, Width)>,
+    constants: Vec<(I, Encoding)>,
 }
 
 /// As Cranelift calls it.
@@ -57,7 +57,7 @@ pub(super) fn run_regalloc2<I: VCodeInst>(vcode: &VCode<I>, flags: &Flags, ctx: 
 }
 
 impl<'a, I: MachineInst> Code<'a, I> {
-    pub(super) fn new(vcode: VCode<I>, widths: Vec<Width>, func: &Function, hints: &'a Hints) -> Self {
+    pub(super) fn new(vcode: VCode<I>, encodings: Vec<Encoding>, func: &Function, hints: &'a Hints) -> Self {
         Self {
             frequencies: frequencies(&vcode, hints),
             table_defaults: table_defaults(&vcode, func),
@@ -67,7 +67,7 @@ impl<'a, I: MachineInst> Code<'a, I> {
             label_ranges: Vec::new(),
             constants: Vec::new(),
             vcode,
-            widths,
+            encodings,
             hints,
         }
     }
@@ -122,13 +122,13 @@ impl<'a, I: MachineInst> Code<'a, I> {
             panic!("regalloc2 rejects Outrigger's allocation: {errors:?}");
         }
         self.constants =
-            allocated.rematerialized.iter().map(|&inst| (insts[inst.index()].clone(), self.width(inst))).collect();
+            allocated.rematerialized.iter().map(|&inst| (insts[inst.index()].clone(), self.encoding(inst))).collect();
         self.label_ranges = allocated.label_ranges;
         Ok(allocated.output)
     }
 
-    pub(super) fn width(&self, inst: Inst) -> Width {
-        self.widths.get(inst.index()).copied().unwrap_or_default()
+    pub(super) fn encoding(&self, inst: Inst) -> Encoding {
+        self.encodings.get(inst.index()).copied().unwrap_or_default()
     }
 
     /// By block, whether a wide value may be live as it starts. It is empty if none ever is.
@@ -147,7 +147,7 @@ impl<'a, I: MachineInst> Code<'a, I> {
     }
 
     /// The instruction that `place` stands for, if it is a slot past the frame's.
-    pub(super) fn constant_at(&self, regalloc: &Output, place: Allocation) -> Option<&(I, Width)> {
+    pub(super) fn constant_at(&self, regalloc: &Output, place: Allocation) -> Option<&(I, Encoding)> {
         let past_frame = place.as_stack()?.index().checked_sub(regalloc.num_spillslots)?;
         self.constants.get(past_frame / REMATERIALIZED_STRIDE)
     }

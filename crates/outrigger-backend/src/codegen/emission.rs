@@ -17,7 +17,7 @@ use super::frames::{Closing, FrameCode, can_wrap};
 use super::labels::Mark;
 use super::regalloc2::{Allocation, Edit, Function as _, Inst, OperandKind, Output, ProgPoint};
 use super::sink::{Sink, label_of};
-use super::target::{Home, MachineInst, Placed, Width};
+use super::target::{Encoding, Home, MachineInst, Placed};
 use super::{buffer, series};
 use crate::hints::Hints;
 use crate::layout::frames::{self, Frame};
@@ -41,7 +41,7 @@ fn index(block: u32) -> BlockIndex {
 }
 
 fn added<I>(inst: I) -> Placed<I> {
-    Placed { inst, width: Width::Usual, origin: None }
+    Placed { inst, encoding: Encoding::Usual, origin: None }
 }
 
 /// Where each block goes, and what it has of the frame.
@@ -247,8 +247,8 @@ impl<I: MachineInst> Code<'_, I> {
                     mem::replace(&mut self.vcode.insts[at.index()], I::nothing())
                 };
                 self.assign(regalloc, &mut inst, regalloc.inst_allocs(at));
-                code.push(Placed { inst, width: self.width(at), origin });
-                has_wide_values &= self.width(at) != Width::Cleared;
+                code.push(Placed { inst, encoding: self.encoding(at), origin });
+                has_wide_values &= self.encoding(at) != Encoding::Cleared;
                 if has_extended_results {
                     self.extend_results(regalloc, at, code);
                 }
@@ -293,10 +293,10 @@ impl<I: MachineInst> Code<'_, I> {
     }
 
     fn move_between(&self, regalloc: &Output, from: Allocation, to: Allocation, has_wide_values: bool) -> Placed<I> {
-        if let Some((constant, width)) = self.constant_at(regalloc, from) {
+        if let Some((constant, encoding)) = self.constant_at(regalloc, from) {
             let mut inst = constant.clone();
             self.assign(regalloc, &mut inst, &[to]);
-            return Placed { inst, width: *width, origin: None };
+            return Placed { inst, encoding: *encoding, origin: None };
         }
         let (abi, slot) = (&self.vcode.abi, |place: Allocation| place.as_stack().expect("it is in no register"));
         let mut inst = match (from.as_reg(), to.as_reg()) {
@@ -307,15 +307,15 @@ impl<I: MachineInst> Code<'_, I> {
             (None, Some(register)) => abi.gen_reload(Writable::from_reg(RealReg::from(register)), slot(from)),
             (None, None) => unreachable!("no move goes from one slot to another"),
         };
-        let width = if has_wide_values { inst.widen_move() } else { Width::Usual };
-        Placed { inst, width, origin: None }
+        let encoding = if has_wide_values { inst.widen_move() } else { Encoding::Usual };
+        Placed { inst, encoding, origin: None }
     }
 
     /// Empties `code` into the sink.
     fn write(&mut self, code: &mut Vec<Placed<I>>, sink: &mut Sink<I>) {
         let mut location = Default::default();
         sink.buffer.start_srcloc(location);
-        for Placed { inst, width, origin } in code.drain(..) {
+        for Placed { inst, encoding, origin } in code.drain(..) {
             if let Some((_, new)) = origin
                 && new != location
             {
@@ -335,7 +335,7 @@ impl<I: MachineInst> Code<'_, I> {
             if let Some((at, _)) = origin {
                 sink.mark(Mark::Inst(at));
             }
-            sink.put(&inst, width);
+            sink.put(&inst, encoding);
         }
         sink.buffer.end_srcloc();
     }

@@ -13,7 +13,7 @@ use cranelift_codegen::machinst::{
 use cranelift_codegen::{CodegenResult, timing};
 use outrigger_ir::uses::Uses;
 
-use super::target::{CallParts, MachineInst, Target, Width};
+use super::target::{CallParts, Encoding, MachineInst, Target};
 use super::{block_order, conventions, series};
 use crate::Remark;
 use crate::carry::{Limb, MAX_DISTANCE};
@@ -29,7 +29,7 @@ pub(super) struct Lowered<I: VCodeInst> {
     /// The registers that a private convention has extended.
     pub extended: Vec<Reg>,
     /// By instruction. It is empty unless the function has a wide loop.
-    pub widths: Vec<Width>,
+    pub encodings: Vec<Encoding>,
     pub remarks: Vec<Remark>,
 }
 
@@ -55,16 +55,16 @@ pub(super) fn lower<T: Target>(
     let rules = Rules { isa, wide, hints, state: RefCell::new(state) };
     let mut vcode =
         if hints.changes_code() { lower.lower(&rules, ctrl_plane)? } else { lower.lower(isa, ctrl_plane)? };
-    let (state, mut widths) = (rules.state.into_inner(), Vec::new());
+    let (state, mut encodings) = (rules.state.into_inner(), Vec::new());
     if roles.is_some() {
         // Cranelift sizes the spill slot of a vector register for the largest dynamic type.
         vcode.abi.dynamic_type_sizes.insert(types::I8X16XN, WIDE_BYTES);
-        widths.resize(vcode.insts.len(), Width::Usual);
-        for (backwards, width) in state.widths {
-            widths[vcode.insts.len() - 1 - backwards] = width;
+        encodings.resize(vcode.insts.len(), Encoding::Usual);
+        for (backwards, encoding) in state.encodings {
+            encodings[vcode.insts.len() - 1 - backwards] = encoding;
         }
     }
-    Ok(Lowered { vcode, extended: state.extended, widths, remarks: state.remarks })
+    Ok(Lowered { vcode, extended: state.extended, encodings, remarks: state.remarks })
 }
 
 struct Rules<'a, T> {
@@ -88,7 +88,7 @@ pub(super) struct State {
     /// The arguments and the results of calls that arrive with zeros above their 32 bits.
     pub extended: Vec<Reg>,
     /// With their positions from the end of the function.
-    widths: Vec<(usize, Width)>,
+    encodings: Vec<(usize, Encoding)>,
     pub remarks: Vec<Remark>,
 }
 
@@ -192,9 +192,9 @@ impl<T: Target> Lowering<'_, '_, T> {
 
     /// For one of the machine instructions of what is being lowered, once it has emitted them all.
     #[cfg(patched_x64)]
-    pub(super) fn set_width(&mut self, index: usize, width: Width) {
+    pub(super) fn set_encoding(&mut self, index: usize, encoding: Encoding) {
         let later = self.lower.vcode.vcode.insts.len() + self.lower.ir_insts.len() - 1 - index;
-        self.state.widths.push((later, width));
+        self.state.encodings.push((later, encoding));
     }
 
     fn uses(&self) -> &Uses {

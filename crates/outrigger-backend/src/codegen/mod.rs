@@ -117,9 +117,10 @@ fn compile<T: Target>(
     let is_ours = emission::is_ours(func, hints, flags);
     let merged = (is_ours && !hints.wide_loops.is_empty()).then(|| wide_loops::merge(func, &hints.wide_loops));
     let (func, roles) = merged.as_ref().map_or((&*func, None), |(func, roles)| (func, Some(roles)));
-    let Lowered { mut vcode, extended, widths, .. } = lowering::lower(isa, (func, roles), domtree, hints, ctrl_plane)?;
+    let Lowered { mut vcode, extended, encodings, .. } =
+        lowering::lower(isa, (func, roles), domtree, hints, ctrl_plane)?;
     let emitted = if is_ours {
-        let mut code = Code::new(vcode, widths, func, hints);
+        let mut code = Code::new(vcode, encodings, func, hints);
         if hints.peepholes {
             code.remove_extensions(&extended);
         }

@@ -8,7 +8,7 @@ use cranelift_codegen::machinst::{BlockIndex, MachInstEmitState, MachInstLabelUs
 use super::buffer;
 use super::labels::Mark;
 use super::series::{self, Buffers};
-use super::target::{MachineInst, Placed, TailJump, Width};
+use super::target::{Encoding, MachineInst, Placed, TailJump};
 
 /// Under `small-limits`, a table is out of reach from this far, and there is an island after this many bytes.
 const SMALL_REACH: u32 = 256;
@@ -61,23 +61,23 @@ impl<'a, 'buffers, I: MachineInst> Sink<'a, 'buffers, I> {
         }
     }
 
-    pub(super) fn put(&mut self, inst: &I, width: Width) {
-        self.put_without_island(inst, width);
+    pub(super) fn put(&mut self, inst: &I, encoding: Encoding) {
+        self.put_without_island(inst, encoding);
         self.make_room(0);
     }
 
-    fn put_without_island(&mut self, inst: &I, width: Width) {
-        if width == Width::Cleared {
+    fn put_without_island(&mut self, inst: &I, encoding: Encoding) {
+        if encoding == Encoding::Cleared {
             self.line(|_| "  vzeroupper".into());
             return self.buffer.put_data(I::CLEAR_UPPER_HALVES);
         }
         if self.listing.is_some() && !inst.is_args() {
-            let registers = if width == Width::Wide { "%ymm" } else { "%xmm" };
+            let registers = if encoding == Encoding::Wide { "%ymm" } else { "%xmm" };
             self.line(|state| format!("  {}", inst.pretty_print_inst(&mut state.clone()).replace("%xmm", registers)));
         }
         let start = self.buffer.cur_offset() as usize;
         series::emit(inst, self.buffer, self.info, &mut self.state);
-        if width == Width::Wide {
+        if encoding == Encoding::Wide {
             I::widen_encoding(&mut self.buffer.data[start..]);
         }
     }
@@ -124,7 +124,7 @@ impl<'a, 'buffers, I: MachineInst> Sink<'a, 'buffers, I> {
             }
             TailJump::Indirect(insts) => {
                 for inst in &insts {
-                    self.put(inst, Width::Usual);
+                    self.put(inst, Encoding::Usual);
                 }
             }
         }
@@ -167,7 +167,7 @@ impl<'a, 'buffers, I: MachineInst> Sink<'a, 'buffers, I> {
 
     fn put_jump_through(&mut self, dispatch: &I, table: MachLabel) {
         for inst in dispatch.dispatch_through(table) {
-            self.put_without_island(&inst, Width::Usual);
+            self.put_without_island(&inst, Encoding::Usual);
         }
     }
 

@@ -51,7 +51,7 @@ pub(super) enum UpperHalf {
 /// How an instruction is encoded.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 #[cfg_attr(not(patched_x64), expect(dead_code, reason = "only x64 has wide loops"))]
-pub(super) enum Width {
+pub(super) enum Encoding {
     #[default]
     Usual,
     /// For 256 bits.
@@ -63,7 +63,7 @@ pub(super) enum Width {
 /// An instruction that has its registers.
 pub(super) struct Placed<I> {
     pub inst: I,
-    pub width: Width,
+    pub encoding: Encoding,
     /// `None` for what the allocator added.
     pub origin: Option<(regalloc2::Inst, RelSourceLoc)>,
 }
@@ -154,11 +154,11 @@ pub(super) trait MachineInst: VCodeInst {
     }
 
     /// For a copy, a spill or a reload where wide values are live.
-    fn widen_move(&mut self) -> Width {
-        Width::Usual
+    fn widen_move(&mut self) -> Encoding {
+        Encoding::Usual
     }
 
-    /// Makes an instruction that has been emitted `Width::Wide`.
+    /// Makes an instruction that has been emitted `Encoding::Wide`.
     fn widen_encoding(_bytes: &mut [u8]) {}
 
     /// Narrows the load of a 32-bit argument from the stack, which would otherwise wait for the caller's store to retire.

@@ -96,7 +96,7 @@ mod x64 {
     /// The mnemonics that are left.
     fn after_peepholes(insts: impl IntoIterator<Item = Inst>) -> Vec<String> {
         let mut code =
-            Vec::from_iter(insts.into_iter().map(|inst| Placed { inst, origin: None, width: Default::default() }));
+            Vec::from_iter(insts.into_iter().map(|inst| Placed { inst, origin: None, encoding: Default::default() }));
         Inst::run_peepholes(&mut code);
         let texts = code.iter().map(|placed| placed.inst.pretty_print_inst(&mut Default::default()));
         texts.map(|text| text.split(' ').next().unwrap().to_owned()).filter(|word| word != "args").collect()

@@ -28,7 +28,7 @@ use super::conventions::{PrivateRegisters, PublicEntry};
 use super::lowering::Lowering;
 use super::regalloc2::{RegClass, SpillSlot};
 use super::series::Returned;
-use super::target::{CallParts, Home, MachineInst, Placed, ShortFrame, TailJump, Target, UpperHalf, Width};
+use super::target::{CallParts, Encoding, Home, MachineInst, Placed, ShortFrame, TailJump, Target, UpperHalf};
 use crate::wide_loops::Role;
 
 pub(super) fn like(isa: &dyn TargetIsa) -> Isa {
@@ -120,7 +120,7 @@ impl MachineInst for MInst {
         operands::fold_spill_slot(self, home_of)
     }
 
-    fn widen_move(&mut self) -> Width {
+    fn widen_move(&mut self) -> Encoding {
         ymm::widen_move(self)
     }
 

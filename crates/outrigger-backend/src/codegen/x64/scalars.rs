@@ -12,7 +12,7 @@ use outrigger_ir::pattern;
 
 use super::{Isa, MInst, asm};
 use crate::codegen::lowering::{Lowering, output};
-use crate::codegen::target::{MachineInst, Width};
+use crate::codegen::target::{Encoding, MachineInst};
 use crate::scalar::{Comparison, Idiom, Memory, Operand, Test};
 
 /// Builds the instruction of this name, or of the first or the second name as a condition holds.
@@ -116,7 +116,7 @@ fn update(ctx: &mut Lowering<Isa>, at: SyntheticAmode, is_byte: bool, opcode: Op
 }
 
 /// Also gives the load, which the caller must take.
-pub(super) fn broadcast_load(ctx: &mut Lowering<Isa>, splat: Inst, width: Width) -> Option<(Inst, InstOutput)> {
+pub(super) fn broadcast_load(ctx: &mut Lowering<Isa>, splat: Inst, encoding: Encoding) -> Option<(Inst, InstOutput)> {
     let (load, memory) = splatted_load(ctx, splat)?;
     if !ctx.isa.x64_flags.has_avx() || (memory.bytes < 4 && !ctx.isa.x64_flags.has_avx2()) {
         return None;
@@ -126,7 +126,7 @@ pub(super) fn broadcast_load(ctx: &mut Lowering<Isa>, splat: Inst, width: Width)
         1 => make!(vpbroadcastb_a(result, at)),
         2 => make!(vpbroadcastw_a(result, at)),
         4 => make!(vbroadcastss_a_m(result, at)),
-        _ => make!(width == Width::Wide => vpbroadcastq_a | vmovddup_a(result, at)),
+        _ => make!(encoding == Encoding::Wide => vpbroadcastq_a | vmovddup_a(result, at)),
     };
     ctx.emit(MInst::External { inst });
     Some((load, output(result.to_reg().to_reg())))
@@ -145,7 +145,7 @@ pub(super) fn lower(ctx: &mut Lowering<Isa>, inst: Inst) -> Option<InstOutput> {
         ctx.emit(MInst::nothing());
     }
     let Some(idiom) = ctx.scalars(|scalars| scalars.idiom(inst)) else {
-        let (load, result) = broadcast_load(ctx, inst, Width::Usual)?;
+        let (load, result) = broadcast_load(ctx, inst, Encoding::Usual)?;
         take_load(ctx, load);
         return Some(result);
     };

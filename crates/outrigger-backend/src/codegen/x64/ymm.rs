@@ -21,7 +21,7 @@ use super::scalars::{self, make};
 use super::select::{self, emit_vector};
 use super::{Isa, MInst, asm};
 use crate::codegen::lowering::{Lowering, output};
-use crate::codegen::target::{MachineInst, Width};
+use crate::codegen::target::{Encoding, MachineInst};
 use crate::wide_loops::Role;
 
 pub(super) const VZEROUPPER: &[u8] = &[0xc5, 0xf8, 0x77];
@@ -120,7 +120,7 @@ pub(super) fn lower(ctx: &mut Lowering<Isa>, inst: Inst, role: Role) -> Option<I
                 16 => make!(signed => vpmovsxwd_a | vpmovzxwd_a(result, narrow)),
                 _ => make!(signed => vpmovsxdq_a | vpmovzxdq_a(result, narrow)),
             });
-            ctx.set_width(ctx.ir_insts.len() - 1, Width::Wide);
+            ctx.set_encoding(ctx.ir_insts.len() - 1, Encoding::Wide);
             spread
         }
         _ => return lower_wide(ctx, inst),
@@ -130,7 +130,7 @@ pub(super) fn lower(ctx: &mut Lowering<Isa>, inst: Inst, role: Role) -> Option<I
 
 fn lower_wide(ctx: &mut Lowering<Isa>, inst: Inst) -> Option<InstOutput> {
     let opcode = ctx.data(inst).opcode();
-    if let Some((load, result)) = scalars::broadcast_load(ctx, inst, Width::Wide) {
+    if let Some((load, result)) = scalars::broadcast_load(ctx, inst, Encoding::Wide) {
         widen_emitted(ctx, opcode);
         scalars::take_load(ctx, load);
         return Some(result);
@@ -193,7 +193,7 @@ fn widen_emitted(ctx: &mut Lowering<Isa>, opcode: Opcode) {
         let is_among = |list: &[&str]| list.iter().any(|start| text.starts_with(start));
         if is_among(BY_HALVES) || (is_among(EXTENDING) && opcode.can_load()) {
             inst.visit(&mut Doubler(&mut ctx.lower.vcode.vcode.constants));
-            ctx.set_width(index, Width::Wide);
+            ctx.set_encoding(index, Encoding::Wide);
         } else {
             assert!(is_among(OF_SCALARS) || opcode.can_load() || opcode.can_store(), "`{text}` has no 256-bit form");
         }
@@ -215,17 +215,17 @@ impl asm::RegisterVisitor<CraneliftRegisters> for Doubler<'_> {
 }
 
 /// Cranelift moves, spills and reloads with SSE instructions. This gives one the VEX form, if it is of a vector register.
-pub(super) fn widen_move(inst: &mut MInst) -> Width {
+pub(super) fn widen_move(inst: &mut MInst) -> Encoding {
     use asm::Inst::*;
     let MInst::External { inst } = inst else { unreachable!("a move is one instruction") };
     *inst = match inst {
         movdqa_a(copy) => make!(vmovdqa_a(*copy.xmm1.as_ref(), copy.xmm_m128)),
         movdqu_a(reload) => make!(vmovdqu_a(*reload.xmm1.as_ref(), reload.xmm_m128)),
         movdqu_b(spill) => make!(vmovdqu_b(spill.xmm_m128, *spill.xmm1.as_ref())),
-        movq_mr(_) | movq_rm(_) => return Width::Usual,
+        movq_mr(_) | movq_rm(_) => return Encoding::Usual,
         other => panic!("{other} is no known move"),
     };
-    Width::Wide
+    Encoding::Wide
 }
 
 /// Sets the bit `L` of an instruction's VEX prefix.
@@ -240,5 +240,5 @@ pub(super) fn widen_encoding(bytes: &mut [u8]) {
 pub(super) fn leave(ctx: &mut Lowering<Isa>, target: MachLabel) {
     ctx.emit(MInst::nothing());
     ctx.emit(MInst::JmpKnown { dst: target });
-    ctx.set_width(0, Width::Cleared);
+    ctx.set_encoding(0, Encoding::Cleared);
 }
