@@ -8,6 +8,7 @@
 //! Safe because: each idiom is the instruction's definition, and is chosen only if the ISA's flags promise it. Only a
 //! whole 128-bit load can become a memory operand.
 
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Inst, Opcode, Value, ValueDef, types};
 use outrigger_ir::pattern;
 use smallvec::{SmallVec, smallvec};
@@ -22,6 +23,8 @@ const MAX_LOGIC: usize = 5;
 pub struct Features {
     /// AVX-512F, with VL for 128-bit registers.
     pub avx512: bool,
+    /// The same. A wide loop has only this part of it.
+    pub masks: bool,
     /// AVX-VNNI, or AVX-512 VNNI with VL.
     pub vnni: bool,
 }
@@ -38,6 +41,16 @@ pub enum Selected {
     Rotate32(Value, u8),
     /// `vprolq`.
     Rotate64(Value, u8),
+    /// A comparison of two vectors into a mask register, and an operation under that mask.
+    Masked(IntCC, [Value; 2], UnderMask),
+}
+
+#[derive(Clone, Copy)]
+pub enum UnderMask {
+    /// The first takes the second where the comparison holds.
+    Add([Value; 2]),
+    /// The first where it holds, and otherwise the second, or zero.
+    Blend(Value, Option<Value>),
 }
 
 impl Selected {
@@ -46,6 +59,10 @@ impl Selected {
             Self::ByteSums(a, b) => std::iter::once(a).chain(b).collect(),
             Self::Dot(sources) | Self::Logic(sources, _) => sources.into(),
             Self::Rotate32(source, _) | Self::Rotate64(source, _) => smallvec![source],
+            Self::Masked(_, [a, b], UnderMask::Add([sum, term])) => smallvec![sum, a, b, term],
+            Self::Masked(_, [a, b], UnderMask::Blend(chosen, other)) => {
+                [a, b, chosen].into_iter().chain(other).collect()
+            }
         }
     }
 
@@ -55,6 +72,7 @@ impl Selected {
             Self::Dot(_) => Rewrite::Accumulate,
             Self::Logic(..) => Rewrite::TernaryLogic,
             Self::Rotate32(..) | Self::Rotate64(..) => Rewrite::Rotate,
+            Self::Masked(..) => Rewrite::MaskRegister,
         }
     }
 }
@@ -64,6 +82,12 @@ pub fn select(m: Matcher, features: Features, inst: Inst) -> Option<Selected> {
     let &[result] = m.dfg().inst_results(inst) else { return None };
     match m.dfg().insts[inst].opcode() {
         _ if !pattern::is_vector(m.ty(result)) => None,
+        Iadd | Band | Bitselect
+            if features.masks
+                && let Some(found) = masked(m, inst, result) =>
+        {
+            Some(found)
+        }
         Ushr => byte_sums(m, result),
         Iadd => rotate(m, features, result).or_else(|| dot(m, features, inst, result)),
         Band | Bor | Bxor | Bnot | Bitselect if features.avx512 => {
@@ -106,6 +130,32 @@ fn dot(m: Matcher, features: Features, inst: Inst, sum: Value) -> Option<Selecte
 pub fn term(m: Matcher, features: Features, user: Inst, value: Value) -> Option<[Value; 2]> {
     let products = m.operands(value, Opcode::IaddPairwise).filter(|_| features.vnni && m.ty(value) == types::I32X4)?;
     m.both_products(products).filter(|&(_, signed)| signed && m.is_private(value, user)).map(|(factors, _)| factors)
+}
+
+fn masked(m: Matcher, inst: Inst, result: Value) -> Option<Selected> {
+    let dfg = m.dfg();
+    // Narrower lanes need AVX-512BW, for which Cranelift has no flag.
+    let comparison = |mask: Value| {
+        let source = Some(pattern::uncast(dfg, mask)).filter(|_| m.is_private(mask, inst))?;
+        let operands = pattern::operands::<2>(dfg, source, Opcode::Icmp)?;
+        let code = dfg.insts[pattern::def(dfg, source)?].cond_code()?;
+        matches!(m.ty(source), types::I32X4 | types::I64X2).then_some((code, operands))
+    };
+    let conjunction = |value: Value| {
+        let [a, b] = pattern::operands(dfg, pattern::uncast(dfg, value), Opcode::Band)?;
+        [(a, b), (b, a)].into_iter().find_map(|(mask, other)| Some((comparison(mask)?, other)))
+    };
+    let ((code, compared), operation) = match (dfg.insts[inst].opcode(), dfg.inst_args(inst)) {
+        (Opcode::Iadd, &[a, b]) => [(a, b), (b, a)].into_iter().find_map(|(sum, term)| {
+            let (comparison, term) = conjunction(term).filter(|_| m.is_private(term, inst))?;
+            (m.ty(comparison.1[0]) == m.ty(result)).then_some((comparison, UnderMask::Add([sum, term])))
+        })?,
+        (Opcode::Bitselect, &[mask, chosen, other]) => (comparison(mask)?, UnderMask::Blend(chosen, Some(other))),
+        _ => conjunction(result).map(|(comparison, chosen)| (comparison, UnderMask::Blend(chosen, None)))?,
+    };
+    // Without a mask register, these comparisons are one instruction too.
+    let is_short = matches!(code, IntCC::Equal | IntCC::SignedGreaterThan | IntCC::SignedLessThan);
+    (!is_short || matches!(operation, UnderMask::Add(_))).then_some(Selected::Masked(code, compared, operation))
 }
 
 fn rotate(m: Matcher, features: Features, value: Value) -> Option<Selected> {

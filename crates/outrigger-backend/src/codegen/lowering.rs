@@ -13,6 +13,7 @@ use cranelift_codegen::machinst::{
 use cranelift_codegen::{CodegenResult, timing};
 use outrigger_ir::uses::Uses;
 
+use super::emission;
 use super::target::{CallParts, Encoding, MachineInst, Target};
 use super::{block_order, conventions, series};
 use crate::Remark;
@@ -28,7 +29,7 @@ pub(super) struct Lowered<I: VCodeInst> {
     pub vcode: VCode<I>,
     /// The registers that a private convention has extended.
     pub extended: Vec<Reg>,
-    /// By instruction. It is empty unless the function has a wide loop.
+    /// By instruction. It is empty if all are usual.
     pub encodings: Vec<Encoding>,
     pub remarks: Vec<Remark>,
 }
@@ -46,7 +47,7 @@ pub(super) fn lower<T: Target>(
     let mut lower = Lower::new(func, abi, isa.emit_info(), order, sigs, isa.flags().clone())?;
     lower.folds_sunk_addresses = hints.peepholes;
     let _timer = timing::vcode_lower();
-    let mut state = State::default();
+    let mut state = State { takes_encodings: emission::is_ours(func, hints, isa.flags()), ..State::default() };
     if let Some(calls) = &hints.calls {
         conventions::add_hidden_uses(&mut lower, calls);
         state.extended = conventions::extended_arguments(&lower, calls);
@@ -59,6 +60,9 @@ pub(super) fn lower<T: Target>(
     if roles.is_some() {
         // Cranelift sizes the spill slot of a vector register for the largest dynamic type.
         vcode.abi.dynamic_type_sizes.insert(types::I8X16XN, WIDE_BYTES);
+    }
+    if !state.encodings.is_empty() {
+        assert!(state.takes_encodings, "an encoding would be lost");
         encodings.resize(vcode.insts.len(), Encoding::Usual);
         for (backwards, encoding) in state.encodings {
             encodings[vcode.insts.len() - 1 - backwards] = encoding;
@@ -87,6 +91,8 @@ pub(super) struct State {
     pub private_signatures: SecondaryMap<SigRef, Option<Sig>>,
     /// The arguments and the results of calls that arrive with zeros above their 32 bits.
     pub extended: Vec<Reg>,
+    /// Whether our emitter will write the function. Cranelift's knows only the usual encodings.
+    pub takes_encodings: bool,
     /// With their positions from the end of the function.
     encodings: Vec<(usize, Encoding)>,
     pub remarks: Vec<Remark>,
@@ -193,8 +199,18 @@ impl<T: Target> Lowering<'_, '_, T> {
     /// For one of the machine instructions of what is being lowered, once it has emitted them all.
     #[cfg(patched_x64)]
     pub(super) fn set_encoding(&mut self, index: usize, encoding: Encoding) {
-        let later = self.lower.vcode.vcode.insts.len() + self.lower.ir_insts.len() - 1 - index;
-        self.state.encodings.push((later, encoding));
+        self.state.encodings.push((self.position_from_end(index), encoding));
+    }
+
+    #[cfg(patched_x64)]
+    pub(super) fn has_encoding(&self, index: usize) -> bool {
+        let mut own = self.state.encodings.iter().rev().take(self.lower.ir_insts.len());
+        own.any(|&(position, _)| position == self.position_from_end(index))
+    }
+
+    #[cfg(patched_x64)]
+    fn position_from_end(&self, index: usize) -> usize {
+        self.lower.vcode.vcode.insts.len() + self.lower.ir_insts.len() - 1 - index
     }
 
     fn uses(&self) -> &Uses {

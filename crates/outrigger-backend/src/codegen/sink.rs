@@ -70,6 +70,10 @@ impl<'a, 'buffers, I: MachineInst> Sink<'a, 'buffers, I> {
         if encoding == Encoding::Cleared {
             self.line(|_| "  vzeroupper".into());
             return self.buffer.put_data(I::CLEAR_UPPER_HALVES);
+        } else if let Encoding::Masked(masked) = encoding {
+            let (bytes, text) = inst.encode_masked(masked);
+            self.line(|_| format!("  {text}"));
+            return self.buffer.put_data(&bytes);
         }
         if self.listing.is_some() && !inst.is_args() {
             let registers = if encoding == Encoding::Wide { "%ymm" } else { "%xmm" };

@@ -2,6 +2,7 @@
 
 use cranelift_codegen::CodegenResult;
 use cranelift_codegen::binemit::{Addend, Reloc};
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{ExternalName, Function, Inst, RelSourceLoc};
 use cranelift_codegen::isa::TargetIsa;
 use cranelift_codegen::machinst::{
@@ -58,6 +59,25 @@ pub(super) enum Encoding {
     Wide,
     /// In its place, the upper halves of all vector registers are cleared.
     Cleared,
+    /// It only has the operands of what is emitted in its place.
+    Masked(Masked),
+}
+
+/// An instruction of AVX-512 that writes a mask register, or runs under one.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Masked {
+    pub operation: MaskOperation,
+    /// Whether its lanes have 64 bits, and not 32.
+    pub has_quadwords: bool,
+    pub is_wide: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+#[cfg_attr(not(patched_x64), expect(dead_code, reason = "only x64 has masks"))]
+pub(super) enum MaskOperation {
+    Compare(IntCC),
+    Add,
+    Blend { zeroes: bool },
 }
 
 /// An instruction that has its registers.
@@ -160,6 +180,11 @@ pub(super) trait MachineInst: VCodeInst {
 
     /// Makes an instruction that has been emitted `Encoding::Wide`.
     fn widen_encoding(_bytes: &mut [u8]) {}
+
+    /// The bytes and the text of an instruction that is `Encoding::Masked`.
+    fn encode_masked(&self, _masked: Masked) -> (Vec<u8>, String) {
+        unreachable!("the target has no masks")
+    }
 
     /// Narrows the load of a 32-bit argument from the stack, which would otherwise wait for the caller's store to retire.
     fn narrow_argument(&mut self) {}

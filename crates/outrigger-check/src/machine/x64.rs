@@ -112,14 +112,17 @@ impl<'a> X64<'a> {
             | Vpmaskmovq | Prefetchnta | Prefetcht0 | Prefetcht1 | Prefetcht2 => return Err(undecided(UNKNOWN)),
             _ => self.check_features(instruction)?,
         }
-        if instruction.flow_control() != FlowControl::Next || instruction.op_mask() != Named::None {
+        // Under a mask, an access touches only some of the bytes that its operand names.
+        let has_memory_operand = instruction.op_kinds().any(|kind| kind == OpKind::Memory);
+        let is_masked_access = has_memory_operand && instruction.op_mask() != Named::None;
+        if instruction.flow_control() != FlowControl::Next || is_masked_access {
             return Err(undecided(UNKNOWN));
         }
 
         let effects = self.effects.info(instruction);
         match effects.used_memory() {
             [] => {}
-            [only] if instruction.op_kinds().any(|kind| kind == OpKind::Memory) => {
+            [only] if has_memory_operand => {
                 let ((base, offset), bytes) = (lifting.address()?, lifting.memory_bytes()?);
                 lifting.ops.push(match only.access() {
                     OpAccess::Read => Op::Load { to: None, base, offset, bytes },
@@ -138,7 +141,7 @@ impl<'a> X64<'a> {
         };
         for used in effects.used_registers() {
             let register = used.register();
-            if register.is_mm() || register.is_k() {
+            if register.is_mm() {
                 return Err(undecided(UNKNOWN));
             }
             if register.is_gpr() && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead) {

@@ -43,7 +43,7 @@ pub fn table(folder: &Path) -> Result<(String, Vec<&'static str>)> {
     let host = Machine::host();
     let lacks_avx512 = !host.is_x64() || host.missing_feature(&*isa_with(&host, &[], &["x86-64-v4"]))?.is_some();
     let excuse = |rule: &str| match rule {
-        "ternary-logic" if lacks_avx512 => "  (needs a CPU with AVX-512)",
+        "ternary-logic" | "mask-register" if lacks_avx512 => "  (needs a CPU with AVX-512)",
         "private-convention" | "table-call" => "  (made only inside Wasmtime, where nothing is counted)",
         _ => "",
     };

@@ -12,8 +12,9 @@ type Half = [bool; 2];
 impl Writer<'_, '_, '_> {
     pub(super) fn vector_idiom(&mut self) -> Value {
         let ty = self.choices.pick(&VECTORS);
-        match self.choices.below(6) {
+        match self.choices.below(7) {
             0 => self.logic(ty),
+            6 => self.under_a_mask(ty),
             1 => self.funnel(ty),
             2 | 3 => {
                 let join = self.reducing_operation();
@@ -25,6 +26,18 @@ impl Writer<'_, '_, '_> {
                 self.through_a_local(link)
             }),
         }
+    }
+
+    fn under_a_mask(&mut self, ty: Type) -> Value {
+        let ([a, b, chosen, other], code) = ([(); 4].map(|()| self.value(ty)), self.comparison());
+        let mask = self.builder.ins().icmp(code, a, b);
+        let mask = self.through_a_local(mask);
+        if self.choices.one_in(3) {
+            return self.builder.ins().bitselect(mask, chosen, other);
+        }
+        let (term, lanes) = (self.either_order(Band, mask, chosen), self.choices.pick(&[ty, ty, I32X4, I64X2]));
+        let [term, sum] = [term, other].map(|vector| self.cast(lanes, vector));
+        if self.choices.one_in(3) { term } else { self.either_order(Iadd, sum, term) }
     }
 
     /// As wasm casts a vector that it keeps in a local.

@@ -2,6 +2,7 @@
 
 mod conventions;
 mod floats;
+mod masks;
 mod operands;
 mod peepholes;
 mod scalars;
@@ -28,7 +29,7 @@ use super::conventions::{PrivateRegisters, PublicEntry};
 use super::lowering::Lowering;
 use super::regalloc2::{RegClass, SpillSlot};
 use super::series::Returned;
-use super::target::{CallParts, Encoding, Home, MachineInst, Placed, ShortFrame, TailJump, Target, UpperHalf};
+use super::target::{CallParts, Encoding, Home, MachineInst, Masked, Placed, ShortFrame, TailJump, Target, UpperHalf};
 use crate::wide_loops::Role;
 
 pub(super) fn like(isa: &dyn TargetIsa) -> Isa {
@@ -126,6 +127,10 @@ impl MachineInst for MInst {
 
     fn widen_encoding(bytes: &mut [u8]) {
         ymm::widen_encoding(bytes);
+    }
+
+    fn encode_masked(&self, masked: Masked) -> (Vec<u8>, String) {
+        masks::encode(self, masked)
     }
 
     fn narrow_argument(&mut self) {

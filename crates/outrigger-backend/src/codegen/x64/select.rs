@@ -9,9 +9,10 @@ use cranelift_codegen::machinst::isle::IsleContext;
 use cranelift_codegen::machinst::{InstOutput, ValueRegs};
 
 use super::operands::is_one_of;
-use super::{Isa, MInst, asm};
+use super::{Isa, MInst, asm, masks};
 use crate::carry::Limb;
 use crate::codegen::lowering::{Lowering, output};
+use crate::wide_loops::Role;
 use crate::x64::{Features, Selected, select};
 
 /// Cranelift's terms put operands in registers or in memory.
@@ -22,13 +23,17 @@ pub(super) fn lower(ctx: &mut Lowering<Isa>, inst: Inst) -> Option<InstOutput> {
     if let Some(limb) = ctx.limb(inst) {
         return Some(lower_limb(&mut IsleContext { lower_ctx: ctx.lower, backend: ctx.isa }, limb));
     }
-    let (matcher, flags) = (ctx.matcher()?, &ctx.isa.x64_flags);
+    let (matcher, flags, role) = (ctx.matcher()?, &ctx.isa.x64_flags, ctx.role(inst));
     let has_vex_vnni = flags.has_avx() && flags.has_avx_vnni();
     let features = Features {
         avx512: flags.has_avx512f() && flags.has_avx512vl(),
+        masks: ctx.state.takes_encodings && flags.has_avx512f() && (flags.has_avx512vl() || role == Role::Wide),
         vnni: has_vex_vnni || (flags.has_avx512vnni() && flags.has_avx512vl()),
     };
     let Some(selected) = select(matcher, features, inst) else { return ctx.loaded_lane(inst) };
+    if let Selected::Masked(code, compared, operation) = selected {
+        return Some(output(masks::lower(ctx, role, (code, compared), operation).to_reg()));
+    }
     let isle = &mut IsleContext { lower_ctx: &mut *ctx.lower, backend: ctx.isa };
     Some(output(lower_vector(isle, selected, has_vex_vnni).to_reg()))
 }
@@ -64,6 +69,7 @@ fn lower_vector(isle: &mut Isle, selected: Selected, has_vex_vnni: bool) -> Xmm 
             let (a, b, c) = (register(isle, a), register(isle, b), operand(isle, c));
             terms::constructor_x64_vpternlogd_a(isle, a, b, &c, table)
         }
+        Selected::Masked(..) => unreachable!("Cranelift has no term for it"),
         Selected::Rotate32(a, amount) => {
             let a = operand(isle, a);
             terms::constructor_x64_vprold_a(isle, &a, amount)

@@ -86,11 +86,15 @@ const EXTENDING: &[&str] = &["vpmovsx", "vpmovzx"];
 /// These put a shift's count, or what is to be broadcast, in a register.
 const OF_SCALARS: &[&str] = &["mov", "add", "and", "lea", "vmovd", "vmovq"];
 
-/// `isa` without AVX-512, whose prefix scales displacements by the width.
+/// `isa` without AVX-512, whose prefix scales displacements by the width. Cranelift's rules all need `has_avx512vl`, so
+/// `has_avx512f` is left to say that there are masks.
 pub(super) fn without_evex(isa: &Isa) -> Isa {
     let mut builder = crate::codegen::copy_isa_flags(isa, settings::builder());
     for flag in isa.isa_flags().iter().filter(|flag| flag.name.starts_with("has_avx512")) {
         builder.set(flag.name, "false").expect("Cranelift accepts the settings that it lists");
+    }
+    if isa.x64_flags.has_avx512f() && isa.x64_flags.has_avx512vl() {
+        builder.enable("has_avx512f").expect("Cranelift has that setting");
     }
     Isa { triple: isa.triple.clone(), flags: isa.flags.clone(), x64_flags: settings::Flags::new(&isa.flags, &builder) }
 }
@@ -184,6 +188,9 @@ fn widening(ctx: &mut Lowering<Isa>, inst: Inst) -> Xmm {
 /// function can still be compiled again.
 fn widen_emitted(ctx: &mut Lowering<Isa>, opcode: Opcode) {
     for index in 0..ctx.ir_insts.len() {
+        if ctx.has_encoding(index) {
+            continue;
+        }
         let inst = match &mut ctx.lower.ir_insts[index] {
             MInst::External { inst } => inst,
             MInst::XmmUninitializedValue { .. } => continue,
