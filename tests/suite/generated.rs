@@ -77,7 +77,8 @@ const X64: [&str; 12] = [
     "carry-extended",
 ];
 const AARCH64: [&str; 4] = ["test-lanes", "pair-loads", "pair-stores", "share-anchor"];
-const BACKEND: [&str; 15] = [
+const BACKEND: [&str; 16] = [
+    "lift-checks",
     "halve-sum",
     "interleave-turns",
     "pair-vectors",

@@ -39,6 +39,7 @@ fn patterns() -> Result<()> {
             "from-array-start",
             "known-subtype",
             "peel-loop",
+            "passed-bounds-check",
         ],
     )
 }

@@ -54,6 +54,7 @@ pub(crate) fn check(oracle: &mut Oracle, case: &Case, inputs: &[Input]) -> Resul
         "unroll-loop",
         "unroll-steps",
         "interleave-turns",
+        "lift-checks",
         "peel-loop",
         "share-division",
     ]);

@@ -65,7 +65,7 @@ impl Writer<'_, '_, '_> {
         });
         self.builder.ins().jump(header, &arguments(&firsts));
         self.builder.switch_to_block(header);
-        let index = values[0];
+        let (index, first_carried) = (values[0], values[1]);
         let test = |this: &mut Self, values: &[Value], onward, passed: &[Value]| {
             let goes_on = this.builder.ins().icmp(plan.goes_on, values[0], count);
             this.builder.ins().brif(goes_on, onward, &arguments(passed), exit, &arguments(values));
@@ -122,11 +122,16 @@ impl Writer<'_, '_, '_> {
         for &last in lasts.iter() {
             self.publish(last);
         }
+        // What the last turn has computed can be read without a phi.
+        if !plan.tests_at_top && self.choices.one_in(2) {
+            let read = self.choices.pick(&[counted, index, wide, values[0], values[1], first_carried]);
+            self.publish(read);
+        }
         lasts[1]
     }
 
     /// Tests a word as Wasmtime tests the epoch. It has always changed, or never.
-    fn poll(&mut self) {
+    pub(super) fn poll(&mut self) {
         let flags = MemFlagsData::trusted().with_alias_region(self.pointers.regions[1]);
         let word = self.builder.ins().load(I64, flags, self.pointers.memory, STACK_LIMIT as i32);
         let deadline = self.choices.pick(&[1, 1, 0]);

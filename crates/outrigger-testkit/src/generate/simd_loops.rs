@@ -56,6 +56,9 @@ impl Writer<'_, '_, '_> {
         }
         self.builder.ins().jump(header, &arguments(&firsts));
         self.builder.switch_to_block(header);
+        if self.choices.one_in(5) {
+            self.poll();
+        }
         let (pointer, mut shared) = (values[1], invariant);
         if broadcasts {
             let ty = self.choices.pick(&VECTORS);

@@ -22,6 +22,7 @@ refusals! {
 
 /// Cap a turn's instructions and the values that it carries. Some of the work on a loop is quadratic in them.
 const MAX_STEPS: usize = 320;
+const MAX_SIMD_STEPS: usize = 600;
 pub(crate) const MAX_CARRIED: usize = 32;
 
 #[derive(Clone, Copy)]
@@ -62,6 +63,8 @@ impl LoopPath {
         let dfg = &func.dfg;
         let mut this = Self { blocks: Vec::new(), steps: Vec::new(), aliases: HashMap::new(), has_choices: false };
         let mut pending: Vec<Block> = vec![inner.header];
+        let carries_vectors = dfg.block_params(inner.header).iter().any(|&param| dfg.value_type(param).is_vector());
+        let max_steps = if carries_vectors { MAX_SIMD_STEPS } else { MAX_STEPS };
         for &block in &inner.blocks {
             let before = pending.len();
             pending.retain(|&target| target != block);
@@ -106,7 +109,7 @@ impl LoopPath {
                     _ => Step::Compute { inst, is_conditional },
                 };
                 this.steps.push(step);
-                if this.steps.len() > MAX_STEPS {
+                if this.steps.len() > max_steps {
                     return Err(LARGE_LOOP);
                 }
             }

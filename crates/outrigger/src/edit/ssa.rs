@@ -22,6 +22,11 @@ impl Copies {
         Self(vec![(block, func.dfg.block_params(block).iter().chain(results).copied().collect())])
     }
 
+    /// Where the second block stands for the first in just these values.
+    pub(crate) fn of_values(blocks: [Block; 2], values: &[[Value; 2]]) -> Self {
+        Self(Vec::from([0, 1].map(|side| (blocks[side], values.iter().map(|pair| pair[side]).collect()))))
+    }
+
     pub(crate) fn add(&mut self, copy: Block, renamed: &HashMap<Value, Value>) {
         self.0.push((copy, self.0[0].1.iter().map(|value| renamed[value]).collect()));
     }

@@ -95,6 +95,8 @@ pub(super) struct Counted<'a> {
     pub evolution: Evolution,
     /// The first is that of the test which most likely ends the loop, and has a distance.
     pub limits: Vec<Limit>,
+    /// The branch that the first limit is of.
+    pub counting_test: Option<Inst>,
     /// The conditional traps that no limit decides.
     pub checks: Vec<Inst>,
     /// The additions whose overflow ends in a trap.
@@ -140,6 +142,7 @@ impl<'a> Counted<'a> {
             path,
             evolution,
             limits,
+            counting_test: None,
             checks,
             checked_sums,
             poll,
@@ -149,7 +152,6 @@ impl<'a> Counted<'a> {
             bitmaps,
             needless,
         };
-        let mut is_counted = false;
         for &step in &this.path.steps {
             let Step::Test { inst, condition, holds } = step else { continue };
             let condition = this.path.resolve(condition);
@@ -158,7 +160,7 @@ impl<'a> Counted<'a> {
             match this.limit(func, condition, holds) {
                 Some(limit) if limit.distance.is_some() && way_out.is_some_and(|block| !cx.is_cold(block)) => {
                     this.limits.insert(0, limit);
-                    is_counted = true;
+                    this.counting_test = Some(inst);
                 }
                 Some(limit) => this.limits.push(limit),
                 None if let Some(sum) = overflow::checked_sum(func, condition, holds, way_out) => {
@@ -172,7 +174,7 @@ impl<'a> Counted<'a> {
                 None => return Err(UNCOUNTED),
             }
         }
-        if !is_counted {
+        if this.counting_test.is_none() {
             return Err(UNCOUNTED);
         }
         for &condition in &this.evolution.guards {

@@ -3,7 +3,7 @@
 //! ```text
 //! test:    is the loop long enough?          else resume
 //! checks:  turns = the least of the limits   if too few, resume
-//! setup:   ...the new loops...               resume, with every parameter advanced
+//! setup:   ...the new loops...               resume, with every parameter advanced, or leave
 //! resume:  the original loop
 //! ```
 
@@ -16,6 +16,7 @@ use cranelift_codegen::ir::{
 };
 
 use super::graph::{Range, View};
+use super::last_turn::{LastTurn, Source};
 use super::model::{Counted, Limit};
 use super::sandbox;
 use crate::analysis::evolution::Extension;
@@ -32,6 +33,7 @@ pub(super) type Stepped = (Value, i64);
 pub(super) struct Prefix<'a> {
     pub func: &'a mut Function,
     counted: &'a Counted<'a>,
+    last_turn: Option<&'a LastTurn>,
     /// What is being appended to.
     pub block: Block,
     resume: Block,
@@ -48,11 +50,18 @@ pub(super) struct Prefix<'a> {
     pub guards: Vec<Inst>,
     /// The latch of each new loop, and the turns of the original that one of its own makes.
     pub latches: Vec<(Inst, i64)>,
+    /// Where the new code goes if it has made the last turn. It is for `join_exits` to fill.
+    pub exit: Option<Block>,
 }
 
 impl<'a> Prefix<'a> {
     /// Leaves the new loop to those that seem to have at least `least` turns.
-    pub(super) fn begin(func: &'a mut Function, counted: &'a Counted<'a>, least: i64) -> Self {
+    pub(super) fn begin(
+        func: &'a mut Function,
+        counted: &'a Counted<'a>,
+        last_turn: Option<&'a LastTurn>,
+        least: i64,
+    ) -> Self {
         let (header, entry) = (counted.inner.header, counted.inner.entry);
         let position = control_flow::edge_to(func, entry, header);
         let starts = Vec::from_iter(control_flow::edge(func, entry, position).1.iter().filter_map(BlockArg::as_value));
@@ -68,6 +77,7 @@ impl<'a> Prefix<'a> {
         let mut this = Self {
             func,
             counted,
+            last_turn,
             block: resume,
             resume,
             starts,
@@ -77,6 +87,7 @@ impl<'a> Prefix<'a> {
             poll_operands,
             guards,
             latches,
+            exit: None,
         };
         let params = this.params_like(resume, &this.starts.clone());
         this.at().ins().jump(header, &arguments(&params));
@@ -87,11 +98,16 @@ impl<'a> Prefix<'a> {
         let (distance, step) = distance.as_ref().expect("the first limit counts");
         let is_signed = first.as_ref().is_some_and(|(condition, _)| *condition != condition.unsigned());
         let (distance, ty) = (this.form(distance), integer(distance.bits));
-        let needed = step.saturating_mul(least as u64).min(u64::MAX >> (65 - ty.bits()));
-        let needed = edit::constant(&mut this.at(), ty, needed);
-        let condition = if is_signed { IntCC::SignedGreaterThanOrEqual } else { IntCC::UnsignedGreaterThanOrEqual };
-        let is_long = this.at().ins().icmp(condition, distance, needed);
-        this.go_on_if(is_long);
+        let usual_turns = least - i64::from(last_turn.is_some());
+        let needed = step.saturating_mul(usual_turns as u64).min(u64::MAX >> (65 - ty.bits()));
+        if pattern::signed(&this.func.dfg, distance).is_some_and(|known| known >= needed.cast_signed()) {
+            this.end_setup();
+        } else {
+            let needed = edit::constant(&mut this.at(), ty, needed);
+            let condition = if is_signed { IntCC::SignedGreaterThanOrEqual } else { IntCC::UnsignedGreaterThanOrEqual };
+            let is_long = this.at().ins().icmp(condition, distance, needed);
+            this.go_on_if(is_long);
+        }
         // What the test computed is not worth keeping in registers for the loops that are long.
         this.forget();
         this
@@ -232,20 +248,35 @@ impl<'a> Prefix<'a> {
             conditions.push(poll.emit(&mut self.at(), operands));
             self.poll_operands = Some(operands);
         }
+        for source in self.last_turn.into_iter().flat_map(|last_turn| &last_turn.sources) {
+            if let Source::Affine(form, step) = source {
+                self.form(&form.clone().offset(step.wrapping_neg()));
+            }
+        }
         let mut seen = Vec::new();
-        for limit in counted.limits.iter().chain(more) {
+        for (position, limit) in counted.limits.iter().chain(more).enumerate() {
+            let has_last_turn = position == 0 && self.last_turn.is_some();
             if seen.contains(&limit) {
                 continue;
+            } else if !has_last_turn {
+                seen.push(limit);
             }
-            seen.push(limit);
             if let Some((condition, [left, right])) = &limit.first {
                 let (left, right) = (self.form(left), self.form(right));
                 conditions.push(self.at().ins().icmp(*condition, left, right));
             }
             if let Some((distance, step)) = &limit.distance {
                 let distance = self.form(distance);
-                let distance = edit::convert(&mut self.at(), types::I64, distance);
-                bounds.push(quotient(&mut self.at(), distance, *step));
+                let known = pattern::unsigned(&self.func.dfg, distance);
+                let at = &mut self.at();
+                bounds.push(match known {
+                    Some(known) => edit::constant(at, types::I64, (known / step).saturating_add(has_last_turn.into())),
+                    None => {
+                        let distance = edit::convert(at, types::I64, distance);
+                        let usual_turns = quotient(at, distance, *step);
+                        offset(at, usual_turns, has_last_turn.into())
+                    }
+                });
             }
         }
         for (position, first) in self.extended.clone() {
@@ -374,8 +405,32 @@ impl<'a> Prefix<'a> {
             Some(step) => self.advance((self.starts[index], step), turns),
             None => carried.get(&index).copied().unwrap_or(self.starts[index]),
         });
-        let (values, resume) = (arguments(&Vec::from_iter(values)), self.resume);
-        self.at().ins().jump(resume, &values);
+        let (next, resume) = (Vec::from_iter(values), self.resume);
+        let Some(last_turn) = self.last_turn else {
+            self.at().ins().jump(resume, &arguments(&next));
+            return;
+        };
+        let mut values = Vec::new();
+        for source in &last_turn.sources {
+            values.push(match source {
+                &Source::Next(position) => next[position],
+                &Source::Invariant(value) => self.value(value),
+                Source::Affine(form, step) => {
+                    let before_first = self.form(&form.clone().offset(step.wrapping_neg()));
+                    self.advance((before_first, *step), turns)
+                }
+            });
+        }
+        let live_out = values.split_off(values.len() - last_turn.live_out.len());
+        let condition = last_turn.comparison.map_or(values[0], |code| self.at().ins().icmp(code, values[0], values[1]));
+        let exit = self.new_block();
+        self.params_like(exit, &live_out);
+        let mut edges = [(resume, arguments(&next)), (exit, arguments(&live_out))];
+        if !last_turn.holds {
+            edges.reverse();
+        }
+        self.at().ins().brif(condition, edges[0].0, &edges[0].1, edges[1].0, &edges[1].1);
+        self.exit = Some(exit);
     }
 }
 

@@ -4,7 +4,8 @@
 //! h = h * 31 + a[i]          h = h * 31^4 + (((a[i] * 31 + a[i+1]) * 31 + a[i+2]) * 31 + a[i+3])
 //! ```
 //!
-//! It also unrolls a loop of `narrow_steps`, whose chain it leaves as it is.
+//! It also unrolls a loop of `narrow_steps`, whose chain it leaves as it is. And it copies one turn of a SIMD loop that
+//! branches for fuel or epochs, since only a loop of one block can be widened.
 //!
 //! Safe because: every access and every check that the limits do not decide is copied in order, and nothing reads the
 //! chain between its links.
@@ -44,15 +45,31 @@ pub(super) struct Unrolled {
     /// By position, each parameter of the header that is no counter, and how its chain is split if it can be.
     carried: Vec<(usize, Option<Link>)>,
     steps: Option<NarrowSteps>,
+    factor: i64,
 }
 
 impl Unrolled {
     pub(super) fn of_steps(steps: NarrowSteps, turn: &Turn) -> Self {
-        Self { carried: turn.next.iter().map(|&(index, _)| (index, None)).collect(), steps: Some(steps) }
+        let carried = turn.next.iter().map(|&(index, _)| (index, None)).collect();
+        Self { carried, steps: Some(steps), factor: steps.unrolling() }
+    }
+
+    /// If the loop has several blocks but no choice among them, and carries vectors that could be paired.
+    pub(super) fn as_one_block(func: &Function, counted: &Counted) -> Option<Self> {
+        let (params, mut carried) = (func.dfg.block_params(counted.inner.header), Vec::new());
+        for (index, &param) in params.iter().enumerate() {
+            if counted.evolution.counter(param).is_none() {
+                carried.push((index, None));
+            }
+        }
+        let can_gain = counted.inner.blocks.len() > 1
+            && !counted.path.has_choices
+            && params.iter().filter(|&&param| func.dfg.value_type(param).is_vector()).count() >= 2;
+        can_gain.then_some(Self { carried, steps: None, factor: 1 })
     }
 
     pub(super) fn factor(&self) -> i64 {
-        self.steps.map_or(FACTOR, NarrowSteps::unrolling)
+        self.factor
     }
 
     /// The fewest turns that repay the tests.
@@ -83,7 +100,7 @@ impl Unrolled {
         let is_plain = counted.path.computations().all(is_scalar)
             && !counted.path.has_choices
             && counted.scalar_size(func).0 <= MAX_SIZE;
-        (is_plain && carried.iter().any(|own| own.1.is_some())).then_some(Self { carried, steps: None })
+        (is_plain && carried.iter().any(|own| own.1.is_some())).then_some(Self { carried, steps: None, factor: FACTOR })
     }
 
     /// For each turn of the original.
