@@ -33,7 +33,8 @@ impl Rules<'_> {
 
     /// It tells `learn` of a callee that is not as the call was taken to have.
     fn check_indirect_call(&self, call: &Call, site: &CallSite, learn: impl FnOnce(TypeId, Terms)) -> Checked {
-        if let Some(callee) = self.callee_in_table(call, site).transpose()? {
+        if let Some(callee) = self.callee_in_table(call, site).transpose()?.or_else(|| self.constant_callee(call, site))
+        {
             let signature = self.subject.signature(callee.ty, callee.terms)?;
             if site.terms != callee.terms || !site.signature.is_some_and(|assumed| std::ptr::eq(assumed, signature)) {
                 learn(callee.ty, callee.terms);
@@ -51,6 +52,16 @@ impl Rules<'_> {
         }
         self.check_indirect_contexts(owner, signature, call)?;
         self.check_arguments(signature, call, site)
+    }
+
+    /// Since 52, `ref.func` writes its function's address into the context, and a call may take it from there.
+    fn constant_callee(&self, call: &Call, site: &CallSite) -> Option<Function> {
+        let target = self.facts.shape(call.target);
+        if target.kind != Kind::Code || target.may_be_null || site.keeps_record {
+            return None;
+        }
+        let callee = self.subject.artifact.function_at(target.range.constant()?.try_into().ok()?)?;
+        callee.is_entered_by_outsiders.then_some(*callee)
     }
 
     fn check_known_callee(&self, callee: &Function, call: &Call, site: &CallSite) -> Checked {
