@@ -11,6 +11,7 @@ mod settings;
 mod types;
 
 use std::fmt;
+use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 
 use foldhash::HashMap;
@@ -78,6 +79,8 @@ pub(crate) struct Function {
 pub struct Artifact<'a> {
     pub(crate) target: String,
     pub(crate) text: &'a [u8],
+    /// Where the constants of 52's `separate_constant_pool` are, from the text's start. The file is mapped as it is.
+    pub(crate) constant_pool: Range<i128>,
     pub(crate) settings: Settings,
     pub(crate) records: Records,
     pub(crate) types: Types,
@@ -208,9 +211,12 @@ impl<'a> Artifact<'a> {
 
         let (records, types) = (Records::read(elf)?, Types::new(types, convention));
         let (routine_instance, call_tables) = (Instance::of_routine(), Vec::new());
+        let pool = elf.section(".wasmtime.constants")?;
+        let pool_start = pool.as_ptr().addr() as i128 - text.as_ptr().addr() as i128;
         let mut this = Self {
             target,
             text,
+            constant_pool: pool_start..pool_start + pool.len() as i128,
             settings,
             records,
             types,

@@ -75,9 +75,10 @@ impl Rules<'_> {
     pub(super) fn check_constant(&self, access: &Access) -> Checked {
         require(access.stored.is_none(), "the store is to the code")?;
         let range = self.facts.shape(access.base).range;
-        let end = |offset: u64| i128::from(offset) + i128::from(access.offset) + i128::from(access.bytes);
-        let is_inside =
-            end(range.min) >= access.bytes.into() && end(range.max) <= self.subject.artifact.text.len() as i128;
+        let [first, last] = [range.min, range.max].map(|offset| i128::from(offset) + i128::from(access.offset));
+        let artifact = self.subject.artifact;
+        let sections = [0..artifact.text.len() as i128, artifact.constant_pool.clone()];
+        let is_inside = sections.iter().any(|own| own.start <= first && last + i128::from(access.bytes) <= own.end);
         require(is_inside || self.reads_jump_table(access), "the constant is not in the text section")
     }
 
