@@ -104,7 +104,9 @@ fn an_index_that_cannot_leave_the_first_pages_needs_no_check() {
         count("small-index", &module, EXPLICIT_CHECKS) == 1
     };
     assert_eq!([65536 - 255 - 4, 65536 - 255 - 3].map(is_small), [true, false]);
-    // Without its check, the checker could not confirm the guards of this copy.
+    // Without their checks, the checker could confirm neither this count nor the guards of this copy.
+    let zeros = "(module (memory 1) (func (export \"f\") (param i32) (result i32) (i32.load (i32.ctz (local.get 0)))))";
+    assert_eq!(count("small-index", zeros, EXPLICIT_CHECKS), 0);
     let copy = "(module (memory 1) (func (export \"f\") (param i32 i32)
   (loop (memory.copy (i32.const 0) (local.get 0) (i32.and (local.get 1) (i32.const 511)))
     (br_if 0 (local.tee 1 (i32.sub (local.get 1) (i32.const 1)))))))";

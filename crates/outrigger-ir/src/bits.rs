@@ -10,10 +10,17 @@ const MAX_DEPTH: u32 = 6;
 
 /// The most bits that `value`, or any of its lanes, can need as an unsigned number.
 pub fn width(dfg: &DataFlowGraph, value: Value) -> u32 {
-    width_within(dfg, value, MAX_DEPTH)
+    width_within(dfg, value, MAX_DEPTH, |_| true)
 }
 
-fn width_within(dfg: &DataFlowGraph, value: Value, depth: u32) -> u32 {
+/// The same, from masks, shifts and extensions alone. The checker of artifacts can confirm that much.
+pub fn width_by_masks(dfg: &DataFlowGraph, value: Value) -> u32 {
+    use Opcode::*;
+    let follows = |opcode| matches!(opcode, Uextend | Ireduce | Uload8 | Uload16 | Uload32 | Ushr | Ishl | Band);
+    width_within(dfg, value, MAX_DEPTH, follows)
+}
+
+fn width_within(dfg: &DataFlowGraph, value: Value, depth: u32, follows: fn(Opcode) -> bool) -> u32 {
     use Opcode::*;
     let (full, source) = (dfg.value_type(value).lane_bits(), pattern::uncast(dfg, value));
     if let Some(bits) = pattern::unsigned(dfg, source) {
@@ -25,10 +32,10 @@ fn width_within(dfg: &DataFlowGraph, value: Value, depth: u32) -> u32 {
         return u128::BITS - lanes.fold(0, |all, lane| all | lane).leading_zeros();
     }
     let ValueDef::Result(inst, result) = dfg.value_def(source) else { return full };
-    if depth == 0 || dfg.value_type(source).lane_bits() != full {
+    if depth == 0 || dfg.value_type(source).lane_bits() != full || !follows(dfg.insts[inst].opcode()) {
         return full;
     }
-    let operand = |index: usize| width_within(dfg, dfg.inst_args(inst)[index], depth - 1);
+    let operand = |index: usize| width_within(dfg, dfg.inst_args(inst)[index], depth - 1, follows);
     let bound = match dfg.insts[inst].opcode() {
         Icmp | Fcmp if dfg.value_type(source).is_int() => 1,
         UaddOverflow | UsubOverflow | UaddOverflowCin | UsubOverflowBin if result == 1 => 1,

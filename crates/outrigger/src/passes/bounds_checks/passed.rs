@@ -127,7 +127,8 @@ fn may_be_bulk(check: &Check) -> bool {
 }
 
 fn is_small(cx: &Editor, check: &Check, guarded: Option<Guarded>) -> bool {
-    let (width, least) = (bits::width(&cx.func().dfg, check.index), cx.runtime.sandbox.map(|it| it.min_memory_bytes));
+    let (width, least) =
+        (bits::width_by_masks(&cx.func().dfg, check.index), cx.runtime.sandbox.map(|it| it.min_memory_bytes));
     let reach = guarded.map_or(check.bytes, |access| access.offset as u64 + u64::from(access.bytes));
     width < u32::BITS && (1 << width) - 1 + reach <= least.unwrap_or(0).into() && !may_be_bulk(check)
 }
