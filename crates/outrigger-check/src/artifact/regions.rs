@@ -36,6 +36,7 @@ pub(crate) struct Region {
     pub guard_bytes_before: u64,
     /// Whatever its length, this many bytes from its start are either its own or sure to fault.
     pub reserved_bytes: u64,
+    pub has_64_bit_indices: bool,
     /// If it can move, the generation that an address in it is good for.
     pub generation: Option<Register>,
     pub needs_spectre_guard: bool,
@@ -61,6 +62,7 @@ impl Region {
             guard_bytes: 0,
             guard_bytes_before: 0,
             reserved_bytes: 0,
+            has_64_bit_indices: false,
             generation: None,
             needs_spectre_guard,
             references: None,
@@ -91,6 +93,7 @@ impl Region {
         let tunables = MemoryTunables::new(&settings.tunables, tuned_as);
         let mut this = Self::plain(kind, 1, memory.maximum_byte_size().unwrap_or(u64::MAX), settings.guards_memories);
         this.min_length = memory.minimum_byte_size().unwrap_or(u64::MAX).min(this.max_length);
+        this.has_64_bit_indices = memory.idx_type == IndexType::I64;
         let may_move = memory.memory_may_move(&tunables);
         this.generation = may_move.then_some(generation);
         // A memory whose pages are single bytes need not end where a page of the host's does.

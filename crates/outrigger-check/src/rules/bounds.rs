@@ -174,13 +174,17 @@ impl Rules<'_> {
     }
 
     fn why_not_inside(&self, span: &Span, region: &Region, lacks_only_record: bool, prover: &Prover) -> Problem {
+        let shape = self.facts.shape(span.pointer);
+        let offset = i128::from(shape.range.min) + i128::from(span.offset);
+        let bytes = if let Size::Fixed { bytes, .. } = span.size { bytes } else { 0 };
+        let needs_a_check = region.has_64_bit_indices
+            || (1 << 32) + offset + i128::from(bytes) - 1 > region.reserved_bytes.into()
+            || shape.may_be_null;
         match (region.kind, span.size) {
             _ if lacks_only_record => broken("the access can fault, and has no trap record"),
             _ if prover.has_given_up => undecided("no proof was found that the access is in bounds"),
             // Cranelift may take a lane out of a vector twice: once to check it, and once to use it.
-            _ if (region.reserved_bytes < 1 << 32 || self.facts.shape(span.pointer).may_be_null)
-                && prover.sums.is_from_an_opaque_instruction(span.pointer) =>
-            {
+            _ if needs_a_check && prover.sums.is_from_an_opaque_instruction(span.pointer) => {
                 undecided("the index comes from an instruction whose result is not followed")
             }
             (RegionKind::GcHeap, _) if region.reserved_bytes < 1 << 32 => {
