@@ -293,7 +293,7 @@ impl Scalars<'_> {
     /// How many entries a table needs for every index that it can be given, if that is few more than it has. Known bits
     /// come from data and not from branches, so they hold under speculation too.
     pub fn unclamped_entries(self, index: Value, entries: usize) -> Option<usize> {
-        let needed = 1u64 << bits::width(&self.func.dfg, index);
+        let needed = 1u64 << bits::width_by_masks(&self.func.dfg, index);
         (needed <= entries as u64 + MAX_PADDING.min(entries as u64)).then_some(entries.max(needed as usize))
     }
 

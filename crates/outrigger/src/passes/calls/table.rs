@@ -90,7 +90,7 @@ fn apply(func: &mut Function, wasm: &Wasm, lookup: &Lookup, class: u32, traps: &
 
     let mut at = edit::cursor(func, call, call);
     let [end, mask] = [length, length.next_power_of_two() - 1].map(|bits| edit::constant(&mut at, types::I32, bits));
-    if 1 << bits::width(&at.func.dfg, index) > length {
+    if 1 << bits::width_by_masks(&at.func.dfg, index) > length {
         let is_outside = at.ins().icmp(IntCC::UnsignedGreaterThanOrEqual, index, end);
         at.ins().trapnz(is_outside, traps.out_of_bounds);
     }
