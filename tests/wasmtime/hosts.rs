@@ -162,3 +162,24 @@ fn a_cast_compares_with_each_declared_subtype_first() {
     // Of very many, none is tried.
     assert_eq!([0, 3, 100].map(rewrites), [0, 1, 0]);
 }
+
+/// The checker does not follow `bsf`, so it could not confirm the table without its clamp.
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_table_that_is_indexed_by_a_count_of_bits_is_confirmed() {
+    let module = format!(
+        "(module (func (export \"f\") (param i32) (result i32)
+  (block (block (block (br_table {} 2 (i32.ctz (local.get 0)))) (return (i32.const 7))) (return (i32.const 9))) (i32.const 1)))",
+        "0 1 2 1 ".repeat(16)
+    );
+    assert_eq!(count("table-to-compares", &module, "-Wgc"), 0);
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_negated_index_is_not_called_unsafe() {
+    let module = "(module (memory i64 1 1) (func (export \"f\") (param i64) (result i32)
+  (i32.load (i64.sub (i64.const 0) (local.get 0)))))";
+    let (_, warnings) = remarks_and_warnings(ON, &[X64], module);
+    assert!(warnings.contains("an index that is subtracted"), "{warnings}");
+}

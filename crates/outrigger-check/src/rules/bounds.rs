@@ -193,6 +193,10 @@ impl Rules<'_> {
             (RegionKind::GcHeap, _) if self.is_difference(span.pointer) => {
                 undecided("the way back from an array's end to its element is not followed")
             }
+            // Cranelift makes `base - x` of `base + (0 - x)`, and checks `0 - x`.
+            (RegionKind::Memory, _) if region.has_64_bit_indices && self.is_difference(span.pointer) => {
+                undecided("an index that is subtracted from the base is not followed")
+            }
             (_, Size::Variable(_)) => broken("the runtime is given a range that may be out of bounds"),
             (RegionKind::Table | RegionKind::Elements(_), _) => broken("the index may be outside the table"),
             _ => broken("the access may be beyond its bounds and guard pages"),
@@ -206,7 +210,10 @@ impl Rules<'_> {
                 matches!(self.facts.node(value), Node::Binary(Arithmetic { operator: Operator::Subtract, .. }, ..));
             is_subtraction && !self.facts.shape(value).kind.is_number()
         };
-        let (pointer, _) = self.facts.without_constant(pointer);
+        let (mut pointer, _) = self.facts.without_constant(pointer);
+        if let Some((unguarded, _)) = self.facts.guard(pointer) {
+            (pointer, _) = self.facts.without_constant(unguarded);
+        }
         subtracts(pointer)
             || matches!(self.facts.node(pointer), Node::Binary(_, left, right) if subtracts(left) || subtracts(right))
     }
