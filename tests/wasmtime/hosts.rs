@@ -183,3 +183,18 @@ fn a_negated_index_is_not_called_unsafe() {
     let (_, warnings) = remarks_and_warnings(ON, &[X64], module);
     assert!(warnings.contains("an index that is subtracted"), "{warnings}");
 }
+
+/// The first load always traps, so Cranelift drops the check of the last.
+#[test]
+#[ignore = "needs Wasmtime"]
+fn code_far_behind_a_check_that_must_fail_is_not_called_unsafe() {
+    let outside = |index: i64| format!("(drop (i32.load (i64.const {index})))");
+    let branches =
+        String::from_iter((0..40).map(|case| format!("(br_if 0 (i32.eq (local.get 0) (i32.const {})))", case * 77)));
+    let module = format!(
+        "(module (memory i64 1 2) (func (export \"f\") (param i32) {} {branches} {}))",
+        outside(-1 << 36),
+        outside(-1 << 35)
+    );
+    assert_eq!(count("small-index", &module, "-Ccranelift-enable_heap_access_spectre_mitigation=false"), 0);
+}

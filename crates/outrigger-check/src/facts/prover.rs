@@ -107,13 +107,26 @@ impl<'a> Prover<'a> {
         self.deepening(|this| this.is_kept(guard))
     }
 
-    /// Whether one of the nearest branches on the way here cannot go as it would have to.
+    /// Whether a branch on the way here cannot go as it would have to: one of the nearest, or one that tests constants.
     pub(crate) fn proves_unreachable(mut self) -> bool {
         let facts = self.facts;
-        facts.branches_above(self.block).take(MAX_BRANCHES).any(|(block, outcome)| {
+        let is_constant = |value| facts.shape(value).as_number().constant().is_some();
+        for (distance, (block, outcome)) in facts.branches_above(self.block).enumerate() {
+            if facts.subject.budget.spend(1).is_err() {
+                break;
+            }
+            let Some(outcome) = outcome else { continue };
+            if distance >= MAX_BRANCHES
+                && !facts.implied_by(outcome).relations.iter().any(|it| is_constant(it.left) && is_constant(it.right))
+            {
+                continue;
+            }
             (self.block, self.steps) = (facts.code.dominators.parent(block), MAX_STEPS - MAX_STEPS / 16);
-            outcome.is_some_and(|outcome| self.proves_impossible(outcome))
-        })
+            if self.proves_impossible(outcome) {
+                return true;
+            }
+        }
+        false
     }
 
     pub(crate) fn proves_impossible(&mut self, (condition, is_set): Outcome) -> bool {
