@@ -89,6 +89,11 @@ fn plan(cx: &Editor, inner: &InnerLoop, load: Inst) -> Result<Option<Inst>, Refu
     else {
         return Ok(None);
     };
+    // A check before the load may be what makes it safe.
+    let mut earlier = func.layout.block_insts(inner.header).take_while(|&inst| inst != load);
+    if earlier.any(|inst| matches!(Effect::of(func, inst), Effect::Trap)) {
+        return Err(BARRIER);
+    }
     let is_overwritten = |inst| is_its_store(&inst) && precedes(load, inst) && precedes(inst, store);
     let is_branch = |inst| matches!(func.dfg.insts[inst].opcode(), Opcode::Jump | Opcode::Brif);
     for inst in inner.insts(func).filter(|&inst| inst != store && !is_overwritten(inst) && !is_branch(inst)) {
