@@ -248,11 +248,16 @@ impl<'a> Editor<'a> {
         StoreRules { linear_memory, relaxed_traps, may_tear: self.target.machine.stores_tear }
     }
 
+    /// Whether costs decide on rewrites. Under `stress` and `chaos` they do not.
+    pub(crate) fn is_priced(&self) -> bool {
+        !self.options.stress && self.options.chaos == 0
+    }
+
     /// Decides on a legal rewrite of `at` that saves `gain` each time it runs, and records the decision. The gain is
     /// weighed by how often that is, so in cold code there is none.
     pub(crate) fn accept(&self, at: Inst, rewrite: Rewrite, gain: Cycles) -> Option<Accepted> {
         let block = self.func.layout.inst_block(at);
-        let is_priced = self.options.chaos == 0 && !self.options.stress;
+        let is_priced = self.is_priced();
         let refusal = match self.options.chaos {
             _ if is_priced && gain <= Cycles::ZERO => NO_GAIN,
             _ if is_priced && block.is_some_and(|block| self.is_cold(block)) => COLD,

@@ -38,7 +38,7 @@ const JUMP_CYCLES: Cycles = Cycles(1.0);
 
 fn run(cx: &mut Editor) {
     // A wasm toolchain has rotated what it could.
-    let is_done = cx.options.linear_memory && !cx.options.stress && cx.options.chaos == 0;
+    let is_done = cx.options.linear_memory && cx.is_priced();
     if is_done || cx.func().dfg.values_labels.is_some() {
         return;
     }

@@ -115,10 +115,6 @@ fn halve_sums(cx: &mut Editor) {
     }
 }
 
-fn is_priced(cx: &Editor) -> bool {
-    !cx.options.stress && cx.options.chaos == 0
-}
-
 fn can_pair(cx: &Editor, inner: &InnerLoop) -> Result<bool, Refusal> {
     let (func, block) = (cx.func(), inner.header);
     let goes_there = |branch: Inst| {
@@ -126,7 +122,7 @@ fn can_pair(cx: &Editor, inner: &InnerLoop) -> Result<bool, Refusal> {
         func.block_successors(from).filter(|&target| target == block).count()
     };
     let has_one_exit = func.dfg.insts[inner.latches[0]].opcode() == Opcode::Brif && goes_there(inner.latches[0]) == 1;
-    if !has_one_exit || goes_there(inner.entry) != 1 || (is_priced(cx) && cx.is_cold(block)) {
+    if !has_one_exit || goes_there(inner.entry) != 1 || (cx.is_priced() && cx.is_cold(block)) {
         return Ok(false);
     }
     let is_barrier = |inst| inst != inner.latches[0] && matches!(Effect::of(func, inst), Effect::Barrier);
@@ -145,7 +141,7 @@ fn plan(cx: &Editor, inner: &InnerLoop) -> Result<Option<(Pairing, Vec<Inst>, f6
     if !can_pair(cx, inner)? {
         return Ok(None);
     }
-    let (func, block, is_priced) = (cx.func(), inner.header, is_priced(cx));
+    let (func, block, is_priced) = (cx.func(), inner.header, cx.is_priced());
     let uses = cx.uses();
     let body = Body::new(func, inner, &uses, &cx.cannot_fault);
     let Some((pairing, order)) = Pairing::best(&body, !is_priced) else { return Ok(None) };

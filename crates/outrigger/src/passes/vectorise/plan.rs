@@ -98,12 +98,8 @@ impl<'a, 'func> Planner<'a, 'func> {
         self.live.get_or_init(|| dead_params::live_values(self.cx.func())).contains(value)
     }
 
-    fn is_priced(&self) -> bool {
-        !self.cx.options.stress && self.cx.options.chaos == 0
-    }
-
     pub(super) fn plan<'l>(&mut self, inner: &'l InnerLoop) -> Result<Option<(Accepted, Plan<'l>)>, Refusal> {
-        let (cx, func, is_priced) = (self.cx, self.cx.func(), self.is_priced());
+        let (cx, func, is_priced) = (self.cx, self.cx.func(), self.cx.is_priced());
         let length: u32 = inner.blocks.iter().map(|&block| cx.index.blocks[block].length).sum();
         let share = cx.measured.share(cx.frequencies().of(inner.header) * length as f32);
         if func.dfg.values_labels.is_some() {
@@ -166,7 +162,7 @@ impl<'a, 'func> Planner<'a, 'func> {
         // A branch on a sum's overflow is not copied.
         let has_only_traps = counted.checked_sums.iter().all(|&sum| self.cx.func().dfg.insts[sum].opcode().can_trap());
         // Clamps would cost a short loop a frame, and save a long one little.
-        has_only_traps && (!self.is_priced() || counted.streams.iter().all(|stream| stream.clamped_from.is_none()))
+        has_only_traps && (!self.cx.is_priced() || counted.streams.iter().all(|stream| stream.clamped_from.is_none()))
     }
 
     /// A loop that was written with SIMD, in a form that `revectorise` can widen.
@@ -180,7 +176,7 @@ impl<'a, 'func> Planner<'a, 'func> {
             return Ok(None);
         };
         sandbox::check_spans(cx, counted, factor)?;
-        let least = if self.is_priced() { interleave::MIN_TURNS } else { factor };
+        let least = if self.cx.is_priced() { interleave::MIN_TURNS } else { factor };
         let gain = size / 2.0 * cx.target.cpu.issue_slot();
         // One copy of each loop at most doubles a function, so only further ones are charged.
         Ok(Some(Choice { rewrite, body, least, gain, growth: size * (factor - 1) as f64 }))
@@ -200,7 +196,7 @@ impl<'a, 'func> Planner<'a, 'func> {
         };
         let refusal = match lanes.and_then(|lanes| Ok((self.price_vectors(counted, &turn, &lanes, turns)?, lanes))) {
             Ok(((unrolling, gain, growth), lanes)) => {
-                let least = lanes.turns().max(if self.is_priced() { MIN_ELEMENTS / lanes.elements } else { 1 });
+                let least = lanes.turns().max(if self.cx.is_priced() { MIN_ELEMENTS / lanes.elements } else { 1 });
                 let body = Body::Vectors { turn: Box::new(turn), lanes, unrolling };
                 return Ok(Choice { rewrite: VECTORISE_LOOP, body, least, gain, growth });
             }
@@ -216,12 +212,12 @@ impl<'a, 'func> Planner<'a, 'func> {
         };
         sandbox::check_spans(cx, counted, unrolled.factor())?;
         let gain = unrolled.gain(cx, counted);
-        if self.is_priced() && gain <= Cycles::ZERO {
+        if self.cx.is_priced() && gain <= Cycles::ZERO {
             return Err(refusal);
         } else if steps.is_none() {
             cx.refuse(counted.inner.latches[0], refusal);
         }
-        let least = if self.is_priced() { unrolled.least() } else { unrolled.factor() };
+        let least = if self.cx.is_priced() { unrolled.least() } else { unrolled.factor() };
         let growth = counted.scalar_size(cx.func()).0 * unrolled.factor() as f64;
         Ok(Choice { rewrite, body: Body::Unrolled(unrolled), least, gain, growth })
     }
@@ -247,7 +243,7 @@ impl<'a, 'func> Planner<'a, 'func> {
         let waits = !turn.filtered.is_empty() || (has_position && !counted.path.has_choices);
         let size = counted.scalar_size(func).0 + if waits { WAITING } else { 0.0 };
         let saved = size - VECTOR_WEIGHT * sharing * cost * vector_loop.groups() as f64 / lanes.turns() as f64;
-        if self.is_priced() && saved <= 0.0 {
+        if self.cx.is_priced() && saved <= 0.0 {
             return Err(NO_GAIN);
         }
         let growth = cost * (vector_loop.groups() * (unrolling / lanes.together + 1)) as f64;
