@@ -198,3 +198,12 @@ fn code_far_behind_a_check_that_must_fail_is_not_called_unsafe() {
     );
     assert_eq!(count("small-index", &module, "-Ccranelift-enable_heap_access_spectre_mitigation=false"), 0);
 }
+
+/// The check and the access each mask the index, with an entry of their own in the constant pool.
+#[test]
+#[ignore = "needs Wasmtime"]
+fn an_index_that_is_masked_twice_is_not_called_unsafe() {
+    let module = r#"(module (memory i64 1) (func (export "f") (param i64) (result i64)
+      (i64.load16_u offset=18580 (i64.and (local.get 0) (i64.const 0xffffffffff)))))"#;
+    assert_eq!(remarks_and_warnings(ON, &[X64, "-Osignals-based-traps=n"], module).1, "");
+}

@@ -79,8 +79,8 @@ pub(crate) struct Function {
 pub struct Artifact<'a> {
     pub(crate) target: String,
     pub(crate) text: &'a [u8],
-    /// Where the constants of 52's `separate_constant_pool` are, from the text's start. The file is mapped as it is.
-    pub(crate) constant_pool: Range<i128>,
+    /// The constants of 52's `separate_constant_pool`, and where they are from the text's start. The file is mapped as it is.
+    constant_pool: (i128, &'a [u8]),
     pub(crate) settings: Settings,
     pub(crate) records: Records,
     pub(crate) types: Types,
@@ -216,7 +216,7 @@ impl<'a> Artifact<'a> {
         let mut this = Self {
             target,
             text,
-            constant_pool: pool_start..pool_start + pool.len() as i128,
+            constant_pool: (pool_start, pool),
             settings,
             records,
             types,
@@ -234,6 +234,23 @@ impl<'a> Artifact<'a> {
             this.call_tables.push(table.ok_or_else(|| damaged("conventions"))?);
         }
         Ok(this)
+    }
+
+    /// The bytes at these offsets from the text's start, if all are in the text or in the constant pool.
+    pub(crate) fn constants(&self, range: Range<i128>) -> Option<&[u8]> {
+        for (start, section) in [(0, self.text), self.constant_pool] {
+            if start <= range.start && range.end <= start + section.len() as i128 {
+                return section.get((range.start - start) as usize..(range.end - start) as usize);
+            }
+        }
+        None
+    }
+
+    /// The number that a load of at most eight bytes reads there.
+    pub(crate) fn constant_at(&self, address: i128, bytes: u8) -> Option<u64> {
+        let mut word = [0; 8];
+        word.get_mut(..bytes.into())?.copy_from_slice(self.constants(address..address + i128::from(bytes))?);
+        Some(u64::from_le_bytes(word))
     }
 
     pub(crate) fn call_table_at(&self, address: u64) -> Option<&CallTable> {

@@ -395,6 +395,14 @@ impl Builder<'_> {
         self.ssa.accesses.len() as u32 - 1
     }
 
+    /// One constant may have several entries in the pool, and be an immediate too. The entries of tables must stay loads,
+    /// for their own rules: those of a jump table are narrower.
+    fn pool_constant(&self, load: &Access) -> Option<u64> {
+        let (Node::Code(address), artifact) = (self.ssa.node(load.base), self.subject.artifact) else { return None };
+        let is_entry = load.bytes != 8 || artifact.call_table_at(address as u64).is_some();
+        if is_entry { None } else { artifact.constant_at(i128::from(address) + i128::from(load.offset), load.bytes) }
+    }
+
     fn op(&mut self, block: BlockId, address: u32, op: Op) -> Checked {
         let Some(to) = op.registers().0 else {
             match op {
@@ -462,7 +470,13 @@ impl Builder<'_> {
                 then: self.operand(then),
                 otherwise: self.operand(otherwise),
             },
-            Op::Load { base, offset, bytes, .. } => Node::Load(self.access(place, base, offset, bytes, None)),
+            Op::Load { base, offset, bytes, .. } => {
+                let access = self.access(place, base, offset, bytes, None);
+                if let Some(value) = self.pool_constant(&self.ssa.accesses[access as usize]) {
+                    return self.intern(Node::Constant(value));
+                }
+                Node::Load(access)
+            }
             _ => unreachable!("no other has a result"),
         };
         self.add(node)

@@ -356,11 +356,8 @@ impl Facts<'_> {
     }
 
     fn constant_in_code(&self, access: &Access) -> Option<u64> {
-        let address = self.shape(access.base).range.constant()?.checked_add_signed(access.offset.into())?;
-        let (mut word, bytes) = ([0; 8], usize::from(access.bytes));
-        word.get_mut(..bytes)?
-            .copy_from_slice(self.subject.artifact.text.get(usize::try_from(address).ok()?..)?.get(..bytes)?);
-        Some(u64::from_le_bytes(word))
+        let base = self.shape(access.base).range.constant()?;
+        self.subject.artifact.constant_at(i128::from(base) + i128::from(access.offset), access.bytes)
     }
 
     fn of_load(&self, access: &Access) -> Shape {

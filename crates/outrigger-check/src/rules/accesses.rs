@@ -76,9 +76,7 @@ impl Rules<'_> {
         require(access.stored.is_none(), "the store is to the code")?;
         let range = self.facts.shape(access.base).range;
         let [first, last] = [range.min, range.max].map(|offset| i128::from(offset) + i128::from(access.offset));
-        let artifact = self.subject.artifact;
-        let sections = [0..artifact.text.len() as i128, artifact.constant_pool.clone()];
-        let is_inside = sections.iter().any(|own| own.start <= first && last + i128::from(access.bytes) <= own.end);
+        let is_inside = self.subject.artifact.constants(first..last + i128::from(access.bytes)).is_some();
         require(is_inside || self.reads_jump_table(access), "the constant is not in the text section")
     }
 
