@@ -115,3 +115,26 @@ fn a_value_label_follows_its_value_through_our_allocator() -> Result<()> {
     }
     Ok(())
 }
+
+/// They are merged in place for lowering, in a form that means something else as CLIF.
+#[test]
+fn loops_of_256_bits_are_left_as_the_passes_made_them() -> Result<()> {
+    if !can_check_backend() {
+        return Ok(());
+    }
+    let file = ClifFile::read(&Path::new(env!("CARGO_MANIFEST_DIR")).join("backend/wide_loops.clif"))?;
+    let machine = Machine::both().into_iter().find(Machine::is_x64).unwrap();
+    let isa = isa_with(&machine, &["opt_level=speed"], AVX2);
+    let (outrigger, mut paired) = (Outrigger::new(isa.clone(), "on".parse()?)?, 0);
+    for function in &file.functions {
+        let [mut optimised, mut compiled] = [(); 2].map(|()| Context::for_function(function.func.clone()));
+        outrigger.optimize(&mut optimised)?;
+        let report = outrigger.compile_with_report(&mut compiled)?;
+        paired += report.remarks().iter().filter(|remark| remark.rule() == "pair-vectors").count();
+        cranelift_codegen::verify_function(&compiled.func, &*isa)?;
+        let blocks = |ctx: &Context| ctx.func.to_string().split_once("block0").unwrap().1.to_owned();
+        assert_eq!(blocks(&compiled), blocks(&optimised));
+    }
+    assert!(paired > 0);
+    Ok(())
+}

@@ -14,6 +14,7 @@ pub mod hints;
 pub mod layout;
 pub mod matcher;
 pub mod rules;
+mod saved_block;
 pub mod scalar;
 #[cfg(not(patched))]
 mod unpatched;

@@ -7,7 +7,7 @@
 //! ```
 //!
 //! CLIF has no 256-bit types. So a pass names the pairs, and leaves a function that means the same without that hint.
-//! `merge` makes the copy that is lowered, in which the low member of each pair stands for both.
+//! `with_merged` changes the loops while they are lowered, so that the low member of each pair stands for both.
 //!
 //! Safe because: each such instruction does to either half what its 128-bit form does to a register.
 
@@ -21,6 +21,8 @@ use cranelift_codegen::ir::{
 use outrigger_ir::effects::is_removable;
 use outrigger_ir::pattern;
 use outrigger_ir::uses::Uses;
+
+use crate::saved_block::SavedBlock;
 
 /// A loop of one block that makes no call. `entry` and `exit` have nothing but a jump, and are the only ways in and out.
 #[derive(Clone, Debug)]
@@ -62,23 +64,34 @@ pub type Roles = SecondaryMap<Inst, Role>;
 /// Stands for `Pack`, `Spread`, `Low` and `High`. It has the type of its operands, and no rule of lowering looks into it.
 const OPAQUE: Opcode = Opcode::AvgRound;
 
-/// The result is only for lowering, which must go by the roles.
-pub fn merge(original: &Function, loops: &[WideLoop]) -> (Function, Roles) {
-    let (mut func, mut roles) = (original.clone(), Roles::new());
+/// Shows `lower` the function with its loops merged, which means nothing without the roles. The loops are then put back,
+/// since an embedder may print the function or compile it again.
+pub fn with_merged<T>(func: &mut Function, loops: &[WideLoop], lower: impl FnOnce(&Function, &Roles) -> T) -> T {
+    let blocks = loops.iter().flat_map(|wide_loop| [wide_loop.entry, wide_loop.body, wide_loop.exit]);
+    let saved = Vec::from_iter(blocks.map(|block| SavedBlock::of(func, block)));
+    let roles = merge(func, loops);
+    let lowered = lower(func, &roles);
+    SavedBlock::restore(func, &saved);
+    lowered
+}
+
+fn merge(func: &mut Function, loops: &[WideLoop]) -> Roles {
+    let mut roles = Roles::new();
     for wide_loop in loops {
-        Merger { func: &mut func, roles: &mut roles, wide_loop, wide: BTreeMap::new() }.run();
+        Merger { func, roles: &mut roles, wide_loop, wide: BTreeMap::new() }.run();
     }
     // A dead user would keep a load from becoming an operand.
-    let mut uses = Uses::compute(&func);
+    let mut uses = Uses::compute(func);
     for wide_loop in loops {
         for inst in Vec::from_iter(func.layout.block_insts(wide_loop.exit)).into_iter().rev() {
             if uses.is_dead(&func.dfg, inst) {
                 uses.forget(&func.dfg, inst);
                 func.layout.remove_inst(inst);
+                func.dfg.clear_results(inst);
             }
         }
     }
-    (func, roles)
+    roles
 }
 
 struct Merger<'a> {

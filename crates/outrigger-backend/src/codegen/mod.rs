@@ -41,9 +41,10 @@ use cranelift_codegen::{CodegenResult, Context};
 use self::allocation::Code;
 use self::lowering::Lowered;
 use self::target::Target;
+use crate::Remark;
 use crate::calls::CallHints;
 use crate::hints::Hints;
-use crate::{Remark, wide_loops};
+use crate::wide_loops::{self, Roles};
 
 /// The backend tier for one ISA.
 pub enum Tier {
@@ -115,10 +116,13 @@ fn compile<T: Target>(
 ) -> CodegenResult<CompiledCodeStencil> {
     let (Context { func, domtree, regalloc_ctx, want_disasm, .. }, flags) = (ctx, isa.flags());
     let is_ours = emission::is_ours(func, hints, flags);
-    let merged = (is_ours && !hints.wide_loops.is_empty()).then(|| wide_loops::merge(func, &hints.wide_loops));
-    let (func, roles) = merged.as_ref().map_or((&*func, None), |(func, roles)| (func, Some(roles)));
-    let Lowered { mut vcode, extended, encodings, .. } =
-        lowering::lower(isa, (func, roles), domtree, hints, ctrl_plane)?;
+    let mut lower =
+        |func: &Function, roles: Option<&Roles>| lowering::lower(isa, (func, roles), domtree, hints, ctrl_plane);
+    let Lowered { mut vcode, extended, encodings, .. } = if is_ours && !hints.wide_loops.is_empty() {
+        wide_loops::with_merged(func, &hints.wide_loops, |func, roles| lower(func, Some(roles)))?
+    } else {
+        lower(func, None)?
+    };
     let emitted = if is_ours {
         let mut code = Code::new(vcode, encodings, func, hints);
         if hints.peepholes {
