@@ -4,9 +4,10 @@ use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::{Function, InstBuilder, Opcode, Type, Value};
 
 use super::graph::{Id, Op, Range, View};
-use super::prefix::{integer, resize};
+use super::lanewise::{vector, vector_of};
 use super::recurrence::Reduction;
-use super::vectors::{Group, Shared, Vectors, bits_for, vector, vector_of};
+use super::scalars::{integer, resize};
+use super::vectors::{Group, Shared, Vectors, bits_for};
 use crate::edit::summing::{Summing, emit_step, join_lanes};
 use crate::edit::{self, operation};
 use crate::model::selection::Backend;
@@ -22,7 +23,8 @@ pub(super) struct Accumulator<'a> {
 impl<'a> Accumulator<'a> {
     pub(super) fn new(shared: &Shared, reduction: &'a Reduction) -> Self {
         let terms = reduction.terms.iter().map(|term| term.0);
-        let (range, whole) = (shared.joint_range(terms.clone()), reduction.ty.bits().max(shared.lanes.narrowest));
+        let (range, whole) =
+            (shared.graph.joint_range(&Vec::from_iter(terms.clone())), reduction.ty.bits().max(shared.lanes.narrowest));
         let ty = match reduction.op {
             Op::Float(_, lane) => vector_of(lane),
             Op::Add => vector(whole),
@@ -140,7 +142,7 @@ fn dot_products(group: &mut Group, id: Id, wanted: u32) -> Option<(Vectors, Rang
     let (graph, shared) = (group.shared.graph, &*group.shared);
     let product = graph.bare(id, wanted);
     let factors: [Id; 2] = graph.operands(product, &Op::Mul).filter(|_| wanted >= 32)?;
-    let (range, Range(least, most)) = (shared.joint_range(factors.into_iter()), graph[product].range);
+    let (range, Range(least, most)) = (graph.joint_range(&factors), graph[product].range);
     let home = factors.into_iter().map(|factor| shared.home(factor)).fold(bits_for(range), u32::max);
     let (bits, signed, count) = match () {
         () if home == 8 && shared.target.machine.adds_pairwise => (8, range.0 < 0, 4),

@@ -11,9 +11,10 @@ use cranelift_codegen::ir::{
     DataFlowGraph, Endianness, Function, Inst, InstBuilder, InstructionData, MemFlagsData, Opcode, Value, types,
 };
 
+use super::lanewise::vector;
 use super::model::Counted;
-use super::prefix::integer;
-use super::vectors::{Group, Vectors, vector};
+use super::scalars::integer;
+use super::vectors::{Group, Vectors};
 use crate::analysis::effects::Effect;
 use crate::analysis::linear::Linear;
 use crate::analysis::pattern;

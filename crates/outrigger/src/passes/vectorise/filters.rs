@@ -10,7 +10,7 @@
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::{InstBuilder, MemFlagsData, StackSlotData, StackSlotKind, Value, types};
 
-use super::prefix;
+use super::scalars;
 use crate::edit;
 use crate::model::target::Target;
 
@@ -31,7 +31,7 @@ pub(super) fn load(
     mask: Value,
     spare: Value,
 ) -> Value {
-    let (ty, address) = (at.func.dfg.value_type(mask), prefix::offset(at, pointer, offset.into()));
+    let (ty, address) = (at.func.dfg.value_type(mask), scalars::offset(at, pointer, offset.into()));
     let bitmask = target.machine.gathers_top_bits.then(|| at.ins().vhigh_bits(types::I32, mask));
     let mut vector = mask;
     for lane in 0..ty.lane_count() as u8 {

@@ -176,6 +176,18 @@ impl Graph {
         self[id].operands[..].try_into().ok().filter(|_| self[id].op == *op)
     }
 
+    /// The other operand of a node that has two, if one is zero.
+    pub(super) fn beside_zero(&self, id: Id) -> Option<Id> {
+        match self[id].operands[..] {
+            [zero, other] | [other, zero] if self.as_constant(zero) == Some(0) => Some(other),
+            _ => None,
+        }
+    }
+
+    pub(super) fn joint_range(&self, ids: &[Id]) -> Range {
+        ids.iter().map(|&id| self[id].range).reduce(Range::union).expect("there is a node")
+    }
+
     /// The node whose value is `id`'s in that view.
     pub(super) fn exact(&mut self, id: Id, view: View) -> Id {
         let (bare, Range(least, _)) = (self.bare(id, view.bits), Range::of(view));

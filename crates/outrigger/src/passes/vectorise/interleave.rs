@@ -11,7 +11,8 @@ use std::collections::{HashMap, HashSet};
 use cranelift_codegen::ir::{Function, InstBuilder, InstructionData, Opcode, Type, Value};
 
 use super::model::Counted;
-use super::prefix::{self, Prefix};
+use super::prefix::Prefix;
+use super::scalars;
 use super::unroll::copy_turn;
 use crate::analysis::effects::Effect;
 use crate::analysis::pattern;
@@ -88,7 +89,7 @@ impl Interleaved {
                     renamed.insert(params[accumulator.position], own[way]);
                 }
                 for &(param, index, step) in &counters {
-                    renamed.insert(param, prefix::offset(&mut prefix.at(), stepped[index], step.wrapping_mul(turn)));
+                    renamed.insert(param, scalars::offset(&mut prefix.at(), stepped[index], step.wrapping_mul(turn)));
                 }
                 copy_turn(prefix, counted, (stepped, turn), &[], &mut renamed);
                 for (accumulator, own) in self.accumulators.iter().zip(totals.chunks_mut(ways)) {

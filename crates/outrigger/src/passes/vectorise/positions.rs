@@ -12,8 +12,8 @@ use cranelift_codegen::ir::{InstBuilder, Value, types};
 
 use super::graph::{Graph, Id, Op, Range, View};
 use super::model::Limit;
-use super::prefix::{integer, resize};
 use super::recurrence::{Purpose, Reduction};
+use super::scalars::{integer, resize};
 use crate::analysis::linear::Linear;
 use crate::edit;
 

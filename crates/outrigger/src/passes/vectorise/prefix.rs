@@ -12,13 +12,14 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{
-    ArgumentPurpose, Block, BlockArg, Function, Inst, InstBuilder, MemFlagsData, Type, Value, types,
+    ArgumentPurpose, Block, BlockArg, Function, Inst, InstBuilder, MemFlagsData, Value, types,
 };
 
 use super::graph::{Range, View};
 use super::last_turn::{LastTurn, Source};
 use super::model::{Counted, Limit};
 use super::sandbox;
+use super::scalars::{integer, offset, quotient, resize, scaled};
 use crate::analysis::evolution::Extension;
 use crate::analysis::linear::{Linear, Term};
 use crate::analysis::pattern;
@@ -455,52 +456,4 @@ pub(super) fn copy(
 
 fn arguments(values: &[Value]) -> Vec<BlockArg> {
     values.iter().map(|&value| value.into()).collect()
-}
-
-pub(super) fn integer(bits: u32) -> Type {
-    Type::int(bits as u16).expect("it is the width of a lane")
-}
-
-pub(super) fn resize(at: &mut FuncCursor, value: Value, ty: Type, is_signed: bool) -> Value {
-    if is_signed && at.func.dfg.value_type(value).bits() < ty.bits() {
-        at.ins().sextend(ty, value)
-    } else {
-        edit::convert(at, ty, value)
-    }
-}
-
-pub(super) fn offset(at: &mut FuncCursor, value: Value, by: i64) -> Value {
-    if by == 0 {
-        return value;
-    }
-    let by = edit::constant(at, at.func.dfg.value_type(value), by as u64);
-    at.ins().iadd(value, by)
-}
-
-fn scaled(at: &mut FuncCursor, value: Value, by: i64) -> Value {
-    let ty = at.func.dfg.value_type(value);
-    if by == 1 {
-        value
-    } else if by.count_ones() == 1 && by.trailing_zeros() < ty.bits() {
-        let amount = edit::constant(at, ty, by.trailing_zeros().into());
-        at.ins().ishl(value, amount)
-    } else {
-        let by = edit::constant(at, ty, by as u64);
-        at.ins().imul(value, by)
-    }
-}
-
-/// At most `distance / step`, and at most one less.
-fn quotient(at: &mut FuncCursor, distance: Value, step: u64) -> Value {
-    match step {
-        1 => distance,
-        _ if step.is_power_of_two() => {
-            let amount = edit::constant(at, types::I64, step.ilog2().into());
-            at.ins().ushr(distance, amount)
-        }
-        _ => {
-            let inverse = edit::constant(at, types::I64, u64::MAX / step);
-            at.ins().umulhi(distance, inverse)
-        }
-    }
 }

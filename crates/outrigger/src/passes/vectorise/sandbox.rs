@@ -8,8 +8,8 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Function, InstBuilder, InstructionData, TrapCode, Value, types};
 
 use super::model::{Counted, Limit, Stream};
-use super::prefix;
 use super::refusals::UNGUARDED;
+use super::scalars;
 use crate::analysis::effects::is_constant_memory;
 use crate::analysis::linear::{Linear, Term};
 use crate::analysis::pattern;
@@ -108,9 +108,9 @@ pub(super) fn last_index(at: &mut FuncCursor, stream: &Stream, turns: i64, lengt
 /// The pointer for a stream that is at `index`.
 pub(super) fn clamp(at: &mut FuncCursor, stream: &Stream, turns: i64, index: Value, [base, last]: [Value; 2]) -> Value {
     let (below, _) = span(stream, turns);
-    let lowest = prefix::offset(at, index, below);
+    let lowest = scalars::offset(at, index, below);
     let is_beyond = at.ins().icmp(IntCC::UnsignedGreaterThan, lowest, last);
     let clamped = at.ins().select_spectre_guard(is_beyond, last, lowest);
     let pointer = at.ins().iadd(base, clamped);
-    prefix::offset(at, pointer, -below)
+    scalars::offset(at, pointer, -below)
 }

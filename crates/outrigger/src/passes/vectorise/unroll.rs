@@ -20,6 +20,7 @@ use super::model::Counted;
 use super::narrow_steps::NarrowSteps;
 use super::prefix::{self, Prefix, Stepped};
 use super::recurrence::{Multiplier, Reduction};
+use super::scalars;
 use crate::analysis::loop_path::Step;
 use crate::edit::{self, Editor};
 use crate::model::Cycles;
@@ -159,7 +160,7 @@ impl Unrolled {
                 let mut renamed: HashMap<Value, Value> =
                     self.carried.iter().map(|own| params[own.0]).zip(values).collect();
                 for (&(param, (_, step)), &value) in counters.iter().zip(&stepped[first_counter..]) {
-                    renamed.insert(param, prefix::offset(&mut prefix.at(), value, step.wrapping_mul(turn)));
+                    renamed.insert(param, scalars::offset(&mut prefix.at(), value, step.wrapping_mul(turn)));
                 }
                 copy_turn(
                     prefix,

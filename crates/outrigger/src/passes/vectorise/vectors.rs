@@ -3,14 +3,14 @@
 use std::collections::HashMap;
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, Opcode, SourceLoc, Type, Value, types};
 use smallvec::{SmallVec, smallvec};
 
 use super::graph::{Graph, Id, Op, Range, View};
 use super::lanes::Lanes;
+use super::lanewise::{self, shift, vector};
 use super::model::{Counted, StreamAccess};
-use super::prefix::{self, integer};
+use super::scalars::{self, integer};
 use super::vector_loop::VectorLoop;
 use super::{fields, filters};
 use crate::edit::summing::{Summing, emit_step};
@@ -20,14 +20,6 @@ use crate::model::target::Target;
 
 /// The lanes of a group's elements, in order.
 pub(super) type Vectors = SmallVec<[Value; 4]>;
-
-pub(super) fn vector(lane_bits: u32) -> Type {
-    vector_of(integer(lane_bits))
-}
-
-pub(super) fn vector_of(lane: Type) -> Type {
-    lane.by(128 / lane.bits()).expect("it is a lane's type")
-}
 
 /// What all groups share.
 pub(super) struct Shared<'a> {
@@ -68,23 +60,19 @@ impl<'a> Shared<'a> {
         };
         for &id in &lanes.nodes {
             let operands = graph[id].operands.iter();
-            let widest = operands.clone().map(|operand| this.sources[operand]).fold(lanes.narrowest, u32::max);
+            let widest = operands.map(|operand| this.sources[operand]).fold(lanes.narrowest, u32::max);
             let source = match &graph[id].op {
                 Op::Load(place) | Op::FilteredLoad(place) => 8 * place.bytes,
                 Op::Counter(form, _) => widest.max(form.bits),
                 Op::Float(_, ty) | Op::FloatCompare(_, ty) => ty.bits(),
                 Op::Compare(_) | Op::Min | Op::Max | Op::Distance | Op::Shr(_) => {
-                    widest.max(bits_for(this.joint_range(operands.copied())))
+                    widest.max(bits_for(graph.joint_range(&graph[id].operands)))
                 }
                 _ => widest,
             };
             this.sources.insert(id, source);
         }
         this
-    }
-
-    pub(super) fn joint_range(&self, ids: impl Iterator<Item = Id>) -> Range {
-        ids.map(|id| self.graph[id].range).reduce(Range::union).expect("there is a node")
     }
 
     /// The lanes in which a node is computed unless narrower ones are asked for. Wider ones are extended from these.
@@ -222,12 +210,13 @@ impl Group<'_, '_> {
         let (graph, bits, source) = (self.shared.graph, wanted.lane_bits(), self.shared.sources[&id]);
         let (node, count, ty) = (&graph[id], (bits / self.shared.lanes.narrowest) as usize, vector(bits));
         let operands = &node.operands[..];
-        let plain = |this: &mut Self, opcode, ty| this.each(operands, ty, |at, values| operation(at, opcode, values));
-        // These need their operands whole, in lanes of `source` bits.
+        let plain = |this: &mut Self, operands: &[Id], bits, is_signed| {
+            let ty = lanewise::operand_type(&node.op, bits);
+            this.each(operands, ty, |at, values| lanewise::emit(at, &node.op, is_signed, values))
+        };
+        // For the operations that need their operands whole, in lanes of `source` bits.
         let is_signed =
-            || self.shared.joint_range(operands.iter().copied()).fits(View { bits: source, is_signed: true });
-        let is_signed = !operands.is_empty() && is_signed();
-        let [least, most] = if is_signed { [Smin, Smax] } else { [Umin, Umax] };
+            !operands.is_empty() && graph.joint_range(operands).fits(View { bits: source, is_signed: true });
         let (vectors, have) = match node.op {
             Op::Constant(number) => return smallvec![self.shared.constant(self.func, bits, |_| number); count],
             Op::Invariant(_) => return smallvec![self.splat(id, bits); count],
@@ -241,7 +230,7 @@ impl Group<'_, '_> {
             Op::Bit(ref bitmap) => return bitmap.masks(self, [self.shared.invariants[&id], self.counters[&id]], bits),
             // These are as cheap in any lanes as their widening would be.
             Op::Xor if operands.iter().any(|&operand| matches!(graph[operand].op, Op::Bit(_))) => {
-                return plain(self, Bxor, ty);
+                return plain(self, operands, bits, false);
             }
             _ if bits > self.shared.home(id) => return self.widened(id, bits),
             Op::Load(place) => {
@@ -250,14 +239,9 @@ impl Group<'_, '_> {
                 (self.load(place, ty, count as usize), source)
             }
             Op::FilteredLoad(place) => (self.filtered_load(place, operands[0]), source),
-            Op::Add => return plain(self, Iadd, ty),
-            Op::Sub => return plain(self, Isub, ty),
-            Op::And => return plain(self, Band, ty),
-            Op::Or => return plain(self, Bor, ty),
-            Op::Xor => return plain(self, Bxor, ty),
+            Op::Add | Op::Sub | Op::And | Op::Or | Op::Xor | Op::Shl(_) => return plain(self, operands, bits, false),
             // x86_64 cannot multiply bytes.
-            Op::Mul => (plain(self, Imul, vector(bits.max(16))), bits.max(16)),
-            Op::Shl(by) => return self.each(operands, ty, |at, values| shift(at, Ishl, values[0], by)),
+            Op::Mul => (plain(self, operands, bits.max(16), false), bits.max(16)),
             Op::Wrap(view) if bits <= view.bits => return self.typed(operands[0], wanted),
             Op::Wrap(View { bits: kept, is_signed: true }) => {
                 return self.each(operands, ty, |at, values| {
@@ -277,42 +261,14 @@ impl Group<'_, '_> {
                     at.ins().band(values[1], others)
                 });
             }
-            Op::Select => return plain(self, Bitselect, ty),
-            Op::Shr(by) => {
-                let opcode = if graph[operands[0]].range.0 < 0 { Sshr } else { Ushr };
-                (self.each(operands, vector(source), |at, values| shift(at, opcode, values[0], by)), source)
+            Op::Select => return plain(self, operands, bits, false),
+            Op::Shr(_) => (plain(self, operands, source, graph[operands[0]].range.0 < 0), source),
+            Op::Distance if is_signed && let Some(other) = graph.beside_zero(id) => {
+                (plain(self, &[other], source, true), source)
             }
-            Op::Min => (plain(self, least, vector(source)), source),
-            Op::Max => (plain(self, most, vector(source)), source),
-            Op::Distance
-                if is_signed && graph.as_constant(operands[0]).or(graph.as_constant(operands[1])) == Some(0) =>
-            {
-                let other = operands[usize::from(graph.as_constant(operands[0]) == Some(0))];
-                (self.each(&[other], vector(source), |at, values| at.ins().iabs(values[0])), source)
+            Op::Min | Op::Max | Op::Distance | Op::Compare(_) | Op::FloatCompare(..) | Op::Float(..) => {
+                (plain(self, operands, source, is_signed), source)
             }
-            Op::Distance => {
-                let gaps = self.each(operands, vector(source), |at, values| {
-                    let extremes = [most, least].map(|opcode| operation(at, opcode, values));
-                    operation(at, Isub, &extremes)
-                });
-                (gaps, source)
-            }
-            Op::Compare(condition) => {
-                let condition: IntCC = if is_signed { condition } else { condition.unsigned() };
-                (
-                    self.each(operands, vector(source), |at, values| at.ins().icmp(condition, values[0], values[1])),
-                    source,
-                )
-            }
-            Op::FloatCompare(condition, lane) => (
-                self.each(operands, vector_of(lane), |at, values| at.ins().fcmp(condition, values[0], values[1])),
-                source,
-            ),
-            Op::Float(FcvtFromSint, lane) => (
-                self.each(operands, vector(source), |at, values| at.ins().fcvt_from_sint(vector_of(lane), values[0])),
-                source,
-            ),
-            Op::Float(opcode, lane) => (plain(self, opcode, vector_of(lane)), source),
             Op::Carried(_) | Op::Opaque(_) => unreachable!("the plan has no such node"),
         };
         self.narrowed(vectors, node.range, have, bits)
@@ -331,7 +287,7 @@ impl Group<'_, '_> {
         let (first, per_vector, scalar) = (self.first, i64::from(128 / bits), self.counters[&id]);
         let at = &mut self.at();
         let lane = edit::convert(at, integer(bits), scalar);
-        let lane = prefix::offset(at, lane, first.wrapping_mul(step));
+        let lane = scalars::offset(at, lane, first.wrapping_mul(step));
         let starts = at.ins().splat(vector(bits), lane);
         let vectors = (0..i64::from(bits / self.shared.lanes.narrowest)).map(|index| {
             let steps = self
@@ -401,13 +357,4 @@ impl Group<'_, '_> {
         }
         vectors
     }
-}
-
-/// As on unbounded integers: a shift by the lane's width or more is not taken modulo that.
-fn shift(at: &mut FuncCursor, opcode: Opcode, value: Value, by: u32) -> Value {
-    let most = at.func.dfg.value_type(value).lane_bits() - 1;
-    [by.min(most), u32::from(by > most)].into_iter().filter(|&by| by > 0).fold(value, |value, by| {
-        let amount = edit::constant(at, types::I32, by.into());
-        operation(at, opcode, &[value, amount])
-    })
 }

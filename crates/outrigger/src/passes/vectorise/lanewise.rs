@@ -1,0 +1,69 @@
+//! The vector instructions for a node of the graph, whose operands are already in lanes of one width.
+
+use cranelift_codegen::cursor::FuncCursor;
+use cranelift_codegen::ir::{InstBuilder, Opcode, Type, Value, types};
+
+use super::graph::Op;
+use super::scalars::integer;
+use crate::edit::{self, operation};
+
+pub(super) fn vector(lane_bits: u32) -> Type {
+    vector_of(integer(lane_bits))
+}
+
+pub(super) fn vector_of(lane: Type) -> Type {
+    lane.by(128 / lane.bits()).expect("it is a lane's type")
+}
+
+/// The type of the operands of `op`, in lanes of that width.
+pub(super) fn operand_type(op: &Op, lane_bits: u32) -> Type {
+    match *op {
+        Op::Float(opcode, lane) if opcode != Opcode::FcvtFromSint => vector_of(lane),
+        Op::FloatCompare(_, lane) => vector_of(lane),
+        _ => vector(lane_bits),
+    }
+}
+
+/// `is_signed` says how the lanes hold the operands. A distance with one operand is that from zero.
+pub(super) fn emit(at: &mut FuncCursor, op: &Op, is_signed: bool, operands: &[Value]) -> Value {
+    use Opcode::*;
+    let [least, most] = if is_signed { [Smin, Smax] } else { [Umin, Umax] };
+    let opcode = match *op {
+        Op::Add => Iadd,
+        Op::Sub => Isub,
+        Op::Mul => Imul,
+        Op::And => Band,
+        Op::Or => Bor,
+        Op::Xor => Bxor,
+        Op::Select => Bitselect,
+        Op::Min => least,
+        Op::Max => most,
+        Op::Shl(by) => return shift(at, Ishl, operands[0], by),
+        Op::Shr(by) => return shift(at, if is_signed { Sshr } else { Ushr }, operands[0], by),
+        Op::Distance if operands.len() == 1 => Iabs,
+        Op::Distance => {
+            let extremes = [most, least].map(|opcode| operation(at, opcode, operands));
+            return operation(at, Isub, &extremes);
+        }
+        Op::Compare(condition) => {
+            return at.ins().icmp(if is_signed { condition } else { condition.unsigned() }, operands[0], operands[1]);
+        }
+        Op::FloatCompare(condition, _) => return at.ins().fcmp(condition, operands[0], operands[1]),
+        Op::Float(FcvtFromSint, lane) => return at.ins().fcvt_from_sint(vector_of(lane), operands[0]),
+        Op::Float(opcode, _) => opcode,
+        _ => unreachable!("it is no arithmetic"),
+    };
+    operation(at, opcode, operands)
+}
+
+/// As on unbounded integers: a shift by the lane's width or more is not taken modulo that.
+pub(super) fn shift(at: &mut FuncCursor, opcode: Opcode, mut value: Value, by: u32) -> Value {
+    let most = at.func.dfg.value_type(value).lane_bits() - 1;
+    for by in [by.min(most), u32::from(by > most)] {
+        if by > 0 {
+            let amount = edit::constant(at, types::I32, by.into());
+            value = operation(at, opcode, &[value, amount]);
+        }
+    }
+    value
+}
