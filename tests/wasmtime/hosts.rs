@@ -207,3 +207,14 @@ fn an_index_that_is_masked_twice_is_not_called_unsafe() {
       (i64.load16_u offset=18580 (i64.and (local.get 0) (i64.const 0xffffffffff)))))"#;
     assert_eq!(remarks_and_warnings(ON, &[X64, "-Osignals-based-traps=n"], module).1, "");
 }
+
+/// The sum of the source and the length cannot carry, so no branch tests that. The Spectre guards still do.
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_copy_from_a_small_64_bit_index_is_not_called_unsafe() {
+    let module = r#"(module (memory i64 0 1) (memory 0 2) (func (export "f") (param i32 i32 i32)
+      (memory.copy 1 0 (local.get 0) (i64.extend_i32_u (local.get 1)) (i32.clz (local.get 2)))))"#;
+    for target in [AARCH64, X64] {
+        assert_eq!(remarks_and_warnings(&format!("{ON}+stress"), &[target], module).1, "");
+    }
+}

@@ -8,7 +8,7 @@ use super::edges::Outcome;
 use super::sums::Sums;
 use super::{Facts, Relation, RelationKind};
 use crate::code::{BlockId, Node, Value};
-use crate::machine::{Arithmetic, Operator};
+use crate::machine::{Arithmetic, Operator, mask};
 
 /// Of the relations that hold and mention a value, this many are looked at, from the nearest.
 const MAX_SCANNED: usize = 128;
@@ -83,10 +83,18 @@ fn decided(facts: &Facts) -> Decided {
     for value in 0..facts.code.ssa.nodes.len() as Value {
         let Some((chosen, keeps)) = facts.guard(value) else { continue };
         let mut needed = facts.implied_by(keeps);
+        needed
+            .relations
+            .retain(|needed| !says_no_carry(facts, *needed, |bits, addends| are_small(facts, bits, addends)));
         let above = facts.branches_above(facts.block_of(value)).take(MAX_DISTANCE).map(|(_, outcome)| outcome);
         for outcome in checks_below(facts, &newest_used, value).into_iter().chain(above) {
             for known in outcome.into_iter().flat_map(|outcome| facts.implied_by(outcome).relations) {
-                needed.relations.retain(|needed| *needed != known && !says_no_carry(facts, *needed, known));
+                let is_known = |bits, [a, b]: [Value; 2]| {
+                    let no_carry =
+                        |left, right| Relation { kind: RelationKind::Carries, holds: false, left, right, bits };
+                    known == no_carry(a, b) || known == no_carry(b, a)
+                };
+                needed.relations.retain(|needed| *needed != known && !says_no_carry(facts, *needed, is_known));
             }
             if needed.is_exact && needed.relations.is_empty() {
                 decided.insert(value, chosen);
@@ -123,13 +131,18 @@ fn newest_used(facts: &Facts) -> Vec<Value> {
     newest
 }
 
-/// Whether `needed` is that a sum is no less than its operand, and `known` that the sum did not carry.
-fn says_no_carry(facts: &Facts, needed: Relation, known: Relation) -> bool {
+/// Whether `needed` is that a sum is no less than its operand, and the sum of those operands `cannot_carry`.
+fn says_no_carry(facts: &Facts, needed: Relation, cannot_carry: impl Fn(u8, [Value; 2]) -> bool) -> bool {
     let Node::Binary(Arithmetic { operator: Operator::Add, bits }, a, b) = facts.node(needed.left) else {
         return false;
     };
-    let no_carry = |left, right| known == Relation { kind: RelationKind::Carries, holds: false, left, right, bits };
     (needed.kind, needed.holds, needed.bits) == (RelationKind::Below, false, bits)
         && [a, b].contains(&needed.right)
-        && (no_carry(a, b) || no_carry(b, a))
+        && cannot_carry(bits, [a, b])
+}
+
+/// Whether their ranges rule a carry out. The branch on it may then be gone, while a guard still tests it.
+fn are_small(facts: &Facts, bits: u8, addends: [Value; 2]) -> bool {
+    let [a, b] = addends.map(|addend| facts.shape(addend).as_number().max);
+    a.checked_add(b).is_some_and(|sum| sum <= mask(bits))
 }
