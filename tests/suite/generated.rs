@@ -8,7 +8,7 @@ use crate::has_backend;
 const SEEDS: u64 = 3000;
 
 /// Those that both targets make. If one stops firing, the generator no longer tests it.
-const REWRITES: [&str; 51] = [
+const REWRITES: [&str; 53] = [
     "delay-canonical-nans",
     "share-division",
     "reuse-access",
@@ -16,6 +16,8 @@ const REWRITES: [&str; 51] = [
     "hoist-load",
     "hoist-constant",
     "vectorise-loop",
+    "vectorise-stores",
+    "vectorise-sum",
     "unroll-loop",
     "unroll-steps",
     "rotate-loop",

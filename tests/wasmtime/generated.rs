@@ -34,6 +34,8 @@ fn patterns() -> Result<()> {
             "short-ranges",
             "carry-field",
             "vectorise-loop",
+            "vectorise-stores",
+            "vectorise-sum",
             "unroll-steps",
             "thread-jump",
             "from-array-start",

@@ -114,7 +114,14 @@ impl Writer<'_, '_, '_> {
     }
 
     /// Loads `bytes` bytes and extends them to `ty`, with zeros unless `signed`.
-    fn load_extended(&mut self, ty: Type, bytes: usize, signed: bool, place: Place, distance: usize) -> Value {
+    pub(super) fn load_extended(
+        &mut self,
+        ty: Type,
+        bytes: usize,
+        signed: bool,
+        place: Place,
+        distance: usize,
+    ) -> Value {
         if bytes == ty.bytes() as usize || (!signed && self.choices.one_in(3)) {
             let loaded = self.load(Type::int_with_byte_size(bytes as u16).expect("a power of two"), place, distance);
             return self.resize(ty, loaded);

@@ -22,6 +22,7 @@ mod simd_loops;
 pub(crate) mod state_machine;
 mod states;
 mod steps;
+mod straight;
 mod vectors;
 mod wide;
 mod writer;

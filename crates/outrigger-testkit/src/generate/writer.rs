@@ -100,7 +100,7 @@ impl<'a> Writer<'a, '_, '_> {
     pub(super) fn statement(&mut self) {
         self.budget = self.budget.saturating_sub(1);
         self.touch_locals();
-        let result = match self.choices.below(82) {
+        let result = match self.choices.below(88) {
             0..=2 => self.integer_chain(),
             3 if self.choices.one_in(2) => self.computed_in_two_widths(),
             3 => self.float_chain(),
@@ -130,6 +130,8 @@ impl<'a> Writer<'a, '_, '_> {
             70..=76 => self.repeated_work(),
             77..=79 => self.simd_loop(),
             80 | 81 => self.byte_products(),
+            82..=84 => return self.like_stores(),
+            85..=87 => self.sum_of_like_terms(),
             55 | 56 => self.repeated_test(),
             57 => self.loop_of_steps(),
             58 if self.choices.one_in(2) => self.widened_halves(),

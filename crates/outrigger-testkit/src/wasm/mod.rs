@@ -9,6 +9,7 @@ mod patterns;
 mod profiles;
 mod simd_loops;
 mod state_machines;
+mod transforms;
 
 use std::fmt;
 

@@ -1,7 +1,7 @@
 //! Modules that are rich in what the passes look for, spelt as clang and rustc spell it, with near misses.
 
 use super::arrays::{self, Space};
-use super::{casts, simd_loops};
+use super::{casts, simd_loops, transforms};
 use crate::generate::Choices;
 
 /// `__multi3`: the product of two 128-bit numbers, returned through memory. `MASK` and `SHIFT` may be wrong.
@@ -52,12 +52,13 @@ pub(super) fn module(choices: Choices) -> String {
         format!(
             "(func (export \"f{index}\") (param $p i32) (param $x0 i64) (param $x1 i64) (param $q i32) (param $v0 v128)
   (result i64 i64 i64 v128 v128) (local $x2 i64) (local $v1 v128) (local $sum v128) (local $turn1 i32) (local $turn2 i32)
-  (local $turn3 i32) (local $float f64) {} {} {} {gc_locals}
+  (local $turn3 i32) (local $float f64) {} {} {} {} {gc_locals}
   (local.set $q (i32.and (local.get $q) (i32.const 2047)))
 {body}  (local.get $x0) (local.get $x1) (local.get $x2) (local.get $v0) (local.get $v1))\n",
             arrays::LOCALS,
             super::state_machines::LOCALS,
-            simd_loops::locals()
+            simd_loops::locals(),
+            transforms::locals()
         )
     };
     let functions: String = (0..FUNCTIONS).map(&mut function).collect();
@@ -111,7 +112,8 @@ impl Writer<'_, '_> {
 
     fn statement(&mut self, depth: usize) -> String {
         let (word, vector) = (self.0.below(3), self.0.below(2));
-        match self.0.below(14) {
+        match self.0.below(15) {
+            14 => return transforms::statement(&mut self.0),
             10 => return arrays::statement(&mut self.0, Space::GcHeap),
             11 => return simd_loops::statement(&mut self.0),
             12 if self.0.one_in(2) => return casts::statement(&mut self.0),

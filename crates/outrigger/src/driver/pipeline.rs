@@ -59,6 +59,8 @@ pub(crate) const PIPELINE: &[Pass] = &[
     reductions::byte_products::PASS,
     // Before the shuffles and the chains, which would take apart the trees that assemble loaded bytes.
     memory::MERGE,
+    // After the merges, which make whole values of loaded bytes, and before the shuffles, which improve its own.
+    vectorise::straight::PASS,
     shuffles::PASS,
     // After the shuffles, which would take its idioms apart.
     reductions::PASS,

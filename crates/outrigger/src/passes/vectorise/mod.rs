@@ -35,6 +35,7 @@ mod recurrence;
 pub(crate) mod refusals;
 mod sandbox;
 mod scalars;
+pub(crate) mod straight;
 mod unroll;
 mod vector_loop;
 mod vectors;

@@ -1,4 +1,4 @@
-//! Why a loop stays scalar.
+//! Why a loop, or straight-line code, stays scalar.
 
 use outrigger_ir::refusals;
 
@@ -12,5 +12,6 @@ refusals! {
     pub(super) CONDITIONAL_ACCESS = "conditional-access", "the loop stores under a condition, or loads under one in a way that has no vector form; do it in every turn, and select the value";
     pub(super) CHECKED = "checked", "the loop has a division or a check that its data decides";
     pub(super) STORE_MAY_TRAP = "store-may-trap", "a store could land before an earlier element traps; mark the loop's accesses `notrap`";
+    pub(super) LARGE_EXPRESSION = "large-expression", "what the stores or the sum alone use has over 512 instructions";
     pub(super) OVERLAPS = "overlaps", "a turn stores what a later one uses, or the loop has too many arrays to test for overlap";
 }
