@@ -52,31 +52,46 @@ impl Facts<'_> {
         others.filter_map(move |(end, _)| Some((end, self.fixed_distance(end, index)?)))
     }
 
-    /// A pair of phis that is met again has it by induction.
+    /// Whether every pair of values that reaches two phis of one block `is_related`, through any other such pairs of phis.
+    /// A pair that is met again is related by induction. `strip` is applied to each second value first.
+    fn all_pairs(
+        &self,
+        phis: [Value; 2],
+        strip: impl Fn(Value) -> Value,
+        mut is_related: impl FnMut(Value, Value) -> bool,
+    ) -> bool {
+        let (mut pending, mut seen) = (vec![phis], HashSet::default());
+        while let Some([left, right]) = pending.pop() {
+            let right = strip(right);
+            match (self.node(left), self.node(right)) {
+                _ if self.subject.budget.spend(1).is_err() => return false,
+                _ if is_related(left, right) => {}
+                (Node::Phi { block, first }, Node::Phi { block: other, first: other_first }) if block == other => {
+                    if seen.insert([left, right]) {
+                        let pairs = self.code.incoming(block, first).zip(self.code.incoming(block, other_first));
+                        pending.extend(pairs.map(|((_, left), (_, right))| [left, right]));
+                    }
+                }
+                _ => return false,
+            }
+        }
+        true
+    }
+
     fn fixed_distance(&self, end: Value, index: Value) -> Option<i64> {
-        let (mut pending, mut seen, mut distance) = (vec![(end, index)], HashSet::default(), None);
-        while let Some((end, index)) = pending.pop() {
-            self.subject.budget.spend(1).ok()?;
+        let mut distance = None;
+        let is_at_distance = |end: Value, index: Value| {
             let (rest, constant) = self.without_constant(end);
             let is_index = match self.node(rest) {
                 Node::Extend { from, bits: 32, is_signed: false } if from == index => true,
                 _ => rest == index && self.is_narrow(index),
             };
-            match (self.node(end), self.node(index)) {
-                _ if is_index && (0..1 << 32).contains(&constant) && *distance.get_or_insert(constant) == constant => {}
-                (Node::Phi { block, first }, Node::Phi { block: other, first: other_first }) if block == other => {
-                    if seen.insert((end, index)) {
-                        let pairs = self.code.incoming(block, first).zip(self.code.incoming(block, other_first));
-                        pending.extend(pairs.map(|((_, end), (_, index))| (end, index)));
-                    }
-                }
-                _ => return None,
-            }
-        }
-        distance
+            is_index && (0..1 << 32).contains(&constant) && *distance.get_or_insert(constant) == constant
+        };
+        if self.all_pairs([end, index], |index| index, is_at_distance) { distance } else { None }
     }
 
-    /// Whether the two have the same low bits. A pair of phis that is met again has them by induction.
+    /// Whether the two have the same low bits.
     fn is_offset_of(&self, pointer: Value, index: Value, bits: u8) -> bool {
         let unextended = |value: Value| match self.node(value) {
             Node::Extend { from, bits: own, .. } | Node::Partial { from, bits: own } if own >= bits => from,
@@ -86,24 +101,12 @@ impl Facts<'_> {
             let shape = self.shape(value);
             matches!(shape.kind, Kind::Region { .. }) && shape.range.max == 0 && !shape.may_be_null
         };
-        let (mut pending, mut seen) = (vec![(pointer, index)], HashSet::default());
-        while let Some((pointer, index)) = pending.pop() {
-            let index = unextended(index);
-            match (self.node(pointer), self.node(index)) {
-                _ if self.subject.budget.spend(1).is_err() => return false,
-                _ if is_base(pointer) && index == ZERO => {}
-                (Node::Binary(Arithmetic { operator: Operator::Add, bits: 64 }, left, right), _)
-                    if (is_base(left) && unextended(right) == index)
-                        || (is_base(right) && unextended(left) == index) => {}
-                (Node::Phi { block, first }, Node::Phi { block: other, first: other_first }) if block == other => {
-                    if seen.insert((pointer, index)) {
-                        let pairs = self.code.incoming(block, first).zip(self.code.incoming(block, other_first));
-                        pending.extend(pairs.map(|((_, pointer), (_, index))| (pointer, index)));
-                    }
-                }
-                _ => return false,
+        self.all_pairs([pointer, index], unextended, |pointer, index| match self.node(pointer) {
+            _ if is_base(pointer) && index == ZERO => true,
+            Node::Binary(Arithmetic { operator: Operator::Add, bits: 64 }, left, right) => {
+                (is_base(left) && unextended(right) == index) || (is_base(right) && unextended(left) == index)
             }
-        }
-        true
+            _ => false,
+        })
     }
 }
