@@ -36,7 +36,7 @@ pub(super) enum Source {
     /// What the header's parameter at this position would be in the next.
     Next(usize),
     Invariant(Value),
-    /// What it is in the first turn, and its step.
+    /// What it would be in a turn before the first, and its step.
     Affine(Linear, i64),
 }
 
@@ -97,7 +97,9 @@ impl LastTurn {
             }
             let ty = dfg.value_type(value);
             match counted.evolution.affine(func, value) {
-                Some((form, step)) if ty.is_int() && form.bits == ty.bits() => Some(Source::Affine(form, step)),
+                Some((form, step)) if ty.is_int() && form.bits == ty.bits() => {
+                    Some(Source::Affine(form.offset(step.wrapping_neg()), step))
+                }
                 _ => counted.evolution.is_invariant(value).then_some(Source::Invariant(value)),
             }
         };

@@ -250,8 +250,8 @@ impl<'a> Prefix<'a> {
             self.poll_operands = Some(operands);
         }
         for source in self.last_turn.into_iter().flat_map(|last_turn| &last_turn.sources) {
-            if let Source::Affine(form, step) = source {
-                self.form(&form.clone().offset(step.wrapping_neg()));
+            if let Source::Affine(before_first, _) = source {
+                self.form(before_first);
             }
         }
         let mut seen = Vec::new();
@@ -416,8 +416,8 @@ impl<'a> Prefix<'a> {
             values.push(match source {
                 &Source::Next(position) => next[position],
                 &Source::Invariant(value) => self.value(value),
-                Source::Affine(form, step) => {
-                    let before_first = self.form(&form.clone().offset(step.wrapping_neg()));
+                Source::Affine(before_first, step) => {
+                    let before_first = self.form(before_first);
                     self.advance((before_first, *step), turns)
                 }
             });
