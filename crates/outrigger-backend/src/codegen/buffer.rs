@@ -5,7 +5,7 @@ use cranelift_codegen::machinst::{MachBuffer, MachLabel, UNKNOWN_LABEL_OFFSET};
 use smallvec::SmallVec;
 
 use super::target::MachineInst;
-use crate::layout::relaxation::{Change, Jump, LOOP_ALIGNMENT, Relaxed, no_ops};
+use crate::layout::relaxation::{Change, Jump, Relaxed, no_ops};
 
 const LONG_JUMP: u8 = 0xe9;
 const SHORT_JUMP: u8 = 0xeb;
@@ -85,9 +85,7 @@ pub(super) fn relax<I: MachineInst>(
     }
     let loops: Vec<u32> = loops.iter().map(|&label| buffer.resolve_label_offset(label)).collect();
     let relaxed = Relaxed::plan(&jumps, &loops);
-    if !loops.is_empty() {
-        buffer.set_log2_min_function_alignment(LOOP_ALIGNMENT.ilog2() as u8);
-    }
+    buffer.set_log2_min_function_alignment(relaxed.alignment.ilog2() as u8);
 
     let (mut data, mut copied, mut resolved) = (SmallVec::with_capacity(buffer.data.len()), 0, Vec::new());
     for (at, change) in relaxed.changes() {
