@@ -265,6 +265,7 @@ fn every_rewrite_and_every_refusal_has_an_example() {
         "dominant-case",
         "plain-call",
         "known-global",
+        "reload-pointer",
         "cold-function",
     ];
     let tested: BTreeSet<&str> =

@@ -195,6 +195,17 @@ fn a_map_is_vectorised_under_fuel_and_under_epochs() -> Result<()> {
 }
 
 #[test]
+fn the_address_of_the_fuel_is_kept_across_no_call() -> Result<()> {
+    let module = b"(module (import \"a\" \"b\" (func $import)) (func (call $import) (call $import)))";
+    // The deadline of epochs is only loaded.
+    for (fuel, epochs) in [(false, false), (true, false), (false, true)] {
+        let rules = rules(module, "on", Metering { fuel, epochs })?;
+        assert_eq!(rules.contains(&"reload-pointer"), fuel, "{rules:?}");
+    }
+    Ok(())
+}
+
+#[test]
 fn a_jit_gets_its_callees_inlined() -> Result<()> {
     let callee = function("function u0:1(i64) -> i64 system_v {\nblock0(v0: i64):\nv1 = imul v0, v0\nreturn v1\n}");
     let caller = "function %f(i64) -> i64 system_v {\nfn0 = colocated u0:1(i64) -> i64 system_v\nblock0(v0: i64):\nv1 = call fn0(v0)\nreturn v1\n}";

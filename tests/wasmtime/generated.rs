@@ -50,7 +50,7 @@ fn patterns() -> Result<()> {
 #[test]
 #[ignore = "needs Wasmtime"]
 fn call_graphs() -> Result<()> {
-    check(Target::WasmCalls, &["inline-call", "direct-call", "plain-call", "known-global"])
+    check(Target::WasmCalls, &["inline-call", "direct-call", "plain-call", "known-global", "reload-pointer"])
 }
 
 #[test]

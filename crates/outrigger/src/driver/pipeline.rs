@@ -88,6 +88,8 @@ pub(crate) const PIPELINE: &[Pass] = &[
     shuffles::masks::PASS,
     memory::PAIR_AND_ANCHOR,
     alignment::PASS,
+    // After every pass that would take the new loads for repeats.
+    shared_counter::PASS,
     // No instruction of its loops may change after it.
     revectorise::PASS,
     // The rest change no instruction. They tell Cranelift how to lower the function.

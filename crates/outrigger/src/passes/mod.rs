@@ -21,6 +21,7 @@ pub(crate) mod order;
 pub(crate) mod pairs;
 pub(crate) mod reductions;
 pub(crate) mod revectorise;
+pub(crate) mod shared_counter;
 pub(crate) mod short_ranges;
 pub(crate) mod shuffles;
 pub(crate) mod slots;
