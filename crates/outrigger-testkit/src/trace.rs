@@ -49,6 +49,7 @@ pub(crate) fn check(oracle: &mut Oracle, case: &Case, inputs: &[Input]) -> Resul
     // A check that cannot fail is no boundary, once a pass has dropped some.
     let drops_checks = did(&[
         "implied-check",
+        "repeat-of-promoted",
         "expose-constants",
         "vectorise-loop",
         "unroll-loop",

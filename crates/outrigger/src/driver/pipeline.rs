@@ -31,6 +31,7 @@ pub(crate) const PIPELINE: &[Pass] = &[
     nans::PASS,
     // Before any pass moves or removes the checks that it reads.
     gc_arrays::PASS,
+    slots::REPEATS,
     branches::JOINS,
     branches::PASS,
     branches::SELECTS,

@@ -103,6 +103,8 @@ pub(crate) struct Editor<'a> {
     pub long_loops: EntitySet<Block>,
     /// Accesses that have a trap code, and that earlier tests keep in bounds.
     pub cannot_fault: EntitySet<Inst>,
+    /// Whether some values were in stack slots when Cranelift's optimiser ran, so that it could not compare them.
+    pub has_promoted_slots: bool,
     cold: EntitySet<Block>,
     hot: EntitySet<Block>,
     hot_kinds: Kinds,
@@ -146,6 +148,7 @@ impl<'a> Editor<'a> {
             detours: EntitySet::new(),
             long_loops: EntitySet::new(),
             cannot_fault: EntitySet::new(),
+            has_promoted_slots: false,
             cold: EntitySet::new(),
             hot: EntitySet::new(),
             hot_kinds: Kinds::default(),

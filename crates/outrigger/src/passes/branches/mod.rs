@@ -17,7 +17,7 @@ use cranelift_codegen::ir::{Block, Function, Inst, InstructionData, Opcode};
 
 use crate::analysis::conditions::{Condition, Facts};
 use crate::analysis::index::Kinds;
-use crate::edit::{Editor, Pass, Scope, control_flow};
+use crate::edit::{Accepted, Editor, Pass, Scope, control_flow};
 use crate::model::Cycles;
 use crate::model::rules::rewrites;
 
@@ -54,21 +54,40 @@ fn run(cx: &mut Editor) {
     }
     let (facts, decided) = survey(cx);
     let threads = threading::plan(cx, &facts, &decided);
-    let leaves = decided.into_iter().filter_map(|(inst, taken)| {
-        let rewrite = if taken.is_some() { IMPLIED_BRANCH } else { IMPLIED_CHECK };
-        Some((cx.accept(inst, rewrite, BRANCH_CYCLES)?, inst, taken))
-    });
-    let leaves = Vec::from_iter(leaves);
+    let leaves = accept_all(cx, decided);
     // Threading goes first, since it names edges by their positions.
     let copies = threading::copy(cx, threads);
-    for (leave, inst, taken) in leaves {
-        cx.apply(leave, |func| match taken {
+    let has_threads = !copies.is_empty();
+    remove(cx, leaves);
+    threading::finish(cx, copies);
+    // A cast of a GC reference ends in a join. Once its failing edges have left, what it has tested is known below it.
+    if cx.has_promoted_slots && has_threads {
+        cx.tidy();
+        let leaves = accept_all(cx, survey(cx).1);
+        remove(cx, leaves);
+    }
+    tables::run(cx);
+}
+
+/// A branch with the position of the edge that it takes, or a check that passes.
+type Decided = (Inst, Option<usize>);
+
+fn accept_all(cx: &Editor, decided: Vec<Decided>) -> Vec<(Accepted, Decided)> {
+    let mut accepted = Vec::new();
+    for (inst, taken) in decided {
+        let rewrite = if taken.is_some() { IMPLIED_BRANCH } else { IMPLIED_CHECK };
+        accepted.extend(cx.accept(inst, rewrite, BRANCH_CYCLES).map(|token| (token, (inst, taken))));
+    }
+    accepted
+}
+
+fn remove(cx: &mut Editor, accepted: Vec<(Accepted, Decided)>) {
+    for (token, (inst, taken)) in accepted {
+        cx.apply(token, |func| match taken {
             Some(taken) => control_flow::fold(func, inst, taken),
             None => func.layout.remove_inst(inst),
         });
     }
-    threading::finish(cx, copies);
-    tables::run(cx);
 }
 
 /// The condition under which `branch` takes its edge at `position`.
@@ -78,7 +97,7 @@ fn condition_of_edge(func: &Function, branch: Inst, position: usize) -> Option<C
 }
 
 /// Gives the branches whose edge is known, and the checks that pass, in order.
-fn survey(cx: &Editor) -> (Facts, Vec<(Inst, Option<usize>)>) {
+fn survey(cx: &Editor) -> (Facts, Vec<Decided>) {
     let (func, flow, mut facts, mut decided) = (cx.func(), &cx.flow, Facts::default(), Vec::new());
     for &block in flow.domtree.cfg_rpo() {
         if let Some(dominator) = flow.domtree.idom(block) {

@@ -15,6 +15,7 @@
 
 mod fields;
 mod promotion;
+mod repeats;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -29,6 +30,7 @@ use crate::model::rules::rewrites;
 
 rewrites! {
     PROMOTE_SLOT: Values = "promote-slot", "kept a stack slot's contents in registers";
+    REPEATED_AFTER_PROMOTION: ControlFlow = "repeat-of-promoted", "an earlier load or check is the same, now that their slot is a value";
 }
 
 refusals! {
@@ -44,6 +46,9 @@ pub(crate) const PASS: Pass = Pass {
     run,
     rewrites: REWRITES,
 };
+
+pub(crate) const REPEATS: Pass =
+    Pass { name: "repeats-of-slots", needs: Kinds::ALL, run: repeats::run, rewrites: &[], ..PASS };
 
 fn run(cx: &mut Editor) {
     let (flow, mut promotions, mut permit) = (cx.flow.clone(), Vec::new(), None);
@@ -70,6 +75,7 @@ fn run(cx: &mut Editor) {
         }
     }
     if let Some(accepted) = permit {
+        cx.has_promoted_slots = true;
         cx.apply(accepted, |func| {
             apply(func, &Vec::from_iter(flow.domtree.cfg_rpo().copied()), &promotions);
             // Cranelift makes room even for a slot that nothing uses. One with a key may be looked up by its embedder.
