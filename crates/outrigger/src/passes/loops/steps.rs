@@ -10,11 +10,10 @@
 //!
 //! Safe because: the step is pure, and still comes before its own users.
 
-use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode};
+use cranelift_codegen::ir::{Inst, InstructionData, Opcode};
 
 use crate::analysis::index::Kinds;
 use crate::analysis::induction::Induction;
-use crate::analysis::lowering::Lowering;
 use crate::edit::{Editor, Pass, Scope};
 use crate::model::rules::rewrites;
 
@@ -42,7 +41,7 @@ fn run(cx: &mut Editor) {
         // The one that the latch tests for zero goes last, so that nothing changes its flags.
         inductions.sort_by_key(|it| cx.func().dfg.inst_args(latch) == cx.func().dfg.inst_results(it.update));
         for induction in inductions.into_iter().take(MAX_COUNTERS) {
-            let Some(place) = plan(cx.func(), &cx.lowering(), latch, &induction) else { continue };
+            let Some(place) = plan(cx, latch, &induction) else { continue };
             cx.rewrite(induction.update, DELAY_STEP, 2.0 * cx.target.cpu.issue_slot(), |func| {
                 func.layout.remove_inst(induction.update);
                 func.layout.insert_inst(induction.update, place);
@@ -52,17 +51,15 @@ fn run(cx: &mut Editor) {
 }
 
 /// The step's first user, if waiting until there gains anything.
-fn plan(
-    func: &Function,
-    lowering: &Lowering,
-    latch: Inst,
-    &Induction { param, update, .. }: &Induction,
-) -> Option<Inst> {
+fn plan(cx: &Editor, latch: Inst, &Induction { param, update, .. }: &Induction) -> Option<Inst> {
+    let (func, lowering) = (cx.func(), cx.lowering());
     let next = Some(func.dfg.first_result(update))
         .filter(|_| func.layout.inst_block(update) == func.layout.inst_block(latch))?;
     let later = || std::iter::successors(func.layout.next_inst(update), |&inst| func.layout.next_inst(inst));
     let place = later().find(|&inst| func.dfg.inst_values(inst).any(|value| value == next))?;
-    let is_tested = matches!(func.dfg.insts[place], InstructionData::Brif { arg, .. } if arg == next);
+    // Only the backend tier's peepholes use its flags.
+    let is_tested = cx.target.backend.is_some()
+        && matches!(func.dfg.insts[place], InstructionData::Brif { arg, .. } if arg == next);
     let mut passed = later().take_while(|&inst| inst != place);
     passed.any(|inst| is_tested || lowering.reads(inst).contains(&param)).then_some(place)
 }
