@@ -449,6 +449,7 @@ impl<'a> Prover<'a> {
             Some(rest)
         };
         let mut edges = predecessors.iter().enumerate();
+        self.has_given_up |= predecessors.len() > MAX_CASES;
         predecessors.len() <= MAX_CASES
             && edges.all(|(position, &from)| self.at(facts.edge(from, block), |this| this.proves(on_edge(position))))
     }

@@ -28,7 +28,7 @@ pub(crate) enum Kind {
         region: RegionId,
         generation: Value,
     },
-    /// A number that is at least `room` below the region's length, for good. A clamp gives it.
+    /// A number that is at least `room` below the region's length, for good. A clamp or a subtraction gives it.
     Index {
         region: RegionId,
         room: u32,
@@ -301,6 +301,9 @@ impl Facts<'_> {
                 return moved(left, right);
             }
             (by, Operator::Add, pointer) if pointer.has_offset() && by.is_number() => return moved(right, left),
+            _ if let Some(kind) = Self::kind_of_limit(arithmetic.operator, left, right) => {
+                return Shape::new(kind, Range::apply(arithmetic, left.range, right.range));
+            }
             (_, Operator::Or, _) if right.as_number().constant() == Some(1) && left.kind != Kind::Number => {
                 if let Some((ty, may_be_null)) = self.as_reference(&left) {
                     return Shape { may_be_null, ..Shape::new(Kind::Tagged(ty), Range::ANY) };
@@ -322,6 +325,18 @@ impl Facts<'_> {
             _ => {}
         }
         Shape::number(Range::apply(arithmetic, left.as_number(), right.as_number()))
+    }
+
+    /// For a length less a constant. That is the limit of a bounds check, and may reach it through phis.
+    fn kind_of_limit(operator: Operator, left: Shape, right: Shape) -> Option<Kind> {
+        let (length, room) = match (left.kind, operator, right.kind) {
+            (_, Operator::Subtract, Kind::Number) => (left, right.range.constant()?),
+            (_, Operator::Add, Kind::Number) => (left, right.range.constant()?.wrapping_neg()),
+            (Kind::Number, Operator::Add, _) => (right, left.range.constant()?.wrapping_neg()),
+            _ => return None,
+        };
+        let Kind::Length { region, generation: JUNK } = length.kind else { return None };
+        (room <= length.range.min).then_some(Kind::Index { region, room: room.try_into().ok()? })
     }
 
     fn of_element(&self, region: RegionId) -> Shape {
