@@ -218,3 +218,27 @@ fn a_copy_from_a_small_64_bit_index_is_not_called_unsafe() {
         assert_eq!(remarks_and_warnings(&format!("{ON}+stress"), &[target], module).1, "");
     }
 }
+
+/// Each handler has its own copy of the dispatch, so the limit reaches it through a phi with a dozen operands.
+#[test]
+#[ignore = "needs Wasmtime"]
+fn an_interpreter_shares_one_limit_for_its_checks() {
+    let handler = |factor: u32| {
+        format!(
+            ") (i32.store (local.get $at) (local.tee $state (i32.mul (local.get $state) (i32.const {factor}))))
+            (br_if $next (local.tee $turns (i32.sub (local.get $turns) (i32.const 1)))) (br $done)"
+        )
+    };
+    let module = format!(
+        "(module (memory 1) (func (export \"f\") (param $at i32) (param $state i32) (local $turns i32)
+          (loop $again (local.set $turns (i32.const 10))
+            (block $done (loop $next {} (br_table 0 1 2 3 4 5 6 7 8 9 10 11 (i32.shr_u (local.get $state) (i32.const 28))) {}))
+            (br_if $again (local.tee $at (i32.shr_u (local.get $at) (i32.const 1)))))))",
+        "(block ".repeat(12),
+        String::from_iter((1_000_001..).step_by(2).take(12).map(handler))
+    );
+    let settings =
+        [X64, "-Omemory-reservation=0,memory-guard-size=0", "-Ccranelift-enable_heap_access_spectre_mitigation=false"];
+    let (remarks, warnings) = remarks_and_warnings(&format!("{ON}+stress"), &settings, &module);
+    assert_eq!((remarks.contains("hoist-load"), warnings.as_str()), (true, ""));
+}

@@ -17,6 +17,7 @@ pub(crate) mod loop_path;
 pub(crate) mod loops;
 pub(crate) mod lowering;
 pub(crate) mod measured;
+pub(crate) mod numbering;
 pub(crate) mod phis;
 pub(crate) mod pressure;
 pub(crate) mod sums;

@@ -21,6 +21,7 @@ use crate::analysis::effects::{Access, Effect};
 use crate::analysis::index::Kinds;
 use crate::analysis::loop_path::LARGE_LOOP;
 use crate::analysis::loops::InnerLoop;
+use crate::analysis::numbering::Numbers;
 use crate::analysis::pattern;
 use crate::analysis::writes::Writes;
 use crate::edit::ssa::{self, Copies};
@@ -61,6 +62,8 @@ const NOT_SAVED: i32 = 5;
 struct Plan {
     insts: Vec<Inst>,
     peels: bool,
+    /// Cranelift computes a limit, or loads a base, in each block that needs it. One of those serves before the loop.
+    numbers: Numbers,
 }
 
 fn run(cx: &mut Editor) {
@@ -86,8 +89,13 @@ fn run(cx: &mut Editor) {
             true => peeled.push((inner, plan, control_flow::add_preheader(func, inner.entry, inner.header))),
             false => {
                 for inst in plan.insts {
-                    func.layout.remove_inst(inst);
-                    func.layout.insert_inst(inst, inner.entry);
+                    let result = func.dfg.first_result(inst);
+                    if plan.numbers.of(result) == result {
+                        func.layout.remove_inst(inst);
+                        func.layout.insert_inst(inst, inner.entry);
+                    } else {
+                        edit::alias(func, inst, plan.numbers.of(result));
+                    }
                 }
             }
         });
@@ -128,8 +136,15 @@ fn plan(cx: &Editor, inner: &InnerLoop, budget: &mut u32) -> Result<Option<Plan>
         return if is_worth_peeling { Err(LARGE_LOOP) } else { Ok(None) };
     }
 
+    let (mut numbers, mut firsts) = (Numbers::default(), HashMap::new());
+    for &inst in insts.iter().filter(|_| !peels) {
+        if let Some(key) = numbers.key(&func.dfg, inst) {
+            numbers.equate(&func.dfg, inst, *firsts.entry(key).or_insert(inst));
+        }
+    }
     let staying = inner.insts(func).filter(|inst| !insts.contains(inst));
-    let read: HashSet<Value> = staying.flat_map(|inst| func.dfg.inst_values(inst)).collect();
+    let read: HashSet<Value> =
+        staying.flat_map(|inst| func.dfg.inst_values(inst)).map(|value| numbers.of(value)).collect();
     for class in [RegClass::Int, RegClass::Vector] {
         let is_held = |&&value: &&Value| {
             RegClass::of(func.dfg.value_type(value)) == class && pattern::signed(&func.dfg, value).is_none()
@@ -150,7 +165,7 @@ fn plan(cx: &Editor, inner: &InnerLoop, budget: &mut u32) -> Result<Option<Plan>
         }
     }
     *budget -= if peels { length } else { 0 };
-    Ok(Some(Plan { insts, peels }))
+    Ok(Some(Plan { insts, peels, numbers }))
 }
 
 struct Search<'a, 'func> {

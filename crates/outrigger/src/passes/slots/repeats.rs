@@ -14,12 +14,11 @@
 
 use std::collections::HashMap;
 
-use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Inst, InstructionData, Opcode, Type, Value};
-use cranelift_codegen::packed_option::PackedOption;
+use cranelift_codegen::ir::Inst;
 
 use super::REPEATED_AFTER_PROMOTION;
 use crate::analysis::effects::Effect;
+use crate::analysis::numbering::{Key, Numbers};
 use crate::edit::{self, Editor};
 
 pub(super) fn run(cx: &mut Editor) {
@@ -38,40 +37,22 @@ pub(super) fn run(cx: &mut Editor) {
 /// Each repeat, with the instruction that it repeats.
 fn find(cx: &Editor) -> Vec<(Inst, Inst)> {
     let (func, domtree, mut repeats) = (cx.func(), &cx.flow.domtree, Vec::new());
-    // By value, an equal one that stands for it. By the instruction with such operands, the latest that is no repeat.
-    let mut numbers = SecondaryMap::<Value, PackedOption<Value>>::new();
-    let mut latest = HashMap::<(InstructionData, Type), Inst>::new();
+    // The latest instruction with each key that is no repeat.
+    let (mut numbers, mut latest) = (Numbers::default(), HashMap::<Key, Inst>::new());
     for inst in domtree.cfg_rpo().flat_map(|&block| func.layout.block_insts(block)) {
-        let mut data = func.dfg.insts[inst];
-        let is_arithmetic = match (data, Effect::of(func, inst)) {
-            (InstructionData::Load { opcode: Opcode::Load, .. }, Effect::Load(load)) if load.flags.readonly() => {
-                load.flags.can_move()
-            }
-            (InstructionData::CondTrap { .. } | InstructionData::IntAddTrap { .. }, _) => false,
-            (InstructionData::Unary { .. } | InstructionData::UnaryImm { .. }, Effect::Pure) => true,
-            (InstructionData::Binary { .. } | InstructionData::IntCompare { .. }, Effect::Pure) => true,
+        let is_arithmetic = match Effect::of(func, inst) {
+            Effect::Pure => true,
+            Effect::Load(load) if load.flags.readonly() => load.flags.can_move(),
+            Effect::Trap => false,
             _ => continue,
         };
-        let results = func.dfg.inst_results(inst);
-        if results.len() > 1 {
-            continue;
-        }
-        // None of these formats has its operands in a list.
-        for operand in data.arguments_mut(&mut Default::default()) {
-            *operand = numbers[*operand].expand().unwrap_or(*operand);
-        }
-        let earlier = latest.entry((data, func.dfg.ctrl_typevar(inst))).or_insert(inst);
-        if *earlier == inst {
-            continue;
-        } else if !is_arithmetic && !domtree.dominates(*earlier, inst, &func.layout) {
+        let Some(key) = numbers.key(&func.dfg, inst) else { continue };
+        let earlier = latest.entry(key).or_insert(inst);
+        if *earlier != inst && (is_arithmetic || domtree.dominates(*earlier, inst, &func.layout)) {
+            numbers.equate(&func.dfg, inst, *earlier);
+            repeats.extend((!is_arithmetic).then_some((inst, *earlier)));
+        } else {
             *earlier = inst;
-            continue;
-        }
-        if let &[result] = results {
-            numbers[result] = func.dfg.first_result(*earlier).into();
-        }
-        if !is_arithmetic {
-            repeats.push((inst, *earlier));
         }
     }
     repeats
