@@ -242,3 +242,17 @@ fn an_interpreter_shares_one_limit_for_its_checks() {
     let (remarks, warnings) = remarks_and_warnings(&format!("{ON}+stress"), &settings, &module);
     assert_eq!((remarks.contains("hoist-load"), warnings.as_str()), (true, ""));
 }
+
+/// Peeling leaves the checks before the loop, where eight weaker ones follow that of the first store.
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_check_is_found_behind_many_weaker_ones() {
+    let store = |offset: u32| format!("(i32.store8 offset={offset} (local.get 0) (local.get 1))");
+    let module = format!(
+        "(module (memory 1) (memory 1) (func (export \"f\") (param i32 i32)
+          (loop {} (br_if 0 (local.tee 1 (i32.shr_u (local.get 1) (i32.const 1)))))))",
+        String::from_iter([22].into_iter().chain(0..8).map(store))
+    );
+    let (remarks, warnings) = remarks_and_warnings(&format!("{ON}+stress"), &[X64, "-Osignals-based-traps=n"], &module);
+    assert_eq!((remarks.contains("peel-loop"), warnings.as_str()), (true, ""));
+}

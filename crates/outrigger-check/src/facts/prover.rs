@@ -18,8 +18,11 @@ const MAX_STEPS: u32 = 3000;
 /// Most proofs are short, and one wrong turn can take many steps. So the search is repeated to these depths.
 const DEPTHS: [u32; 3] = [3, 7, 14];
 
-/// Caps the relations that are tried for one unknown, the operands of a phi, and the like.
+/// Caps the operands of a phi, and the like.
 const MAX_CASES: usize = 8;
+
+/// How many of the nearest relations are tried for one unknown: few at first, and more if that fails.
+const WIDTHS: [usize; 2] = [8, 64];
 
 /// How many of the branches above a block are tried for one that cannot go its way.
 const MAX_BRANCHES: usize = 32;
@@ -48,6 +51,9 @@ pub(crate) struct Prover<'a> {
     /// How much deeper the search may go, and whether it has wanted to.
     depth_left: u32,
     was_too_deep: bool,
+    /// The same for relations.
+    width: usize,
+    was_too_wide: bool,
     /// Whether a failure may be for want of steps, or of an invariant for a loop.
     pub has_given_up: bool,
 }
@@ -66,6 +72,8 @@ impl<'a> Prover<'a> {
             steps: 0,
             depth_left: 0,
             was_too_deep: false,
+            width: 0,
+            was_too_wide: false,
             has_given_up: false,
         }
     }
@@ -139,14 +147,21 @@ impl<'a> Prover<'a> {
     }
 
     fn deepening(&mut self, search: impl Fn(&mut Self) -> bool) -> bool {
-        for depth in DEPTHS {
-            (self.depth_left, self.was_too_deep) = (depth, false);
-            if search(self) {
-                return true;
-            } else if !self.was_too_deep {
-                break;
+        for width in WIDTHS {
+            (self.width, self.was_too_wide) = (width, false);
+            for depth in DEPTHS {
+                (self.depth_left, self.was_too_deep) = (depth, false);
+                if search(self) {
+                    return true;
+                } else if !self.was_too_deep {
+                    break;
+                }
+            }
+            if !self.was_too_wide {
+                return false;
             }
         }
+        self.has_given_up = true;
         false
     }
 
@@ -167,10 +182,13 @@ impl<'a> Prover<'a> {
     }
 
     /// Those that hold here, and may mention `value`.
-    fn relations(&self, value: Value) -> SmallVec<[Relation; 8]> {
+    fn relations(&mut self, value: Value) -> SmallVec<[Relation; 8]> {
         let mut found = SmallVec::from_slice(&self.assumed);
         for relation in self.index.into_iter().flat_map(|index| index.holding(self.facts, value, self.block)) {
-            if !found.contains(&relation) && found.len() < self.assumed.len() + MAX_CASES {
+            if found.len() == self.assumed.len() + self.width {
+                self.was_too_wide = true;
+                break;
+            } else if !found.contains(&relation) {
                 found.push(relation);
             }
         }
@@ -330,7 +348,8 @@ impl<'a> Prover<'a> {
         if (0..self.assumed_sums.len()).any(|index| self.proves(goal.eliminate(atom, &self.assumed_sums[index]))) {
             return true;
         }
-        self.by_any_of(self.relations(atom.value), goal, atom)
+        let relations = self.relations(atom.value);
+        self.by_any_of(relations, goal, atom)
     }
 
     /// The case of a select may bound an older unknown by a newer one.
