@@ -256,3 +256,19 @@ fn a_check_is_found_behind_many_weaker_ones() {
     let (remarks, warnings) = remarks_and_warnings(&format!("{ON}+stress"), &[X64, "-Osignals-based-traps=n"], &module);
     assert_eq!((remarks.contains("peel-loop"), warnings.as_str()), (true, ""));
 }
+
+/// The sum is checked, and may have wrapped. Its constant then goes into the address.
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_constant_may_move_from_a_64_bit_index_to_its_address() {
+    for (offset, addend, has_guards) in [(7013, 19, true), (7013, 19, false), (0, -8, true), (8, 16, false)] {
+        let module = format!(
+            "(module (memory i64 1) (func (export \"f\") (param i64) (result i64)
+              (i64.load offset={offset} (i64.add (local.get 0) (i64.const {addend})))))"
+        );
+        let guards = format!("-Ccranelift-enable_heap_access_spectre_mitigation={has_guards}");
+        for target in [X64, AARCH64] {
+            assert_eq!(remarks_and_warnings(ON, &[target, &guards], &module).1, "", "{module}");
+        }
+    }
+}

@@ -3,7 +3,7 @@
 use super::edges::Outcome;
 use super::{Facts, Kind};
 use crate::code::{JUNK, Node, Value, ZERO};
-use crate::machine::{Comparison, Condition};
+use crate::machine::{Arithmetic, Comparison, Condition, Operator};
 
 /// How many additions of what is not constant are looked through.
 const MAX_ADDITIONS: usize = 16;
@@ -53,6 +53,28 @@ impl Facts<'_> {
         let is_then = self.shape(otherwise).is_null();
         (is_then != self.shape(then).is_null())
             .then_some((if is_then { then } else { otherwise }, (condition, is_then)))
+    }
+
+    /// For a pointer whose guards keep it: a number and a constant whose sum is its offset, modulo 2^64.
+    pub(super) fn index_and_constant(&self, mut pointer: Value) -> Option<(Value, i64)> {
+        let (mut index, mut total) = (None, 0i64);
+        for _ in 0..MAX_ADDITIONS {
+            let (rest, constant) = self.without_constant(pointer);
+            total = total.wrapping_add(constant);
+            if let (Some(offset), false) = (self.shape(rest).range.constant(), self.shape(rest).may_be_null) {
+                let (index, constant) = self.without_constant(index?);
+                return Some((index, total.wrapping_add(constant).wrapping_add_unsigned(offset)));
+            }
+            pointer = match self.node(rest) {
+                Node::Binary(Arithmetic { operator: Operator::Add, bits: 64 }, left, right) if index.is_none() => {
+                    let (number, base) = if self.shape(left).kind.is_number() { (left, right) } else { (right, left) };
+                    index = Some(number);
+                    base
+                }
+                _ => self.guard(rest)?.0,
+            };
+        }
+        None
     }
 
     /// Follows additions and induction variables back to where a pointer into a region comes from. Also gives the distance

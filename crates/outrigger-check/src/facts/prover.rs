@@ -110,6 +110,22 @@ impl<'a> Prover<'a> {
             })
     }
 
+    /// Sums that equal a pointer's offset modulo 2^64, each in terms of a value that has been compared. Cranelift checks a
+    /// 64-bit `index + 8`, which may have wrapped, and then adds the 8 to the address instead.
+    pub(crate) fn offsets_from_checks(&mut self, pointer: Value) -> Vec<Linear> {
+        let (facts, sums, mut offsets) = (self.facts, self.sums, Vec::new());
+        let Some((index, constant)) = facts.index_and_constant(pointer) else { return offsets };
+        let Some(&(newest, _)) = sums.of(index, 64).terms.last() else { return offsets };
+        self.width = WIDTHS[1];
+        for side in self.relations(newest.value).into_iter().flat_map(|relation| [relation.left, relation.right]) {
+            let (rest, added) = facts.without_constant(side);
+            if rest == index && facts.shape(side).kind.is_number() {
+                offsets.extend(sums.of(side, 64).plus(constant.wrapping_sub(added)));
+            }
+        }
+        offsets
+    }
+
     /// Whether a guard never selects null here.
     pub(crate) fn proves_kept(&mut self, guard: Value) -> bool {
         self.deepening(|this| this.is_kept(guard))

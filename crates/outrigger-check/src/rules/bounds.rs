@@ -107,7 +107,11 @@ impl Rules<'_> {
         let mut prover = self.prover(span.block);
         prover.set_region(id, generation);
         let is_guarded = self.pass_guards(span, region, may_fault, &mut prover)?;
-        if !self.is_inside(span, region, may_fault, &mut prover) {
+        let is_inside_if_wrapped = |prover: &mut Prover| {
+            let offsets = prover.offsets_from_checks(span.pointer);
+            offsets.into_iter().any(|offset| self.is_inside_from(offset, span, region, may_fault, prover))
+        };
+        if !self.is_inside(span, region, may_fault, &mut prover) && !is_inside_if_wrapped(&mut prover) {
             if is_guarded && self.is_always_null(span) {
                 return Ok(());
             }
@@ -158,8 +162,19 @@ impl Rules<'_> {
     }
 
     pub(super) fn is_inside(&self, span: &Span, region: &Region, may_fault: bool, prover: &mut Prover) -> bool {
-        let facts = self.facts;
-        let start = prover.sums.of(span.pointer, 64).plus(span.offset);
+        self.is_inside_from(prover.sums.of(span.pointer, 64), span, region, may_fault, prover)
+    }
+
+    /// `offset` equals that of the span's pointer modulo 2^64, as the processor's sum does.
+    fn is_inside_from(
+        &self,
+        offset: Linear,
+        span: &Span,
+        region: &Region,
+        may_fault: bool,
+        prover: &mut Prover,
+    ) -> bool {
+        let (facts, start) = (self.facts, offset.plus(span.offset));
         let end = start.clone().and_then(|start| match span.size {
             Size::Fixed { bytes, .. } => start.plus(bytes),
             Size::Variable(bytes) => {
