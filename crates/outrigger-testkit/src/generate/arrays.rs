@@ -29,14 +29,22 @@ struct Scope<'a> {
 impl Writer<'_, '_, '_> {
     pub(super) fn array_loop(&mut self) -> Value {
         let plan = ArrayLoop::new(&mut self.choices, &[32, 32, 64, 64, 8, 16]);
-        let (ty, counter) =
-            (Type::int(plan.bits as u16).expect("it is a width"), self.choices.pick(&[I64, I64, I32, I32, I16]));
+        let counter = self.choices.pick(&[I64, I64, I32, I32, I16]);
         let (noise, limit) = (self.value(I32), self.constant(I32, (MAX_ELEMENTS + 1) / plan.unrolling as u64 - 1));
         let turns = self.builder.ins().urem(noise, limit);
         let least = self.constant(I32, (!plan.tests_at_top).into());
         let (turns, step) = (self.binary(Iadd, turns, least), self.constant(counter, plan.unrolling as u64));
         let turns = self.resize(counter, turns);
         let count = self.binary(Imul, turns, step);
+        let [last_count, result] = self.loop_over_arrays(&plan, count);
+        // A second loop may take its count from the first one's counter.
+        if self.choices.one_in(4) { self.loop_over_arrays(&plan, last_count)[1] } else { result }
+    }
+
+    /// Gives the last values of its counter and of its first accumulator.
+    fn loop_over_arrays(&mut self, plan: &ArrayLoop, count: Value) -> [Value; 2] {
+        let (ty, counter) = (Type::int(plan.bits as u16).expect("it is a width"), self.type_of(count));
+        let step = self.constant(counter, plan.unrolling as u64);
         let starts = plan.arrays.map(|array| {
             let (first, size) = (
                 array.overhang.map_or(REACH + array.offset, |more| MEMORY_SIZE + more),
@@ -108,8 +116,7 @@ impl Writer<'_, '_, '_> {
         for element in plan.elements() {
             for (number, statement) in plan.statements.iter().enumerate() {
                 let (carried, following) = (values[1 + number], values[plan.statements.len().min(2 + number)]);
-                let scope =
-                    Scope { plan: &plan, ty, flags, pointers, starts, element, index, invariant, carried, following };
+                let scope = Scope { plan, ty, flags, pointers, starts, element, index, invariant, carried, following };
                 values[1 + number] = self.execute(&scope, statement);
             }
         }
@@ -127,7 +134,7 @@ impl Writer<'_, '_, '_> {
             let read = self.choices.pick(&[counted, index, wide, values[0], values[1], first_carried]);
             self.publish(read);
         }
-        lasts[1]
+        [lasts[0], lasts[1]]
     }
 
     /// Tests a word as Wasmtime tests the epoch. It has always changed, or never.

@@ -70,7 +70,27 @@ pub(super) fn readers(cx: &Editor) -> Readers {
     readers
 }
 
+/// By innermost loop, its values that the new code of other loops reads.
+pub(super) type NewlyRead = HashMap<Loop, BTreeSet<Value>>;
+
+/// Takes in the instructions numbered from `first_new`.
+pub(super) fn note_reads(cx: &Editor, first_new: usize, newly_read: &mut NewlyRead) {
+    let func = cx.func();
+    for inst in edit::insts_since(func, first_new) {
+        pattern::for_each_operand(&func.dfg, inst, |value| {
+            if let Some(own) = pattern::home(func, value).and_then(|home| cx.flow.loops.innermost_loop(home)) {
+                newly_read.entry(own).or_default().insert(value);
+            }
+        });
+    }
+}
+
 impl LastTurn {
+    /// Whether the way round the original loop would give later code all that it reads.
+    pub(super) fn knows_all(&self, newly_read: &NewlyRead, counted: &Counted) -> bool {
+        newly_read.get(&counted.inner.id).into_iter().flatten().all(|value| self.live_out.contains(value))
+    }
+
     /// `is_computed` says whether the new loop finds the parameter at a position, if that is no counter.
     pub(super) fn of(
         cx: &Editor,

@@ -40,8 +40,11 @@ mod unroll;
 mod vector_loop;
 mod vectors;
 
-use cranelift_codegen::ir::{Inst, Opcode};
+use std::collections::HashMap;
 
+use cranelift_codegen::ir::{Block, Inst, Opcode};
+
+use self::last_turn::NewlyRead;
 use self::plan::{Body, Plan, Planner};
 use self::prefix::Prefix;
 use self::vector_loop::VectorLoop;
@@ -94,9 +97,16 @@ fn run(cx: &mut Editor) {
             Err(refusal) => cx.refuse(inner.latches[0], refusal),
         }
     }
+    if plans.is_empty() {
+        return;
+    }
     let (target, max_ways, mut exits) = (cx.target, cx.options.max_width, Vec::new());
-    let revision = cx.revision();
+    // A loop's new code may read what an earlier loop's result was computed from, so that loop must know of it first.
+    let positions: HashMap<Block, usize> = cx.flow.domtree.cfg_postorder().iter().copied().zip(0..).collect();
+    plans.sort_by_key(|(_, plan)| positions[&plan.counted.inner.header]);
+    let mut newly_read = NewlyRead::new();
     for (accepted, Plan { counted, body, last_turn, least }) in plans {
+        let last_turn = last_turn.filter(|last_turn| last_turn.knows_all(&newly_read, &counted));
         let (turns, first_new) = (measured_turns(cx, counted.inner), cx.func().dfg.num_insts());
         let (checks, guards, latches, exit) = cx.apply(accepted, |func| {
             let mut prefix = Prefix::begin(func, &counted, last_turn.as_ref(), least);
@@ -114,6 +124,7 @@ fn run(cx: &mut Editor) {
             }
             (checks, prefix.guards, prefix.latches, prefix.exit)
         });
+        last_turn::note_reads(cx, first_new, &mut newly_read);
         exits.extend(last_turn.zip(exit));
         cx.detours.insert(checks);
         if !matches!(&body, Body::Unrolled(unrolled) if unrolled.factor() > 1) {
@@ -130,9 +141,7 @@ fn run(cx: &mut Editor) {
     if !exits.is_empty() {
         cx.maintain(Spoils::ControlFlow, |func| last_turn::join_exits(func, &exits));
     }
-    if cx.revision() != revision {
-        cx.maintain(Spoils::ControlFlow, dead_params::remove);
-    }
+    cx.maintain(Spoils::ControlFlow, dead_params::remove);
 }
 
 /// The turns for each entry that a profile gives, and the entries.
