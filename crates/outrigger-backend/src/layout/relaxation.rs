@@ -9,9 +9,9 @@ const LOOP_ALIGNMENT: u32 = 32;
 
 const CACHE_LINE: u32 = 64;
 
-/// A loop that is up to this much longer than a cache line starts in the middle of one. On Zen 5, a full line and a short
-/// tail take up to twice as long as two halves.
-const MAX_TAIL: u32 = 16;
+/// A loop that is up to this much longer than a cache line starts in the middle of one, and still has only two. On Zen 5,
+/// a full line and a short tail take up to twice as long as two halves.
+const MAX_TAIL: u32 = CACHE_LINE / 2;
 
 /// Shortening some jumps brings others in range. This caps the rounds.
 const MAX_ROUNDS: usize = 3;
@@ -171,7 +171,7 @@ mod tests {
             let relaxed = Relaxed::plan(&[Jump { start: 40 + length - SHORT, length: 6, target: 40 }], &[40]);
             (relaxed.start(40), relaxed.alignment)
         };
-        assert_eq!([64, 65, 80, 81].map(placed), [(64, 32), (96, 64), (96, 64), (64, 32)]);
+        assert_eq!([64, 65, 96, 97].map(placed), [(64, 32), (96, 64), (96, 64), (64, 32)]);
     }
 
     #[test]
