@@ -137,6 +137,20 @@ impl Writer<'_, '_, '_> {
         [lasts[0], lasts[1]]
     }
 
+    /// Joins a constant to a flag, and checks the result, as Wasmtime's casts do.
+    pub(super) fn checked_join(&mut self) -> Value {
+        let (is_known, passes) = (self.condition(), self.choices.pick(&[1, 1, 1, 0]));
+        let (constant, operand) = (self.constant(I32, passes), self.value(I32));
+        let ((unknown, []), (join, [flag])) = (self.block_with([]), self.block_with([I32]));
+        self.builder.ins().brif(is_known, join, &arguments(&[constant]), unknown, &[]);
+        self.builder.switch_to_block(unknown);
+        let computed = self.unary(Bnot, operand);
+        self.builder.ins().jump(join, &arguments(&[computed]));
+        self.builder.switch_to_block(join);
+        self.builder.ins().trapz(flag, TrapCode::unwrap_user(8));
+        flag
+    }
+
     /// Tests a word as Wasmtime tests the epoch. It has always changed, or never.
     pub(super) fn poll(&mut self) {
         let flags = MemFlagsData::trusted().with_alias_region(self.pointers.regions[1]);
