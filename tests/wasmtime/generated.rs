@@ -40,7 +40,6 @@ fn patterns() -> Result<()> {
             "thread-jump",
             "from-array-start",
             "known-subtype",
-            "repeat-of-promoted",
             "peel-loop",
             "passed-bounds-check",
         ],

@@ -272,3 +272,18 @@ fn a_constant_may_move_from_a_64_bit_index_to_its_address() {
         }
     }
 }
+
+/// The reference is in a slot until `slots` promotes it, so Cranelift loads the length for `array.len` and for `array.get`.
+#[test]
+#[ignore = "needs Wasmtime"]
+fn the_length_of_a_gc_array_is_loaded_once() {
+    let module = r#"(module (type $list (array (mut anyref))) (type $shape (sub (struct (field i32))))
+      (func (export "f") (param $list (ref null $list)) (result i32) (local $index i32) (local $sum i32)
+        (loop
+          (if (i32.ge_u (local.get $index) (array.len (local.get $list))) (then (return (local.get $sum))))
+          (local.set $sum (i32.add (local.get $sum) (ref.test (ref $shape) (array.get $list (local.get $list) (local.get $index)))))
+          (local.set $index (i32.add (local.get $index) (i32.const 1)))
+          (br 0))
+        (unreachable)))"#;
+    assert!(count("repeat-of-promoted", module, "-Wgc,function-references") > 0);
+}
