@@ -92,6 +92,11 @@ impl Access {
         self.address.offset + i64::from(self.bytes)
     }
 
+    /// Whether `next` is as wide, and starts where this ends.
+    pub fn is_followed_by(&self, next: &Self) -> bool {
+        self.address.base == next.address.base && self.bytes == next.bytes && self.end() == next.address.offset
+    }
+
     /// Takes in a neighbour with the same trap code, alias region and `readonly`.
     pub fn extend(&mut self, other: &Self) {
         self.address.offset = self.address.offset.min(other.address.offset);

@@ -10,8 +10,8 @@
 //!
 //! Safe because: the address is loaded from memory that never changes.
 //! Pays when: always. The address needs no saved register. And the load is slow on Zen 5 if a callee has changed the word
-//! and left the address's register alone, as private conventions let it: that core predicts a load from the last store
-//! with the same register and offset.
+//! and left the address's register alone, as private conventions let it. That was measured. The likely cause is that the
+//! core predicts a load from the last store with the same register and offset.
 
 use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, Value};
 

@@ -219,6 +219,11 @@ impl Graph {
 }
 
 impl Op {
+    /// Whether the low bits of its result depend on the high bits of its integer operands.
+    pub(super) fn needs_whole_operands(&self) -> bool {
+        matches!(self, Op::Compare(_) | Op::Min | Op::Max | Op::Distance | Op::Shr(_))
+    }
+
     pub(super) fn is_commutative(&self) -> bool {
         use Op::*;
         matches!(

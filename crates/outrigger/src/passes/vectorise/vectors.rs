@@ -65,9 +65,7 @@ impl<'a> Shared<'a> {
                 Op::Load(place) | Op::FilteredLoad(place) => 8 * place.bytes,
                 Op::Counter(form, _) => widest.max(form.bits),
                 Op::Float(_, ty) | Op::FloatCompare(_, ty) => ty.bits(),
-                Op::Compare(_) | Op::Min | Op::Max | Op::Distance | Op::Shr(_) => {
-                    widest.max(bits_for(graph.joint_range(&graph[id].operands)))
-                }
+                op if op.needs_whole_operands() => widest.max(bits_for(graph.joint_range(&graph[id].operands))),
                 _ => widest,
             };
             this.sources.insert(id, source);

@@ -88,10 +88,7 @@ impl<'a, 'editor> Packer<'a, 'editor> {
             }
         }
         loads.sort_by_key(|(load, ..)| (load.address.base, load.address.offset));
-        let runs = loads.chunk_by(|(low, ..), (high, ..)| {
-            low.address.base == high.address.base && low.bytes == high.bytes && low.end() == high.address.offset
-        });
-        for mut run in runs {
+        for mut run in loads.chunk_by(|(low, ..), (high, ..)| low.is_followed_by(high)) {
             let size = run[0].0.bytes as usize;
             while run.len() > 1 && run.len() * size >= 4 {
                 let members;
@@ -118,12 +115,8 @@ impl<'a, 'editor> Packer<'a, 'editor> {
         let (mut kinds, mut positions) = (Vec::<(Kind, Vec<_>)>::new(), HashMap::new());
         for id in self.needed().filter(|&id| !graph[id].operands.is_empty()) {
             let (node, bits) = (&graph[id], self.widths[id]);
-            let is_signed = match node.op {
-                Op::Compare(_) | Op::Min | Op::Max | Op::Distance | Op::Shr(_) => {
-                    graph.joint_range(&node.operands).fits(View { bits, is_signed: true })
-                }
-                _ => false,
-            };
+            let is_signed = node.op.needs_whole_operands()
+                && graph.joint_range(&node.operands).fits(View { bits, is_signed: true });
             let operands: Operands = match graph.beside_zero(id) {
                 Some(other) if node.op == Op::Distance && is_signed => smallvec![other],
                 _ => node.operands.clone(),

@@ -68,8 +68,7 @@ impl Region {
                 _ if demanded[id] == 0 => continue,
                 Op::Constant(_) | Op::Invariant(_) => exact,
                 Op::Float(_, ty) | Op::FloatCompare(_, ty) => ty.bits(),
-                // These need their operands whole.
-                Op::Compare(_) | Op::Min | Op::Max | Op::Distance | Op::Shr(_) => {
+                _ if node.op.needs_whole_operands() => {
                     exact.max(bits_for(graph.joint_range(&node.operands))).max(MIN_LANE_BITS)
                 }
                 Op::Wrap(view) => view.bits.min(demanded[id]),

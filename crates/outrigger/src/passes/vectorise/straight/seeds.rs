@@ -66,11 +66,8 @@ fn runs_of_stores(func: &Function, block: Block, sequence: &Sequence, window: Ra
         }
     }
     stores.sort_by_key(|(store, _)| (store.address.base, store.address.offset));
-    let are_neighbours = |(low, _): &(&Access, Inst), (high, _): &(&Access, Inst)| {
-        low.address.base == high.address.base && low.bytes == high.bytes && low.end() == high.address.offset
-    };
     let mut runs = Vec::new();
-    for run in stores.chunk_by(are_neighbours) {
+    for run in stores.chunk_by(|(low, _), (high, _)| low.is_followed_by(high)) {
         let bytes = run[0].0.bytes as usize;
         // What is left over after the last whole vector must be worth a store of half of one, or of a quarter.
         let (whole, rest) = (run.len() - run.len() % (16 / bytes), run.len() % (16 / bytes));
