@@ -192,11 +192,12 @@ impl Scalars<'_> {
         (is_little && are_known(flags)).then_some((Memory { flags, pointer, offset: offset.into(), bytes }, ty))
     }
 
-    /// The load of the lane that `splat` repeats. The caller must check that it may be taken in.
+    /// The load of the lane that `splat` repeats.
     pub fn splatted_load(self, splat: Inst) -> Option<(Inst, Memory)> {
         let dfg = &self.func.dfg;
         let InstructionData::Unary { opcode: Opcode::Splat, arg } = dfg.insts[splat] else { return None };
-        let load = pattern::def(dfg, arg).filter(|&load| dfg.insts[load].opcode() == Opcode::Load)?;
+        let load = pattern::def(dfg, arg)
+            .filter(|&load| dfg.insts[load].opcode() == Opcode::Load && (self.is_private)(arg))?;
         Some((load, self.access(load).filter(|_| pattern::is_vector(dfg.ctrl_typevar(splat)))?.0))
     }
 

@@ -6,11 +6,13 @@ use std::ops::Deref;
 use cranelift_codegen::control::ControlPlane;
 use cranelift_codegen::dominator_tree::DominatorTree;
 use cranelift_codegen::entity::SecondaryMap;
-use cranelift_codegen::ir::{Function, Inst, InstructionData, SigRef, Type, Value, types};
+use cranelift_codegen::ir::{Function, Inst, InstructionData, Opcode, SigRef, Type, Value, types};
 use cranelift_codegen::machinst::{
-    InputSourceInst, InstOutput, Lower, LowerBackend, MachLabel, Reg, Sig, VCode, VCodeInst, ValueRegs, Writable,
+    InputSourceInst, InstOutput, Lower, LowerBackend, MachLabel, Reg, Sig, VCode, VCodeInst, ValueRegs, ValueUseState,
+    Writable,
 };
 use cranelift_codegen::{CodegenResult, timing};
+use outrigger_ir::pattern;
 use outrigger_ir::uses::Uses;
 
 use super::emission;
@@ -119,6 +121,7 @@ impl<T: Target> LowerBackend for Rules<'_, T> {
             if let Some(base) = ctx.known_base(inst) {
                 return Some(base);
             }
+            ctx.offer_private_loads(inst);
             if let Some((isa, roles)) = &self.wide
                 && roles[inst] != Role::Plain
             {
@@ -177,6 +180,21 @@ fn is_private<I: VCodeInst>(lower: &Lower<I>, value: Value) -> bool {
         InputSourceInst::UniqueUse(source, _) if lower.num_outputs(source) == 1)
 }
 
+/// Whether `load` is one, with few instructions and no step of a phi before `user`. If it read its address only after
+/// that, the phi and its next value could not share a register.
+fn is_load_near(func: &Function, load: Inst, user: Inst) -> bool {
+    const MAX_BETWEEN: usize = 16;
+    let is_step = |inst: Inst| match func.dfg.insts[inst] {
+        InstructionData::Binary { opcode: Opcode::Iadd | Opcode::Isub, args: [phi, step] } => {
+            pattern::def(&func.dfg, phi).is_none() && pattern::unsigned(&func.dfg, step).is_some()
+        }
+        _ => false,
+    };
+    let earlier = std::iter::successors(func.layout.prev_inst(user), |&inst| func.layout.prev_inst(inst));
+    func.dfg.insts[load].opcode() == Opcode::Load
+        && earlier.take(MAX_BETWEEN + 1).take_while(|&inst| !is_step(inst)).any(|inst| inst == load)
+}
+
 impl<T: Target> Lowering<'_, '_, T> {
     pub(super) fn emit(&mut self, inst: T::MInst) {
         self.lower.emit(inst);
@@ -215,6 +233,25 @@ impl<T: Target> Lowering<'_, '_, T> {
 
     fn uses(&self) -> &Uses {
         uses_of(self.state, self.f)
+    }
+
+    /// Lets `user` take in a load that nothing else reads. Cranelift counts all that a shared value is computed from as
+    /// shared, since each of its users might take in the whole tree, and a loop's sum is always shared. By now those users
+    /// have been lowered, and so it is known whether any did.
+    fn offer_private_loads(&mut self, user: Inst) {
+        if !self.hints.peepholes {
+            return;
+        }
+        let dfg = &self.lower.f.dfg;
+        for &operand in dfg.inst_args(user) {
+            if self.lower.value_ir_uses[operand] == ValueUseState::Multiple
+                && self.lower.value_lowered_uses[operand] == 0
+                && pattern::def(dfg, operand).is_some_and(|load| is_load_near(self.lower.f, load, user))
+                && self.uses().count(operand) == 1
+            {
+                self.lower.value_ir_uses[operand] = ValueUseState::Once;
+            }
+        }
     }
 
     /// The matcher of vector instructions, if the function wants those.

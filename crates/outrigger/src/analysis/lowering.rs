@@ -135,9 +135,13 @@ impl Lowering {
     /// Whether `value` is a load that x64 can make a memory operand, if no other effect comes before its user.
     pub(crate) fn is_foldable_load(&self, dfg: &DataFlowGraph, target: &Target, value: Value) -> bool {
         let ty = dfg.value_type(value);
+        let is_shared = match &self.uses {
+            Some(uses) if ty.is_vector() => uses.count(value) > 1,
+            _ => self.shared.contains(value),
+        };
         target.machine.has_memory_operands
             && pattern::opcode(dfg, value) == Some(Opcode::Load)
-            && !self.shared.contains(value)
+            && !is_shared
             && (ty.bits() == 32 || ty.bits() == 64 || (ty.is_vector() && target.avx))
     }
 }

@@ -52,16 +52,6 @@ pub(super) fn take_load(ctx: &mut Lowering<Isa>, load: Inst) {
     ctx.lower.finish_ir_inst(location);
 }
 
-/// The load that `splat` may take in. Cranelift allows that only if the splat has one user, since each user might take
-/// in the splat too. By now they have all been lowered, and so it is known whether any did.
-fn splatted_load(ctx: &Lowering<Isa>, splat: Inst) -> Option<(Inst, Memory)> {
-    let (load, memory) = ctx.scalars(|scalars| scalars.splatted_load(splat))?;
-    let (loaded, colour) = (ctx.dfg().first_result(load), ctx.side_effect_inst_entry_colors[load].get());
-    let is_adjacent = colour != 0 && colour + 1 == ctx.cur_scan_entry_color?.get();
-    let is_private = ctx.matcher()?.uses.count(loaded) == 1 && ctx.value_lowered_uses[loaded] == 0;
-    (is_adjacent && is_private).then_some((load, memory))
-}
-
 fn compare_immediate(is_wide: bool, operand: asm::GprMem<Gpr, Gpr>, bits: i32) -> AsmInst {
     match i8::try_from(bits) {
         Ok(byte) => make!(is_wide => cmpq_mi_sxb | cmpl_mi_sxb(operand, byte)),
@@ -117,7 +107,7 @@ fn update(ctx: &mut Lowering<Isa>, at: SyntheticAmode, is_byte: bool, opcode: Op
 
 /// Also gives the load, which the caller must take.
 pub(super) fn broadcast_load(ctx: &mut Lowering<Isa>, splat: Inst, encoding: Encoding) -> Option<(Inst, InstOutput)> {
-    let (load, memory) = splatted_load(ctx, splat)?;
+    let (load, memory) = ctx.scalars(|scalars| scalars.splatted_load(splat))?;
     if !ctx.isa.x64_flags.has_avx() || (memory.bytes < 4 && !ctx.isa.x64_flags.has_avx2()) {
         return None;
     }
