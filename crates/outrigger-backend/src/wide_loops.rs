@@ -55,8 +55,19 @@ pub enum Role {
     /// A half of its wide operand.
     Low,
     High,
+    /// The jump into the loop.
+    Enter,
     /// A jump, after which no wide value is live.
     Leave,
+}
+
+/// What lowering would make in every turn of a wide loop, and makes before it instead.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Invariant {
+    /// For each half.
+    Constant([u8; 16]),
+    /// The amount, for lanes of this width.
+    ShiftCount(Value, u32),
 }
 
 pub type Roles = SecondaryMap<Inst, Role>;
@@ -137,7 +148,7 @@ impl Merger<'_> {
             self.merge_arguments(branch, &phis);
         }
         self.sink_to_exit();
-        self.roles[leave] = Role::Leave;
+        (self.roles[enter], self.roles[leave]) = (Role::Enter, Role::Leave);
     }
 
     fn merge_twins(&mut self, low: Inst, high: Inst) {

@@ -97,6 +97,9 @@ pub(super) struct State {
     pub takes_encodings: bool,
     /// With their positions from the end of the function.
     encodings: Vec<(usize, Encoding)>,
+    /// By the body of a wide loop, what its entry is to put in which register.
+    #[cfg(patched_x64)]
+    pub invariants: Vec<(cranelift_codegen::ir::Block, crate::wide_loops::Invariant, Writable<Reg>)>,
     pub remarks: Vec<Remark>,
 }
 

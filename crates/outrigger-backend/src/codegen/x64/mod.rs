@@ -2,6 +2,7 @@
 
 mod conventions;
 mod floats;
+mod invariants;
 mod masks;
 mod operands;
 mod peepholes;
@@ -60,11 +61,12 @@ impl Target for Isa {
     }
 
     fn select_branch(ctx: &mut Lowering<Self>, branch: Inst, targets: &[MachLabel]) -> Option<()> {
-        if ctx.role(branch) == Role::Leave {
-            ymm::leave(ctx, targets[0]);
-            return Some(());
+        match ctx.role(branch) {
+            Role::Enter => invariants::enter(ctx, branch, targets[0]),
+            Role::Leave => ymm::leave(ctx, targets[0]),
+            _ => return scalars::lower_branch(ctx, branch, targets),
         }
-        scalars::lower_branch(ctx, branch, targets)
+        Some(())
     }
 
     fn for_wide_loops(&self) -> Option<Self> {

@@ -3,26 +3,24 @@
 //! An AVX2 instruction on 256 bits is its 128-bit form with one bit of its prefix set, and nearly all treat the two halves
 //! alike. So Cranelift selects as usual, and the bit is set as the code is emitted. What crosses the halves is lowered here.
 
-use cranelift_codegen::ir::{Inst, Opcode, Type, Value, types};
+use cranelift_codegen::ir::{Block, Inst, Opcode, Type, Value, types};
 use cranelift_codegen::isa::TargetIsa;
-use cranelift_codegen::isa::x64::args::{Gpr, Xmm};
+use cranelift_codegen::isa::x64::args::{Gpr, SyntheticAmode, WritableXmm, Xmm};
 use cranelift_codegen::isa::x64::external::{AsmInst, CraneliftRegisters};
 use cranelift_codegen::isa::x64::lower::isle::generated_code::{self as terms, Context as _};
 use cranelift_codegen::isa::x64::settings;
 use cranelift_codegen::machinst::isle::IsleContext;
-use cranelift_codegen::machinst::{
-    InstOutput, LowerBackend, MachLabel, VCodeConstant, VCodeConstantData, VCodeConstants,
-};
+use cranelift_codegen::machinst::{InstOutput, LowerBackend, MachLabel, VCodeConstant, VCodeConstantData};
 use cranelift_codegen::settings::Configurable;
 use outrigger_ir::pattern;
 
 use super::operands::ignore_registers;
 use super::scalars::{self, make};
 use super::select::{self, emit_vector};
-use super::{Isa, MInst, asm};
+use super::{Isa, MInst, asm, invariants};
 use crate::codegen::lowering::{Lowering, output};
 use crate::codegen::target::{Encoding, MachineInst};
-use crate::wide_loops::Role;
+use crate::wide_loops::{Invariant, Role};
 
 pub(super) const VZEROUPPER: &[u8] = &[0xc5, 0xf8, 0x77];
 
@@ -36,6 +34,7 @@ const BY_HALVES: &[&str] = &[
     "vbroadcastss",
     "vcmp",
     "vcvtdq2ps",
+    "vcvttps2dq",
     "vdivp",
     "vfmadd",
     "vfmsub",
@@ -135,7 +134,7 @@ pub(super) fn lower(ctx: &mut Lowering<Isa>, inst: Inst, role: Role) -> Option<I
 fn lower_wide(ctx: &mut Lowering<Isa>, inst: Inst) -> Option<InstOutput> {
     let opcode = ctx.data(inst).opcode();
     if let Some((load, result)) = scalars::broadcast_load(ctx, inst, Encoding::Wide) {
-        widen_emitted(ctx, opcode);
+        widen_emitted(ctx, inst);
         scalars::take_load(ctx, load);
         return Some(result);
     }
@@ -143,10 +142,12 @@ fn lower_wide(ctx: &mut Lowering<Isa>, inst: Inst) -> Option<InstOutput> {
         output(splat(ctx, inst).to_reg())
     } else if pattern::is_widening(opcode) {
         output(widening(ctx, inst).to_reg())
+    } else if let Some(shifted) = invariants::shift(ctx, inst) {
+        output(shifted.to_reg())
     } else {
         select::lower(ctx, inst).or_else(|| ctx.isa.lower(ctx.lower, inst))?
     };
-    widen_emitted(ctx, opcode);
+    widen_emitted(ctx, inst);
     Some(result)
 }
 
@@ -184,22 +185,28 @@ fn widening(ctx: &mut Lowering<Isa>, inst: Inst) -> Xmm {
     })
 }
 
-/// Marks what has been emitted for an instruction with this opcode. It panics on what has no 256-bit form, while the
-/// function can still be compiled again.
-fn widen_emitted(ctx: &mut Lowering<Isa>, opcode: Opcode) {
+/// Marks what has been emitted for `inst`. It panics on what has no 256-bit form, while the function can still be compiled
+/// again.
+fn widen_emitted(ctx: &mut Lowering<Isa>, inst: Inst) {
+    let (opcode, body) = (ctx.data(inst).opcode(), invariants::loop_of(ctx, inst));
     for index in 0..ctx.ir_insts.len() {
         if ctx.has_encoding(index) {
             continue;
         }
-        let inst = match &mut ctx.lower.ir_insts[index] {
-            MInst::External { inst } => inst,
+        let mut emitted = match &ctx.ir_insts[index] {
+            MInst::External { inst } => inst.clone(),
             MInst::XmmUninitializedValue { .. } => continue,
             other => panic!("{opcode} became {other:?}, which has no 256-bit form"),
         };
-        let text = inst.to_string();
+        let text = emitted.to_string();
         let is_among = |list: &[&str]| list.iter().any(|start| text.starts_with(start));
-        if is_among(BY_HALVES) || (is_among(EXTENDING) && opcode.can_load()) {
-            inst.visit(&mut Doubler(&mut ctx.lower.vcode.vcode.constants));
+        if let Some((body, (result, half))) = body.zip(constant_made(ctx, &emitted)) {
+            let made_before = invariants::register(ctx, body, Invariant::Constant(half));
+            ctx.lower.vregs.set_vreg_alias(result.to_reg().to_reg(), made_before.to_reg());
+            ctx.lower.ir_insts[index] = MInst::nothing();
+        } else if is_among(BY_HALVES) || (is_among(EXTENDING) && opcode.can_load()) {
+            emitted.visit(&mut Doubler { ctx, body });
+            ctx.lower.ir_insts[index] = MInst::External { inst: emitted };
             ctx.set_encoding(index, Encoding::Wide);
         } else {
             assert!(is_among(OF_SCALARS) || opcode.can_load() || opcode.can_store(), "`{text}` has no 256-bit form");
@@ -207,15 +214,41 @@ fn widen_emitted(ctx: &mut Lowering<Isa>, opcode: Opcode) {
     }
 }
 
-/// Gives an instruction each of its vector constants twice over.
-struct Doubler<'a>(&'a mut VCodeConstants);
+fn pooled<'a>(ctx: &'a Lowering<Isa>, operand: &asm::XmmMem<Xmm, Gpr>) -> Option<&'a [u8]> {
+    let asm::XmmMem::Mem(asm::Amode::RipRelative { target: asm::DeferredTarget::Constant(constant) }) = operand else {
+        return None;
+    };
+    Some(ctx.vcode.vcode.constants.get(VCodeConstant::from_u32(constant.0)).as_slice())
+}
 
-impl asm::RegisterVisitor<CraneliftRegisters> for Doubler<'_> {
+/// The result of an instruction that only makes a constant, and that constant.
+fn constant_made(ctx: &Lowering<Isa>, inst: &AsmInst) -> Option<(WritableXmm, [u8; 16])> {
+    use asm::Inst::*;
+    let is_same = |first: &Xmm, second| matches!(second, asm::XmmMem::<Xmm, Gpr>::Xmm(own) if own == *first);
+    match inst {
+        vmovdqu_a(load) => Some((*load.xmm1.as_ref(), pooled(ctx, &load.xmm_m128)?.try_into().ok()?)),
+        vpxor_b(xor) if is_same(xor.xmm2.as_ref(), xor.xmm_m128) => Some((*xor.xmm1.as_ref(), [0; 16])),
+        vpcmpeqd_b(equal) if is_same(equal.xmm2.as_ref(), equal.xmm_m128) => Some((*equal.xmm1.as_ref(), [!0; 16])),
+        _ => None,
+    }
+}
+
+/// Gives an instruction each of its vector constants twice over: in a register, if it is in that loop.
+struct Doubler<'a, 'b, 'func> {
+    ctx: &'a mut Lowering<'b, 'func, Isa>,
+    body: Option<Block>,
+}
+
+impl asm::RegisterVisitor<CraneliftRegisters> for Doubler<'_, '_, '_> {
     fn read_xmm_mem(&mut self, operand: &mut asm::XmmMem<Xmm, Gpr>) {
-        if let asm::XmmMem::Mem(asm::Amode::RipRelative { target: asm::DeferredTarget::Constant(constant) }) = operand {
-            let twice = self.0.get(VCodeConstant::from_u32(constant.0)).as_slice().repeat(2);
-            constant.0 = self.0.insert(VCodeConstantData::Generated(twice.into())).as_u32();
-        }
+        let Some(half) = pooled(self.ctx, operand) else { return };
+        *operand = match self.body.zip(half.try_into().ok()) {
+            Some((body, half)) => invariants::register(self.ctx, body, Invariant::Constant(half)).into(),
+            None => {
+                let twice = VCodeConstantData::Generated(half.repeat(2).into());
+                SyntheticAmode::ConstantOffset(self.ctx.lower.use_constant(twice)).into()
+            }
+        };
     }
 
     ignore_registers!();
