@@ -13,7 +13,7 @@ use cranelift_codegen::ir::{Inst, Opcode, Value, ValueDef, types};
 use outrigger_ir::pattern;
 use smallvec::{SmallVec, smallvec};
 
-use crate::matcher::Matcher;
+use crate::matcher::{Matcher, Operands};
 use crate::rules::Rewrite;
 
 /// Caps the operations that one `vpternlog` is searched for in.
@@ -21,6 +21,7 @@ const MAX_LOGIC: usize = 5;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Features {
+    pub sse41: bool,
     /// AVX-512F, with VL for 128-bit registers.
     pub avx512: bool,
     /// The same. A wide loop has only this part of it.
@@ -35,6 +36,8 @@ pub enum Selected {
     ByteSums(Value, Option<Value>),
     /// `vpdpwssd`: the accumulator and the factors.
     Dot([Value; 3]),
+    /// `pmulhw` or `pmulhuw`, or two `pmuldq` or `pmuludq` whose results are blended.
+    HighHalves(Operands),
     /// `vpternlogd`, which overwrites the first.
     Logic([Value; 3], u8),
     /// `vprold`.
@@ -57,6 +60,7 @@ impl Selected {
     pub fn sources(&self) -> SmallVec<[Value; 3]> {
         match *self {
             Self::ByteSums(a, b) => std::iter::once(a).chain(b).collect(),
+            Self::HighHalves((factors, _)) => factors.into_iter().collect(),
             Self::Dot(sources) | Self::Logic(sources, _) => sources.into(),
             Self::Rotate32(source, _) | Self::Rotate64(source, _) => smallvec![source],
             Self::Masked(_, [a, b], UnderMask::Add([sum, term])) => smallvec![sum, a, b, term],
@@ -70,6 +74,7 @@ impl Selected {
         match self {
             Self::ByteSums(..) => Rewrite::SumLanes,
             Self::Dot(_) => Rewrite::Accumulate,
+            Self::HighHalves(_) => Rewrite::HighHalves,
             Self::Logic(..) => Rewrite::TernaryLogic,
             Self::Rotate32(..) | Self::Rotate64(..) => Rewrite::Rotate,
             Self::Masked(..) => Rewrite::MaskRegister,
@@ -89,6 +94,7 @@ pub fn select(m: Matcher, features: Features, inst: Inst) -> Option<Selected> {
             Some(found)
         }
         Ushr => byte_sums(m, result),
+        Shuffle if features.sse41 => high_halves(m, inst).map(Selected::HighHalves),
         Iadd => rotate(m, features, result).or_else(|| dot(m, features, inst, result)),
         Band | Bor | Bxor | Bnot | Bitselect if features.avx512 => {
             rotate(m, features, result).or_else(|| logic(m, features, inst, result))
@@ -109,6 +115,15 @@ fn byte_sums(m: Matcher, value: Value) -> Option<Selected> {
         Some(([a, b], false)) => Selected::ByteSums(a, Some(b)),
         _ => Selected::ByteSums(bytes, None),
     })
+}
+
+/// The factors of the long products whose high halves `shuffle` gathers.
+fn high_halves(m: Matcher, shuffle: Inst) -> Option<Operands> {
+    let products = [0, 1].map(|index| pattern::uncast(m.dfg(), m.dfg().inst_args(shuffle)[index]));
+    let (factors, signed) = m.both_products(products)?;
+    let size = m.ty(factors[0]).lane_type().bytes() as usize;
+    let high_bytes = std::array::from_fn(|byte| (byte + byte / size * size + size) as u8);
+    (size > 1 && pattern::shuffle_mask(m.dfg(), shuffle) == Some(high_bytes)).then_some((factors, signed))
 }
 
 fn dot(m: Matcher, features: Features, inst: Inst, sum: Value) -> Option<Selected> {

@@ -7,6 +7,7 @@ use cranelift_codegen::isa::x64::inst::regs;
 use cranelift_codegen::isa::x64::lower::isle::generated_code::{self as terms, Context as _, MultiReg, ProduceFlagsOp};
 use cranelift_codegen::machinst::isle::IsleContext;
 use cranelift_codegen::machinst::{InstOutput, ValueRegs};
+use outrigger_ir::pattern;
 
 use super::operands::is_one_of;
 use super::{Isa, MInst, asm, masks};
@@ -26,6 +27,7 @@ pub(super) fn lower(ctx: &mut Lowering<Isa>, inst: Inst) -> Option<InstOutput> {
     let (matcher, flags, role) = (ctx.matcher()?, &ctx.isa.x64_flags, ctx.role(inst));
     let has_vex_vnni = flags.has_avx() && flags.has_avx_vnni();
     let features = Features {
+        sse41: flags.has_sse41(),
         avx512: flags.has_avx512f() && flags.has_avx512vl(),
         masks: ctx.state.takes_encodings && flags.has_avx512f() && (flags.has_avx512vl() || role == Role::Wide),
         vnni: has_vex_vnni || (flags.has_avx512vnni() && flags.has_avx512vl()),
@@ -65,6 +67,12 @@ fn lower_vector(isle: &mut Isle, selected: Selected, has_vex_vnni: bool) -> Xmm 
                 terms::constructor_x64_vpdpwssd_b(isle, sum, a, &b)
             }
         }
+        Selected::HighHalves(([a, b], signed)) if isle.lower_ctx.value_ty(a) == types::I16X8 => {
+            let multiply = if signed { terms::constructor_x64_pmulhw } else { terms::constructor_x64_pmulhuw };
+            let (a, b) = (register(isle, a), operand(isle, b));
+            multiply(isle, a, &b)
+        }
+        Selected::HighHalves((factors, signed)) => high_words(isle, factors, signed),
         Selected::Logic([a, b, c], table) => {
             let (a, b, c) = (register(isle, a), register(isle, b), operand(isle, c));
             terms::constructor_x64_vpternlogd_a(isle, a, b, &c, table)
@@ -79,6 +87,28 @@ fn lower_vector(isle: &mut Isle, selected: Selected, has_vex_vnni: bool) -> Xmm 
             terms::constructor_x64_vprolq_a(isle, &a, amount)
         }
     }
+}
+
+/// x64 multiplies only the even lanes of 32 bits, so the odd ones are moved there.
+fn high_words(isle: &mut Isle, factors: [Value; 2], signed: bool) -> Xmm {
+    const ODD_LANES: u8 = 0b11_11_01_01;
+    const HIGH_WORDS: u8 = 0b1100_1100;
+    let multiply = if signed { terms::constructor_x64_pmuldq } else { terms::constructor_x64_pmuludq };
+    let moved_down = |isle: &mut Isle, vector: Xmm| {
+        let operand = isle.xmm_to_xmm_mem_128(vector);
+        terms::constructor_x64_pshufd(isle, &operand, ODD_LANES)
+    };
+    let evens = factors.map(|factor| terms::constructor_put_in_xmm(isle, factor));
+    let odds = [0, 1].map(|index| match pattern::vector_constant(isle.lower_ctx.dfg(), factors[index]) {
+        Some(bytes) if bytes[4..] == bytes[..12] => evens[index],
+        _ => moved_down(isle, evens[index]),
+    });
+    let [even, odd] = [evens, odds].map(|[a, b]| {
+        let b = isle.xmm_to_xmm_mem_128(b);
+        multiply(isle, a, &b)
+    });
+    let (even, odd) = (moved_down(isle, even), isle.xmm_to_xmm_mem_128(odd));
+    terms::constructor_x64_pblendw(isle, even, &odd, HIGH_WORDS)
 }
 
 /// The operands come first, so that the last three instructions are the restore, the operation and the save.

@@ -8,8 +8,11 @@
 //! odd  = pmaddwd a, [0 b1 0 b3 0 b5 0 b7]
 //! blend (even >> 16), odd
 //! ```
+//!
+//! The backend tier has `pmulhw` itself for the plain spelling.
 
 use cranelift_codegen::ir::{DataFlowGraph, Opcode, Value, types};
+use outrigger_backend::matcher::Matcher;
 
 use super::HIGH_PRODUCTS;
 use super::recipe::{Move, Recipe};
@@ -55,7 +58,9 @@ impl Search<'_, '_> {
             *byte == expected || *byte == Byte::Any
         };
         let is_own_product = |product| dfg.value_type(product) == types::I32X4 && cone.owns(self.tracer, product);
+        let matcher = Matcher { func: self.func, uses: self.tracer.uses };
         if !costs.target.sse41
+            || costs.target.backend.is_some_and(|backend| backend.select(matcher, self.root).is_some())
             || !is_own_product(low)
             || !is_own_product(high)
             || !cone.bytes.iter().zip(0..).all(is_high_half)
