@@ -24,7 +24,8 @@ use outrigger_ir::uses::Uses;
 
 use crate::saved_block::SavedBlock;
 
-/// A loop of one block that makes no call. `entry` and `exit` have nothing but a jump, and are the only ways in and out.
+/// A loop of one block that makes no call. `entry` and `exit` are the only ways in and out. Each ends in a jump, and before
+/// that `entry` has nothing, and `exit` nothing with an effect.
 #[derive(Clone, Debug)]
 pub struct WideLoop {
     pub entry: Block,
@@ -89,7 +90,7 @@ pub fn with_merged<T>(func: &mut Function, loops: &[WideLoop], lower: impl FnOnc
 fn merge(func: &mut Function, loops: &[WideLoop]) -> Roles {
     let mut roles = Roles::new();
     for wide_loop in loops {
-        Merger { func, roles: &mut roles, wide_loop, wide: BTreeMap::new() }.run();
+        Merger { func, roles: &mut roles, wide_loop, wide: BTreeMap::new(), casts: HashMap::new() }.run();
     }
     // A dead user would keep a load from becoming an operand.
     let mut uses = Uses::compute(func);
@@ -111,6 +112,8 @@ struct Merger<'a> {
     wide_loop: &'a WideLoop,
     /// By their halves.
     wide: BTreeMap<[Value; 2], Value>,
+    /// One for all its users in a block, since some rules of lowering ask whether two operands are the same.
+    casts: HashMap<(Value, Type, Option<Block>), Value>,
 }
 
 impl Merger<'_> {
@@ -136,7 +139,7 @@ impl Merger<'_> {
             self.func.dfg.remove_block_param(pair[1]);
             self.split(wide, pair, first.expect("the loop has a branch"));
         }
-        for inst in Vec::from_iter(self.func.layout.block_insts(*body)) {
+        for inst in Vec::from_iter([*body, *exit].into_iter().flat_map(|block| self.func.layout.block_insts(block))) {
             let opcode = |inst: Inst| self.func.dfg.insts[inst].opcode();
             match twins.get(&inst) {
                 Some(&twin) if opcode(inst) != opcode(twin) => self.merge_widenings(inst, twin),
@@ -239,7 +242,8 @@ impl Merger<'_> {
             return wide;
         }
         let little = MemFlagsData::new().with_endianness(Endianness::Little);
-        FuncCursor::new(self.func).at_inst(before).ins().bitcast(ty, little, wide)
+        let known = self.casts.entry((wide, ty, self.func.layout.inst_block(before)));
+        *known.or_insert_with(|| FuncCursor::new(self.func).at_inst(before).ins().bitcast(ty, little, wide))
     }
 
     fn pack(&mut self, pair: [Value; 2], user: Inst) -> Value {

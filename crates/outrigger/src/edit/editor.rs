@@ -101,6 +101,9 @@ pub(crate) struct Editor<'a> {
     pub detours: EntitySet<Block>,
     /// The bodies of loops that are entered only to make a good many turns, or one long one.
     pub long_loops: EntitySet<Block>,
+    /// The blocks of our vector loops in which each two groups are alike, with neighbouring accumulators. They count as
+    /// not hot, so that no pass makes the two differ before `revectorise` makes them one.
+    pub twinned: EntitySet<Block>,
     /// Accesses that have a trap code, and that earlier tests keep in bounds.
     pub cannot_fault: EntitySet<Inst>,
     /// Whether some values were in stack slots when Cranelift's optimiser ran, so that it could not compare them.
@@ -147,6 +150,7 @@ impl<'a> Editor<'a> {
             index: Rc::default(),
             detours: EntitySet::new(),
             long_loops: EntitySet::new(),
+            twinned: EntitySet::new(),
             cannot_fault: EntitySet::new(),
             has_promoted_slots: false,
             cold: EntitySet::new(),
@@ -395,6 +399,9 @@ impl<'a> Editor<'a> {
             // Only wasm has this promise, and wasm comes from an optimising compiler.
             let is_optimised = self.options.linear_memory;
             self.hot = hot_blocks(&self.flow, &self.index, &self.frequencies, &self.cold, &self.measured, is_optimised);
+            for block in self.twinned.iter() {
+                self.hot.remove(block);
+            }
             if self.options.stress || self.options.chaos != 0 {
                 self.hot.extend(self.func.layout.blocks());
             }

@@ -142,6 +142,8 @@ fn lower_wide(ctx: &mut Lowering<Isa>, inst: Inst) -> Option<InstOutput> {
         output(splat(ctx, inst).to_reg())
     } else if pattern::is_widening(opcode) {
         output(widening(ctx, inst).to_reg())
+    } else if matches!(opcode, Opcode::Smax | Opcode::Umax) && ctx.dfg().ctrl_typevar(inst).lane_bits() < 64 {
+        output(maximum(ctx, inst).to_reg())
     } else if let Some(shifted) = invariants::shift(ctx, inst) {
         output(shifted.to_reg())
     } else {
@@ -164,6 +166,20 @@ fn splat(ctx: &mut Lowering<Isa>, inst: Inst) -> Xmm {
         32 => make!(vpbroadcastd_a(result, lane)),
         _ => make!(vpbroadcastq_a(result, lane)),
     })
+}
+
+/// Cranelift's own rule takes no memory operand.
+fn maximum(ctx: &mut Lowering<Isa>, inst: Inst) -> Xmm {
+    let (is_signed, [a, b]) =
+        (ctx.data(inst).opcode() == Opcode::Smax, [0, 1].map(|index| ctx.dfg().inst_args(inst)[index]));
+    let (ty, a, isle) =
+        (ctx.value_ty(a), read(ctx, a), &mut IsleContext { lower_ctx: &mut *ctx.lower, backend: ctx.isa });
+    let b = isle.put_in_xmm_mem_128(b);
+    if is_signed {
+        terms::constructor_x64_pmaxs(isle, ty, a, &b)
+    } else {
+        terms::constructor_x64_pmaxu(isle, ty, a, &b)
+    }
 }
 
 /// Cranelift's `pmovzx` would take all its lanes from the low half. This interleaves each lane with its upper bits.

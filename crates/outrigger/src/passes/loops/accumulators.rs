@@ -56,7 +56,9 @@ fn run(cx: &mut Editor) {
         is_plain && family(func, next).is_some() && latency(func, next) > Cycles(1.0)
     };
     let mut found = Accumulator::all(cx, &loops, is_slow);
-    found.retain(|carried| accumulates(func, carried) && !carried.inner.calls(func));
+    found.retain(|carried| {
+        accumulates(func, carried) && !carried.inner.calls(func) && !cx.twinned.contains(carried.inner.header)
+    });
     if found.is_empty() {
         return;
     }

@@ -18,12 +18,12 @@ mod sums;
 
 use std::collections::HashMap;
 
-use cranelift_codegen::ir::{Inst, Opcode};
+use cranelift_codegen::ir::{Block, Inst, Opcode};
 use outrigger_backend::matcher::Matcher;
 use outrigger_backend::wide_loops::WideLoop;
 
 use self::pairing::{Body, Pairing};
-use crate::analysis::effects::Effect;
+use crate::analysis::effects::{Effect, is_removable};
 use crate::analysis::index::Kinds;
 use crate::analysis::loop_path::{CALL_IN_LOOP, LARGE_LOOP};
 use crate::analysis::loops::InnerLoop;
@@ -78,12 +78,19 @@ fn run(cx: &mut Editor) {
     }
     // One loop's exit may be the next one's entry, so all the exits are split first.
     let (mut split, mut exits) = (Vec::new(), HashMap::new());
-    for (token, inner, pairing, order) in plans {
+    for (token, inner, mut pairing, order) in plans {
+        let (latch, joining) = (inner.latches[0], joining_block(cx, inner));
+        if let Some(block) = joining {
+            pairing.add_joins(cx.func(), block);
+        }
         let leave = cx.apply(token, |func| {
             schedule::apply(func, &pairing, &order);
-            split_edge(func, inner.latches[0], 1 - edge_to(func, inner.latches[0], inner.header))
+            match joining {
+                Some(block) => func.layout.last_inst(block).expect("it ends in a jump"),
+                None => split_edge(func, latch, 1 - edge_to(func, latch, inner.header)),
+            }
         });
-        exits.insert(inner.latches[0], leave);
+        exits.insert(latch, leave);
         split.push((inner, pairing, leave));
     }
     for (inner, Pairing { values, stores, .. }, leave) in split {
@@ -92,6 +99,15 @@ fn run(cx: &mut Editor) {
         let [entry, exit] = [enter, leave].map(|jump| cx.func().layout.inst_block(jump).expect("it is in a block"));
         cx.hints.wide_loops.push(WideLoop { entry, body, exit, values, stores });
     }
+}
+
+/// The block after a twinned loop that only joins its accumulators, and so can be its exit.
+fn joining_block(cx: &Editor, inner: &InnerLoop) -> Option<Block> {
+    let func = cx.func();
+    let block = func.block_successors(inner.header).find(|&next| next != inner.header && cx.twinned.contains(next))?;
+    let is_plain = |inst| func.dfg.insts[inst].opcode() == Opcode::Jump || is_removable(&func.dfg, inst);
+    let is_its_own = cx.flow.cfg.pred_iter(block).count() == 1 && func.dfg.num_block_params(block) == 0;
+    (is_its_own && func.layout.block_insts(block).all(is_plain)).then_some(block)
 }
 
 fn halve_sums(cx: &mut Editor) {
@@ -144,7 +160,9 @@ fn plan(cx: &Editor, inner: &InnerLoop) -> Result<Option<(Pairing, Vec<Inst>, f6
     let (func, block, is_priced) = (cx.func(), inner.header, cx.is_priced());
     let uses = cx.uses();
     let body = Body::new(func, inner, &uses, &cx.cannot_fault);
-    let Some((pairing, order)) = Pairing::best(&body, !is_priced) else { return Ok(None) };
+    let Some((pairing, order)) = Pairing::best(&body, cx.twinned.contains(block), !is_priced) else {
+        return Ok(None);
+    };
     let (saved, setup) = pairing.savings(&body);
     let is_long = cx.long_loops.contains(block);
     if is_priced && (saved < MIN_SAVED_SHARE * body.size() || (!is_long && REPAYING_TURNS * saved < setup)) {

@@ -273,9 +273,15 @@ impl<'a> Body<'a> {
 
 impl Pairing {
     /// With an order of the block in which each pair are neighbours. With `takes_all`, a pair need not save anything.
-    pub(super) fn best(body: &Body, takes_all: bool) -> Option<(Self, Vec<Inst>)> {
+    pub(super) fn best(body: &Body, is_twinned: bool, takes_all: bool) -> Option<(Self, Vec<Inst>)> {
         let (mut best, mut order, mut saved) = (Self::default(), None, 0.0);
         let (dependences, mut tries) = (std::cell::LazyCell::new(|| Dependences::of(body)), 0..MAX_SEEDS);
+        if let Some(twins) = is_twinned.then(|| Self::of_accumulators(body)).filter(|own| !own.values.is_empty())
+            && let Some(found) = dependences.order(body, &twins)
+        {
+            saved = twins.savings(body).0;
+            (best, order) = (twins.clone(), Some((twins, found, saved)));
+        }
         for alternatives in body.seeds() {
             let mut grown = Vec::from_iter(alternatives.into_iter().filter_map(|seed| best.with(body, seed)));
             if grown.is_empty() {
@@ -297,6 +303,35 @@ impl Pairing {
             }
         }
         order.map(|(pairing, order, _)| (pairing, order))
+    }
+
+    /// Each accumulator with its neighbour. They share loads, so one pair alone may save nothing.
+    fn of_accumulators(body: &Body) -> Self {
+        let (dfg, mut this) = (&body.func.dfg, Self::default());
+        let params = dfg.block_params(body.block).iter().copied().filter(|&param| dfg.value_type(param).is_vector());
+        for &pair in Vec::from_iter(params).as_chunks().0 {
+            this = this.with(body, Seed::Values(pair)).unwrap_or(this);
+        }
+        this
+    }
+
+    /// Takes in the neighbours in `exit` that do the same to the halves of pairs.
+    pub(super) fn add_joins(&mut self, func: &Function, exit: Block) {
+        let dfg = &func.dfg;
+        for neighbours in Vec::from_iter(func.layout.block_insts(exit)).windows(2) {
+            let [InstructionData::Binary { opcode, args: low }, InstructionData::Binary { opcode: other, args: high }] =
+                [dfg.insts[neighbours[0]], dfg.insts[neighbours[1]]]
+            else {
+                continue;
+            };
+            let pair = [0, 1].map(|index| dfg.first_result(neighbours[index]));
+            let reads_pairs =
+                [0, 1].iter().all(|&index| self.pairs.get(&low[index]) == Some(&[low[index], high[index]]));
+            if opcode == other && reads_pairs && has_wide_form(dfg, neighbours[0]) {
+                self.values.push(pair);
+                self.pairs.extend(pair.map(|value| (value, pair)));
+            }
+        }
     }
 
     /// Whether pairing the two, and what they are computed from, saves more than splitting them again costs.

@@ -4,13 +4,15 @@ use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::{Function, InstBuilder, Opcode, Type, Value};
 
 use super::graph::{Id, Op, Range, View};
-use super::lanewise::{vector, vector_of};
+use super::lanewise::{self, vector, vector_of};
 use super::recurrence::Reduction;
 use super::scalars::{integer, resize};
 use super::vectors::{Group, Shared, Vectors, bits_for};
 use crate::edit::summing::{Summing, emit_step, join_lanes};
 use crate::edit::{self, operation};
+use crate::model::Cycles;
 use crate::model::selection::Backend;
+use crate::model::target::Target;
 
 pub(super) struct Accumulator<'a> {
     pub reduction: &'a Reduction,
@@ -38,6 +40,11 @@ impl<'a> Accumulator<'a> {
             opcode: reduction.opcode(range.fits(View { bits: ty.lane_bits(), is_signed: true })),
             range,
         }
+    }
+
+    pub(super) fn latency(&self, target: &Target) -> Cycles {
+        let steps = if lanewise::is_compared(self.opcode, self.ty) { 3.0 } else { 1.0 };
+        steps * target.cpu.timing(self.opcode, self.ty).latency
     }
 
     pub(super) fn identity(&self, func: &mut Function, shared: &mut Shared) -> Value {
@@ -73,20 +80,32 @@ impl<'a> Accumulator<'a> {
             let at = &mut group.at();
             let inverse = if self.opcode == Opcode::Iadd { Opcode::Isub } else { Opcode::Fsub };
             if let Some(joined) = self.join(at, &vectors) {
-                total = operation(at, if is_negated { inverse } else { self.opcode }, &[total, joined]);
+                total = lanewise::binary(at, if is_negated { inverse } else { self.opcode }, [total, joined]);
             }
         }
         total
     }
 
+    /// Joins the copies of an accumulator, so that twins stay neighbours until the last two.
+    pub(super) fn join_ways(&self, at: &mut FuncCursor, ways: &[Value]) -> Value {
+        let mut ways = ways.to_vec();
+        while ways.len() > 1 {
+            let upper = ways.split_off(ways.len().next_power_of_two() / 2);
+            for (lower, upper) in ways.iter_mut().zip(upper) {
+                *lower = operation(at, self.opcode, &[*lower, upper]);
+            }
+        }
+        ways[0]
+    }
+
     /// As a balanced tree.
-    pub(super) fn join(&self, at: &mut FuncCursor, vectors: &[Value]) -> Option<Value> {
+    fn join(&self, at: &mut FuncCursor, vectors: &[Value]) -> Option<Value> {
         let mut queue =
             std::collections::VecDeque::from_iter(vectors.iter().map(|&value| edit::convert(at, self.ty, value)));
         loop {
             let first = queue.pop_front()?;
             let Some(second) = queue.pop_front() else { return Some(first) };
-            queue.push_back(operation(at, self.opcode, &[first, second]));
+            queue.push_back(lanewise::binary(at, self.opcode, [first, second]));
         }
     }
 
@@ -112,26 +131,23 @@ fn partial_sums(group: &mut Group, id: Id, wanted: u32) -> Vectors {
     let (home, target) = (group.shared.home(id), group.shared.target);
     let (mut vectors, mut bits, mut range) = match dot_products(group, id, wanted) {
         Some((vectors, range)) => (vectors, 32, range),
-        None if home >= wanted.min(32) => return group.node(id, wanted),
+        None if home >= wanted.min(32) => return group.in_any_order([id], wanted)[0].clone(),
         None => (group.node(id, home), home, group.shared.graph[id].range),
     };
-    let at = &mut group.at();
     if bits == 8 && wanted >= 32 && range.0 >= 0 && matches!(target.backend, Some(Backend::X64(_))) {
+        let at = &mut group.at();
         return vectors.into_iter().map(|bytes| emit_step(at, Summing::ByteSums, bytes)).collect();
     }
     while bits < wanted {
         // `pmaddwd` takes its operands as signed, and `pmaddubsw` as unsigned.
         let signed = range.0 < 0 || (bits == 16 && range.fits(View { bits, is_signed: true }));
-        let steps = if bits == 32 {
-            &[false, true].map(|high| Summing::Widen { signed, high })[..]
-        } else {
-            &[Summing::PairSums { signed }]
+        vectors = match bits {
+            32 => vectors.into_iter().flat_map(|value| group.halves(value, signed)).collect(),
+            _ => vectors
+                .into_iter()
+                .map(|value| emit_step(&mut group.at(), Summing::PairSums { signed }, value))
+                .collect(),
         };
-        vectors = vectors
-            .iter()
-            .flat_map(|&value| steps.iter().map(move |&step| (step, value)))
-            .map(|(step, value)| emit_step(at, step, value))
-            .collect();
         (bits, range) = (2 * bits, Range(2 * range.0, 2 * range.1));
     }
     vectors
@@ -150,7 +166,7 @@ fn dot_products(group: &mut Group, id: Id, wanted: u32) -> Option<(Vectors, Rang
         () => return None,
     };
     let sums = Some(Range(count * least, count * most)).filter(|&sums| wanted == 32 || bits_for(sums) <= 32)?;
-    let [left, right] = factors.map(|factor| group.node(factor, bits));
+    let [left, right] = group.in_any_order(factors, bits);
     let at = &mut group.at();
     let vectors = left.into_iter().zip(right).map(|(left, right)| {
         let [low, high] = [false, true].map(|high| {

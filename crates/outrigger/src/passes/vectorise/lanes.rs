@@ -192,6 +192,16 @@ impl Lanes {
         if self.has_bitmaps { of_vectors.max(8) } else { of_vectors }
     }
 
+    /// The groups in so many turns.
+    pub(super) fn groups(&self) -> i64 {
+        self.turns() * self.elements / self.width()
+    }
+
+    /// Whether the groups go in twos, in a loop that is unrolled so often. Fields need the pass `shuffles`.
+    pub(super) fn has_twins(&self, unrolling: i64) -> bool {
+        self.together == 2 && !self.has_fields && unrolling * self.groups() % 2 == 0
+    }
+
     /// A loop that only loads traps with the same code whichever load faults. One that stores, or that has a trap of its own
     /// to take first, must not fault at all.
     fn keep_traps(

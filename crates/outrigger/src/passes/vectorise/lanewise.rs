@@ -1,11 +1,14 @@
 //! The vector instructions for a node of the graph, whose operands are already in lanes of one width.
 
 use cranelift_codegen::cursor::FuncCursor;
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{InstBuilder, Opcode, Type, Value, types};
 
 use super::graph::Op;
 use super::scalars::integer;
+use crate::analysis::pattern;
 use crate::edit::{self, operation};
+use crate::model::shuffle;
 
 pub(super) fn vector(lane_bits: u32) -> Type {
     vector_of(integer(lane_bits))
@@ -42,7 +45,7 @@ pub(super) fn emit(at: &mut FuncCursor, op: &Op, is_signed: bool, operands: &[Va
         Op::Shr(by) => return shift(at, if is_signed { Sshr } else { Ushr }, operands[0], by),
         Op::Distance if operands.len() == 1 => Iabs,
         Op::Distance => {
-            let extremes = [most, least].map(|opcode| operation(at, opcode, operands));
+            let extremes = [most, least].map(|opcode| binary(at, opcode, [operands[0], operands[1]]));
             return operation(at, Isub, &extremes);
         }
         Op::Compare(condition) => {
@@ -53,7 +56,46 @@ pub(super) fn emit(at: &mut FuncCursor, op: &Op, is_signed: bool, operands: &[Va
         Op::Float(opcode, _) => opcode,
         _ => unreachable!("it is no arithmetic"),
     };
-    operation(at, opcode, operands)
+    match *operands {
+        [a, b] => binary(at, opcode, [a, b]),
+        _ => operation(at, opcode, operands),
+    }
+}
+
+/// Whether it is a minimum or a maximum that neither target has an instruction for.
+pub(super) fn is_compared(opcode: Opcode, ty: Type) -> bool {
+    matches!(opcode, Opcode::Smin | Opcode::Smax | Opcode::Umin | Opcode::Umax) && ty.lane_bits() == 64
+}
+
+pub(super) fn binary(at: &mut FuncCursor, opcode: Opcode, [a, b]: [Value; 2]) -> Value {
+    if !is_compared(opcode, at.func.dfg.value_type(a)) {
+        // Only the second can be a memory operand.
+        let is_load = |value| pattern::opcode(&at.func.dfg, value) == Some(Opcode::Load);
+        let operands = if pattern::is_commutative(opcode) && is_load(a) && !is_load(b) { [b, a] } else { [a, b] };
+        return operation(at, opcode, &operands);
+    }
+    // x64 blends this spelling in one instruction, and Cranelift's own in three.
+    let is_signed = matches!(opcode, Opcode::Smin | Opcode::Smax);
+    let is_less = at.ins().icmp(if is_signed { IntCC::SignedLessThan } else { IntCC::UnsignedLessThan }, a, b);
+    let (if_less, otherwise) = if matches!(opcode, Opcode::Smin | Opcode::Umin) { (a, b) } else { (b, a) };
+    at.ins().bitselect(is_less, if_less, otherwise)
+}
+
+/// Lanes twice as wide, with these as their low halves and their high halves.
+pub(super) fn interleaved(at: &mut FuncCursor, halves: [Value; 2]) -> [Value; 2] {
+    let ty = at.func.dfg.value_type(halves[0]);
+    let (size, count) = (ty.lane_type().bytes() as usize, ty.lane_count() as usize);
+    [0, count / 2].map(|first| {
+        let mask = shuffle::lanes(size, |lane| first + lane / 2 + lane % 2 * count);
+        shuffled(at, halves, mask, vector(2 * ty.lane_bits()))
+    })
+}
+
+pub(super) fn shuffled(at: &mut FuncCursor, operands: [Value; 2], mask: [u8; 16], ty: Type) -> Value {
+    let [a, b] = operands.map(|operand| edit::convert(at, types::I8X16, operand));
+    let mask = at.func.dfg.immediates.push(mask[..].into());
+    let bytes = at.ins().shuffle(a, b, mask);
+    edit::convert(at, ty, bytes)
 }
 
 /// As on unbounded integers: a shift by the lane's width or more is not taken modulo that.

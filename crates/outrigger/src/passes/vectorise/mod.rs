@@ -13,6 +13,7 @@
 //! Safe because: the limits bound those turns, no index wraps in them, and the new loop touches the bytes that they would.
 //! Pays when: a group of elements takes far fewer instructions than its turns, and the loop is not known to be short.
 
+mod accesses;
 mod accumulators;
 mod bitmaps;
 mod fields;
@@ -33,6 +34,7 @@ mod positions;
 mod prefix;
 mod recurrence;
 pub(crate) mod refusals;
+mod resizing;
 mod sandbox;
 mod scalars;
 pub(crate) mod straight;
@@ -127,8 +129,13 @@ fn run(cx: &mut Editor) {
         last_turn::note_reads(cx, first_new, &mut newly_read);
         exits.extend(last_turn.zip(exit));
         cx.detours.insert(checks);
+        let main_loop = cx.func().layout.inst_block(latches[0].0);
         if !matches!(&body, Body::Unrolled(unrolled) if unrolled.factor() > 1) {
-            cx.long_loops.extend(cx.func().layout.inst_block(latches[0].0));
+            cx.long_loops.extend(main_loop);
+        }
+        if matches!(&body, Body::Vectors { lanes, unrolling, .. } if lanes.has_twins(*unrolling)) {
+            let blocks = Vec::from_iter(main_loop.into_iter().flat_map(|body| cx.func().block_successors(body)));
+            cx.twinned.extend(blocks);
         }
         if matches!(&body, Body::Vectors { lanes, .. } if !lanes.stores.is_empty()) {
             cx.cannot_fault.extend(insts_since(cx.func(), first_new));

@@ -242,11 +242,11 @@ impl<'a, 'func> Planner<'a, 'func> {
         let has_position = lanes.reductions.iter().any(|it| matches!(it.purpose, Purpose::Position(_)));
         let waits = !turn.filtered.is_empty() || (has_position && !counted.path.has_choices);
         let size = counted.scalar_size(func).0 + if waits { WAITING } else { 0.0 };
-        let saved = size - VECTOR_WEIGHT * sharing * cost * vector_loop.groups() as f64 / lanes.turns() as f64;
+        let saved = size - VECTOR_WEIGHT * sharing * cost * lanes.groups() as f64 / lanes.turns() as f64;
         if self.cx.is_priced() && saved <= 0.0 {
             return Err(NO_GAIN);
         }
-        let growth = cost * (vector_loop.groups() * (unrolling / lanes.together + 1)) as f64;
+        let growth = cost * (lanes.groups() * (unrolling / lanes.together + 1)) as f64;
         Ok((unrolling, saved * cx.target.cpu.issue_slot(), growth))
     }
 

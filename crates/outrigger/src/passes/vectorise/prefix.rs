@@ -31,6 +31,8 @@ const MAX_TURNS: i64 = 1 << 40;
 /// A value that a new loop carries, and what a turn of the original adds to it.
 pub(super) type Stepped = (Value, i64);
 
+pub(super) type Join<'a> = dyn Fn(&mut FuncCursor, &[Value]) -> Vec<Value> + 'a;
+
 pub(super) struct Prefix<'a> {
     pub func: &'a mut Function,
     counted: &'a Counted<'a>,
@@ -322,19 +324,32 @@ impl<'a> Prefix<'a> {
     /// the stepped values and the others, and gives the others' next values.
     pub(super) fn repeat(
         &mut self,
-        (stepped, end): (&mut [Stepped], Value),
+        counted: (&mut [Stepped], Value),
         each: i64,
         others: &[Value],
         body: impl FnOnce(&mut Self, &[Value], &[Value]) -> Vec<Value>,
     ) -> Vec<Value> {
+        self.repeat_and_join(counted, each, [others; 2], body, None)
+    }
+
+    /// As `repeat`, with `others` in the loop. If it has turned, `join` makes fewer of them, and if not, those are `unturned`.
+    pub(super) fn repeat_and_join(
+        &mut self,
+        (stepped, end): (&mut [Stepped], Value),
+        each: i64,
+        [others, unturned]: [&[Value]; 2],
+        body: impl FnOnce(&mut Self, &[Value], &[Value]) -> Vec<Value>,
+        join: Option<&Join>,
+    ) -> Vec<Value> {
         let (counted, clamps) = (self.counted, self.clamps(each));
-        let (header, after) = (self.new_block(), self.new_block());
-        let go_round = |this: &mut Self, values: &[Value], end: Value| {
+        let (header, joining, after) = (self.new_block(), join.map(|join| (join, self.new_block())), self.new_block());
+        let go_round = |this: &mut Self, values: &[Value], end: Value, (exit, passed): (Block, &[Value])| {
             let goes_on = this.at().ins().icmp(IntCC::NotEqual, values[0], end);
-            this.at().ins().brif(goes_on, header, &arguments(values), after, &arguments(values))
+            this.at().ins().brif(goes_on, header, &arguments(values), exit, &arguments(passed))
         };
-        let firsts = Vec::from_iter(stepped.iter().map(|own| own.0).chain(others.iter().copied()));
-        go_round(self, &firsts, end);
+        let [firsts, unturned] =
+            [others, unturned].map(|rest| Vec::from_iter(stepped.iter().map(|own| own.0).chain(rest.iter().copied())));
+        go_round(self, &firsts, end, (after, &unturned));
         let params = self.params_like(header, &firsts);
         self.block = header;
         let (own, carried) = params.split_at(stepped.len());
@@ -354,10 +369,15 @@ impl<'a> Prefix<'a> {
             let passes = poll.emit(&mut self.at(), operands);
             self.at().ins().select(passes, end, next[0])
         });
-        let latch = go_round(self, &next, end);
+        let latch = go_round(self, &next, end, joining.map_or((after, &next), |(_, block)| (block, &[])));
         self.latches.push((latch, each));
+        if let Some((join, block)) = joining {
+            self.block = block;
+            let joined = join(&mut self.at(), &next[stepped.len()..]);
+            self.at().ins().jump(after, &arguments(&[&next[..stepped.len()], &joined].concat()));
+        }
         self.block = after;
-        let mut lasts = self.params_like(after, &firsts);
+        let mut lasts = self.params_like(after, &unturned);
         for (own, &last) in stepped.iter_mut().zip(&lasts) {
             own.0 = last;
         }

@@ -13,7 +13,7 @@ use super::lanes::Lanes;
 use super::model::Counted;
 use super::overflow;
 use super::poll::MAX_UNPOLLED_TURNS;
-use super::prefix::Prefix;
+use super::prefix::{Join, Prefix};
 use super::recurrence::Purpose;
 use super::scalars::integer;
 use super::vectors::{Group, Shared};
@@ -29,6 +29,10 @@ const MAX_GROUPS: i64 = 4;
 const MAX_UNROLLED: f64 = 48.0;
 const MAX_ACCUMULATORS: usize = 8;
 
+/// The most that a core issues, and the time that some take for the simplest.
+const VECTORS_PER_CYCLE: f64 = 4.0;
+const MIN_LATENCY: f64 = 2.0;
+
 pub(super) struct VectorLoop<'a> {
     pub target: &'a Target,
     pub counted: &'a Counted<'a>,
@@ -37,21 +41,16 @@ pub(super) struct VectorLoop<'a> {
 }
 
 impl VectorLoop<'_> {
-    /// The groups in `Lanes::turns` turns of the original.
-    pub(super) fn groups(&self) -> i64 {
-        self.lanes.turns() * self.lanes.elements / self.lanes.width()
-    }
-
     /// How often to unroll a loop whose groups cost so much.
     pub(super) fn unrolling(&self, cost: f64) -> i64 {
         let together = self.lanes.together;
         let fits = |&factor: &i64| {
-            let groups = factor * self.groups() / together;
+            let groups = factor * self.lanes.groups() / together;
             groups <= MAX_GROUPS
                 && groups as f64 * cost <= MAX_UNROLLED
                 && factor * self.lanes.turns() <= MAX_UNPOLLED_TURNS
         };
-        let least = if self.groups() % together == 0 { 1 } else { together };
+        let least = if self.lanes.groups() % together == 0 { 1 } else { together };
         [8, 4, 2].into_iter().find(fits).unwrap_or(least).max(least)
     }
 
@@ -69,12 +68,13 @@ impl VectorLoop<'_> {
         let mut input = |ty| scratch.dfg.append_block_param(blocks[0], ty);
         shared.invariants = self.invariants().map(|(id, value)| (id, input(func.dfg.value_type(value)))).collect();
         shared.invariants.extend(self.bitmaps().map(|(id, _)| (id, input(types::I64))));
+        let mut input = |ty| scratch.dfg.append_block_param(blocks[1], ty);
         let stepped = self.counted.streams.iter().map(|_| 64).chain(self.counters().map(|(_, form, _)| form.bits));
         let stepped = Vec::from_iter(stepped.map(|bits| input(integer(bits))));
         let totals = Vec::from_iter(accumulators.iter().map(|accumulator| input(accumulator.ty)));
-        self.turn((&mut scratch, blocks[1]), &mut shared, &accumulators, (&stepped, &totals), 1);
+        self.turn((&mut scratch, blocks[1]), &mut shared, &accumulators, (&stepped, &totals), (1, false));
         let price = |inst| self.price(&scratch, scratch.dfg.insts[inst], scratch.dfg.ctrl_typevar(inst).lane_bits());
-        scratch.layout.block_insts(blocks[1]).map(price).sum::<f64>() / self.groups() as f64
+        scratch.layout.block_insts(blocks[1]).map(price).sum::<f64>() / self.lanes.groups() as f64
     }
 
     fn price(&self, func: &Function, data: InstructionData, bits: u32) -> f64 {
@@ -91,7 +91,6 @@ impl VectorLoop<'_> {
             IaddPairwise if is_widened() => -1.0,
             IaddPairwise => -4.0,
             Imul if bits == 64 && !is_widened() => 8.0,
-            Smin | Smax | Umin | Umax if bits == 64 => 3.0,
             Sshr | Iabs if is_x64 && (bits == 64 || bits == 8) => 4.0,
             Ishl | Ushr if is_x64 && bits == 8 => 2.0,
             Icmp if is_x64 && data.cond_code().is_some_and(|code| code == code.unsigned()) => 2.0,
@@ -132,15 +131,17 @@ impl VectorLoop<'_> {
         shared: &mut Shared,
         accumulators: &[Accumulator],
         (stepped, totals): (&[Value], &[Value]),
-        factor: i64,
+        (factor, has_twins): (i64, bool),
     ) -> Vec<Value> {
+        let first_new = func.dfg.num_insts();
         let (lanes, (pointers, counters)) = (self.lanes, stepped.split_at(self.counted.streams.len()));
         let counters = &self.counters().map(|counter| counter.0).zip(counters.iter().copied()).collect();
         let (mut totals, srcloc) =
             (totals.to_vec(), shared.srclocs.values().copied().min_by_key(|srcloc| srcloc.bits()).unwrap_or_default());
-        let (ways, turn_elements) = (totals.len() / accumulators.len().max(1), factor * self.groups() * lanes.width());
+        let (ways, turn_elements) =
+            (totals.len() / accumulators.len().max(1), factor * self.lanes.groups() * lanes.width());
         let lowest = if lanes.direction > 0 { 0 } else { lanes.elements - turn_elements };
-        let indices = Vec::from_iter(0..factor * self.groups());
+        let indices = Vec::from_iter(0..factor * self.lanes.groups());
         let mut batches = Vec::from_iter(indices.chunks(lanes.together as usize));
         if lanes.direction < 0 {
             batches.reverse();
@@ -149,8 +150,20 @@ impl VectorLoop<'_> {
             let mut stores = Vec::new();
             for &index in batch {
                 let (first, (made, structures)) = (lowest + index * lanes.width(), Default::default());
-                let mut group =
-                    Group { func, shared, block, srcloc, pointers, counters, first, turn_elements, structures, made };
+                let twin = has_twins.then_some(index % 2);
+                let mut group = Group {
+                    func,
+                    shared,
+                    block,
+                    srcloc,
+                    pointers,
+                    counters,
+                    first,
+                    twin,
+                    turn_elements,
+                    structures,
+                    made,
+                };
                 for (position, accumulator) in accumulators.iter().enumerate() {
                     let total = &mut totals[position * ways + index as usize % ways];
                     *total = accumulator.add(&mut group, *total);
@@ -172,17 +185,26 @@ impl VectorLoop<'_> {
                 at.ins().store(place.flags, data, pointers[place.stream], offset);
             }
         }
+        shared.hoist_invariants(func, block, first_new);
         totals
     }
 
-    /// How many copies of each accumulator so many groups take in turn.
-    fn ways(&self, accumulators: &[Accumulator], groups: i64, max_ways: u32) -> usize {
-        // Two loads start in a cycle, and an accumulator takes a term only when it has done with the last.
-        let latencies = accumulators.iter().map(|it| self.target.cpu.timing(it.opcode, it.ty).latency);
-        let useful = (2.0 * latencies.fold(Cycles::ZERO, Cycles::max).0) as usize;
-        let together = if groups % self.lanes.together == 0 { self.lanes.together as usize } else { 1 };
-        let most =
-            (groups as usize / together).min(max_ways as usize).min(MAX_ACCUMULATORS / accumulators.len().max(1));
+    /// How many copies of each accumulator the groups take in turn, in a loop that is unrolled so often.
+    fn ways(&self, func: &Function, accumulators: &[Accumulator], unrolling: i64, max_ways: u32) -> usize {
+        // An accumulator takes a term only when it has done with the last.
+        let latencies = accumulators.iter().map(|it| it.latency(self.target));
+        let latency = latencies.fold(Cycles::ZERO, Cycles::max).0;
+        let (together, useful) = match self.lanes.has_twins(unrolling) {
+            // No later pass shortens this loop's chains.
+            true => (
+                2,
+                ((latency.max(MIN_LATENCY) * VECTORS_PER_CYCLE / self.cost(func)).ceil() as usize).next_power_of_two(),
+            ),
+            // Two loads start in a cycle.
+            false => (1, (2.0 * latency) as usize),
+        };
+        let groups = (unrolling * self.lanes.groups()) as usize / together;
+        let most = groups.min(max_ways as usize).min(MAX_ACCUMULATORS / accumulators.len().max(1));
         together * useful.min(most).max(1)
     }
 
@@ -228,16 +250,27 @@ impl VectorLoop<'_> {
             let whole = if factor > 1 { prefix.at().ins().band(turns, mask) } else { turns };
             let end = prefix.advance(origin, whole);
             // Only the first loop has several, and so all start from the identity.
-            let ways = if factor == unrolling { self.ways(&accumulators, factor * self.groups(), max_ways) } else { 1 };
+            let ways = if factor == unrolling { self.ways(prefix.func, &accumulators, factor, max_ways) } else { 1 };
+            let has_twins = factor == unrolling && self.lanes.has_twins(factor);
             let firsts = Vec::from_iter(totals.iter().flat_map(|&total| std::iter::repeat_n(total, ways)));
-            let lasts = prefix.repeat((&mut stepped, end), factor * least, &firsts, |prefix, stepped, totals| {
-                self.turn((prefix.func, prefix.block), &mut shared, &accumulators, (stepped, totals), factor)
-            });
-            totals = accumulators
-                .iter()
-                .zip(lasts.chunks(ways))
-                .filter_map(|(accumulator, own)| accumulator.join(&mut prefix.at(), own))
-                .collect();
+            let body = |prefix: &mut Prefix, stepped: &[Value], totals: &[Value]| {
+                self.turn(
+                    (prefix.func, prefix.block),
+                    &mut shared,
+                    &accumulators,
+                    (stepped, totals),
+                    (factor, has_twins),
+                )
+            };
+            let join = |at: &mut FuncCursor, lasts: &[Value]| {
+                accumulators
+                    .iter()
+                    .zip(lasts.chunks(ways))
+                    .map(|(accumulator, own)| accumulator.join_ways(at, own))
+                    .collect()
+            };
+            let join = (ways > 1).then_some(&join as &Join);
+            totals = prefix.repeat_and_join((&mut stepped, end), factor * least, [&firsts, &totals], body, join);
         }
         let turns = prefix.turns_made(origin, stepped[0].0, turns);
         let mut results = HashMap::new();

@@ -3,19 +3,20 @@
 use std::collections::HashMap;
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
-use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, Opcode, SourceLoc, Type, Value, types};
+use cranelift_codegen::ir::condcodes::IntCC;
+use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, Opcode, SourceLoc, Type, Value};
 use smallvec::{SmallVec, smallvec};
 
 use super::graph::{Graph, Id, Op, Range, View};
 use super::lanes::Lanes;
 use super::lanewise::{self, shift, vector};
 use super::model::{Counted, StreamAccess};
-use super::scalars::{self, integer};
+use super::scalars::integer;
 use super::vector_loop::VectorLoop;
-use super::{fields, filters};
-use crate::edit::summing::{Summing, emit_step};
-use crate::edit::{self, operation};
-use crate::model::shuffle;
+use crate::analysis::effects::is_removable;
+use crate::analysis::pattern;
+use crate::edit;
+use crate::model::selection::Backend;
 use crate::model::target::Target;
 
 /// The lanes of a group's elements, in order.
@@ -33,17 +34,21 @@ pub(super) struct Shared<'a> {
     pub invariants: HashMap<Id, Value>,
     pub srclocs: HashMap<StreamAccess, SourceLoc>,
     /// What does not change goes before this.
-    setup: Inst,
+    pub setup: Inst,
     constants: HashMap<(Type, [u8; 16]), Value>,
     splats: HashMap<(Id, u32), Value>,
-    spare: Option<Value>,
+    /// By the loop, the counter and the width of the lanes.
+    counter_splats: HashMap<(Block, Id, u32), Value>,
+    hoisted: Vec<Inst>,
+    pub spare: Option<Value>,
     /// By the loop, the bitmap, the word of the turn, and the width of the lanes.
     pub bitmap_splats: HashMap<(Block, Value, i64, u32), Value>,
 }
 
 impl<'a> Shared<'a> {
     pub(super) fn new(&VectorLoop { target, counted, graph, lanes }: &VectorLoop<'a>, setup: Inst) -> Self {
-        let (sources, invariants, srclocs, constants, splats, bitmap_splats) = Default::default();
+        let (sources, invariants, srclocs, constants, splats, counter_splats, hoisted, bitmap_splats) =
+            Default::default();
         let mut this = Self {
             target,
             counted,
@@ -55,6 +60,8 @@ impl<'a> Shared<'a> {
             setup,
             constants,
             splats,
+            counter_splats,
+            hoisted,
             spare: None,
             bitmap_splats,
         };
@@ -86,6 +93,31 @@ impl<'a> Shared<'a> {
             edit::cursor(func, self.setup, self.setup).ins().vconst(vector(bits), handle)
         })
     }
+
+    /// Moves out of the loop what is the same in every turn, of the instructions numbered from `first_new`.
+    pub(super) fn hoist_invariants(&mut self, func: &mut Function, body: Block, first_new: usize) {
+        for inst in edit::insts_since(func, first_new) {
+            for index in 0..func.dfg.inst_args(inst).len() {
+                func.dfg.inst_args_mut(inst)[index] = func.dfg.resolve_aliases(func.dfg.inst_args(inst)[index]);
+            }
+            let dfg = &func.dfg;
+            let is_invariant = dfg.inst_args(inst).iter().all(|&operand| pattern::home(func, operand) != Some(body));
+            // A widening may be part of a multiplication.
+            let is_free = pattern::is_widening(dfg.insts[inst].opcode());
+            if func.layout.inst_block(inst) != Some(body) || !is_invariant || !is_removable(dfg, inst) || is_free {
+                continue;
+            }
+            let describe = |own: Inst| (dfg.insts[own], dfg.ctrl_typevar(own));
+            match self.hoisted.iter().find(|&&own| describe(own) == describe(inst)) {
+                Some(&twin) => edit::alias(func, inst, func.dfg.first_result(twin)),
+                None => {
+                    func.layout.remove_inst(inst);
+                    func.layout.insert_inst(inst, self.setup);
+                    self.hoisted.push(inst);
+                }
+            }
+        }
+    }
 }
 
 pub(super) fn bits_for(range: Range) -> u32 {
@@ -103,6 +135,8 @@ pub(super) struct Group<'a, 'b> {
     pub counters: &'b HashMap<Id, Value>,
     /// How many elements this group starts above that one. It is negative in a loop that goes down.
     pub first: i64,
+    /// Which it is, of two groups that are to become one of 256 bits.
+    pub twin: Option<i64>,
     pub turn_elements: i64,
     /// By stream, the structures that have been loaded.
     pub structures: HashMap<usize, Vec<Value>>,
@@ -128,75 +162,12 @@ impl Group<'_, '_> {
         self.typed(id, vector(bits))
     }
 
-    /// Gives the address of each vector that holds some of these results, and that vector.
-    pub(super) fn stores(&mut self, results: &[(StreamAccess, Vectors)]) -> Vec<(StreamAccess, i32, Value)> {
-        let (counted, lanes, mut stores) = (self.shared.counted, self.shared.lanes, Vec::new());
-        for (place, vectors) in results {
-            if !lanes.is_parted(counted, *place) {
-                stores.extend(
-                    vectors.iter().enumerate().map(|(index, &data)| (*place, self.offset(*place, 16 * index), data)),
-                );
-            } else if place.offset == 0 {
-                let mut own = Vec::from_iter(results.iter().filter(|other| other.0.stream == place.stream));
-                own.sort_by_key(|field| field.0.offset);
-                for index in 0..vectors.len() * own.len() {
-                    let parts = Vec::from_iter(own.iter().map(|field| field.1[index / own.len()]));
-                    let data = fields::join(&mut self.at(), &parts, index % own.len(), place.bytes as usize);
-                    stores.push((*place, self.offset(*place, 16 * index), data));
-                }
-            }
-        }
-        stores
-    }
-
-    /// From the stream's pointer.
-    fn offset(&self, place: StreamAccess, further: usize) -> i32 {
-        let stride = self.shared.counted.streams[place.stream].step.abs() / self.shared.lanes.elements;
-        (place.offset + self.first * stride) as i32 + further as i32
-    }
-
-    fn address(&mut self, place: StreamAccess, further: usize) -> (Value, i32) {
-        self.srcloc = self.shared.srclocs.get(&place).copied().unwrap_or(self.srcloc);
-        (self.pointers[place.stream], self.offset(place, further))
-    }
-
-    fn load(&mut self, place: StreamAccess, ty: Type, count: usize) -> Vectors {
-        let load = |this: &mut Self, place: StreamAccess, ty: Type, index: usize| {
-            let (pointer, offset) = this.address(place, 16 * index);
-            this.at().ins().load(ty, place.flags, pointer, offset)
-        };
-        let (counted, size) = (self.shared.counted, place.bytes as usize);
-        if !self.shared.lanes.is_parted(counted, place) {
-            return (0..count).map(|index| load(self, place, ty, index)).collect();
-        }
-        let per_structure = counted.streams[place.stream].step as usize / size;
-        if !self.structures.contains_key(&place.stream) {
-            let whole = (0..count * per_structure)
-                .map(|index| load(self, StreamAccess { offset: 0, ..place }, types::I8X16, index));
-            let whole = whole.collect();
-            self.structures.insert(place.stream, whole);
-        }
-        let (whole, at) = (self.structures[&place.stream].clone(), &mut self.at());
-        let parts = whole.chunks(per_structure).map(|own| {
-            let field = fields::part(at, own, place.offset as usize / size, size);
-            edit::convert(at, ty, field)
-        });
-        parts.collect()
-    }
-
-    fn filtered_load(&mut self, place: StreamAccess, filter: Id) -> Vectors {
-        let (Shared { target, setup, spare, .. }, func) = (&mut *self.shared, &mut *self.func);
-        let (target, spare) =
-            (*target, *spare.get_or_insert_with(|| filters::spare(&mut edit::cursor(func, *setup, *setup))));
-        let mut vectors = Vectors::new();
-        for mask in self.node(filter, 8 * place.bytes) {
-            let (pointer, offset) = self.address(place, 16 * vectors.len());
-            vectors.push(filters::load(&mut self.at(), target, (place.flags, pointer, offset), mask, spare));
-        }
-        vectors
-    }
-
-    fn each(&mut self, operands: &[Id], ty: Type, emit: impl Fn(&mut FuncCursor, &[Value]) -> Value) -> Vectors {
+    pub(super) fn each(
+        &mut self,
+        operands: &[Id],
+        ty: Type,
+        emit: impl Fn(&mut FuncCursor, &[Value]) -> Value,
+    ) -> Vectors {
         let all = SmallVec::<[Vectors; 3]>::from_iter(operands.iter().map(|&operand| self.typed(operand, ty)));
         (0..all[0].len())
             .map(|index| emit(&mut self.at(), &Vectors::from_iter(all.iter().map(|own| own[index]))))
@@ -248,10 +219,10 @@ impl Group<'_, '_> {
             }
             Op::Wrap(view) => {
                 let mask = self.shared.constant(self.func, bits, |_| Range::of(view).1);
-                return self.each(operands, ty, |at, values| at.ins().band(values[0], mask));
+                return self.each(operands, ty, |at, values| lanewise::binary(at, Band, [values[0], mask]));
             }
             Op::Select if graph.as_constant(operands[2]) == Some(0) => {
-                return self.each(&operands[..2], ty, |at, values| operation(at, Band, values));
+                return self.each(&operands[..2], ty, |at, values| lanewise::binary(at, Band, [values[0], values[1]]));
             }
             Op::Select if graph.as_constant(operands[1]) == Some(0) => {
                 return self.each(&[operands[0], operands[2]], ty, |at, values| {
@@ -264,12 +235,27 @@ impl Group<'_, '_> {
             Op::Distance if is_signed && let Some(other) = graph.beside_zero(id) => {
                 (plain(self, &[other], source, true), source)
             }
+            Op::Compare(condition @ IntCC::SignedLessThan) if !is_signed && self.compares_only_signed(source) => {
+                let sign = self.shared.constant(self.func, source, |_| 1 << (source - 1));
+                let masks = self.each(operands, vector(source), |at, values| {
+                    let [a, b] = [0, 1].map(|index| lanewise::binary(at, Bxor, [values[index], sign]));
+                    at.ins().icmp(condition, a, b)
+                });
+                (masks, source)
+            }
             Op::Min | Op::Max | Op::Distance | Op::Compare(_) | Op::FloatCompare(..) | Op::Float(..) => {
                 (plain(self, operands, source, is_signed), source)
             }
             Op::Carried(_) | Op::Opaque(_) => unreachable!("the plan has no such node"),
         };
         self.narrowed(vectors, node.range, have, bits)
+    }
+
+    /// If so, flipping the signs ourselves lets an invariant's be flipped before the loop.
+    fn compares_only_signed(&self, bits: u32) -> bool {
+        let target = self.shared.target;
+        let has_masks = bits >= 32 && matches!(target.backend, Some(Backend::X64(features)) if features.masks);
+        target.machine.needs_x64_patterns && !has_masks
     }
 
     fn splat(&mut self, id: Id, bits: u32) -> Value {
@@ -282,77 +268,19 @@ impl Group<'_, '_> {
     }
 
     fn counter(&mut self, id: Id, step: i64, bits: u32) -> Vectors {
-        let (first, per_vector, scalar) = (self.first, i64::from(128 / bits), self.counters[&id]);
-        let at = &mut self.at();
-        let lane = edit::convert(at, integer(bits), scalar);
-        let lane = scalars::offset(at, lane, first.wrapping_mul(step));
-        let starts = at.ins().splat(vector(bits), lane);
+        let (first, per_vector, scalar, key) =
+            (self.first, i64::from(128 / bits), self.counters[&id], (self.block, id, bits));
+        if !self.shared.counter_splats.contains_key(&key) {
+            let lane = edit::convert(&mut self.at(), integer(bits), scalar);
+            let starts = self.at().ins().splat(vector(bits), lane);
+            self.shared.counter_splats.insert(key, starts);
+        }
+        let starts = self.shared.counter_splats[&key];
         let vectors = (0..i64::from(bits / self.shared.lanes.narrowest)).map(|index| {
-            let steps = self
-                .shared
-                .constant(self.func, bits, |lane| i128::from(index * per_vector + lane as i64) * i128::from(step));
+            let element = |lane: usize| i128::from(first + index * per_vector + lane as i64);
+            let steps = self.shared.constant(self.func, bits, |lane| element(lane) * i128::from(step));
             self.at().ins().iadd(starts, steps)
         });
         vectors.collect()
-    }
-
-    fn widened(&mut self, id: Id, bits: u32) -> Vectors {
-        use Opcode::*;
-        let Shared { counted, graph, lanes, target, .. } = *self.shared;
-        let signed = graph[id].range.0 < 0;
-        // On x86_64 a load extends its operand for nothing, but `pmuludq` is found only under widenings.
-        let extends = target.machine.has_memory_operands
-            && (bits < 64 || lanes.nodes.iter().all(|&other| graph[other].op != Op::Mul));
-        match graph[graph.bare(id, bits / 2)].op {
-            Op::Load(place)
-                if extends
-                    && !lanes.is_parted(counted, place)
-                    && 16 * place.bytes == bits
-                    && self.shared.home(id) == bits / 2 =>
-            {
-                let opcode = [[Uload8x8, Uload16x4, Uload32x2], [Sload8x8, Sload16x4, Sload32x2]][usize::from(signed)]
-                    [place.bytes.ilog2() as usize];
-                let loads = (0..(bits / lanes.narrowest) as usize).map(|index| {
-                    let (pointer, offset) = self.address(place, 8 * index);
-                    let flags = self.func.dfg.mem_flags.insert(place.flags).expect("a function has room for its flags");
-                    let at = &mut self.at();
-                    let (load, dfg) = at.ins().Load(opcode, types::I64, flags, offset.into(), pointer);
-                    dfg.first_result(load)
-                });
-                loads.collect()
-            }
-            _ => {
-                let halves = self.node(id, bits / 2).into_iter().flat_map(|value| [(value, false), (value, true)]);
-                halves.map(|(value, high)| emit_step(&mut self.at(), Summing::Widen { signed, high }, value)).collect()
-            }
-        }
-    }
-
-    /// The low `to` bits of lanes that are congruent to something in `range`.
-    fn narrowed(&mut self, mut vectors: Vectors, mut range: Range, mut bits: u32, to: u32) -> Vectors {
-        while bits > to {
-            let [is_signed, is_unsigned] =
-                [true, false].map(|is_signed| range.fits(View { bits: bits / 2, is_signed }));
-            let mask = (bits < 64 && !is_signed && !is_unsigned)
-                .then(|| self.shared.constant(self.func, bits, |_| Range::unsigned(bits / 2).1));
-            let pairs = vectors.chunks(2).map(|pair| {
-                let at = &mut self.at();
-                let [low, high] = [pair[0], pair[1]].map(|value| {
-                    let value = edit::convert(at, if bits == 64 { types::I8X16 } else { vector(bits) }, value);
-                    mask.map_or(value, |mask| at.ins().band(value, mask))
-                });
-                match bits {
-                    64 => {
-                        let evens = at.func.dfg.immediates.push(shuffle::lanes(4, |lane| 2 * lane)[..].into());
-                        at.ins().shuffle(low, high, evens)
-                    }
-                    _ if is_signed => at.ins().snarrow(low, high),
-                    _ => at.ins().unarrow(low, high),
-                }
-            });
-            (vectors, bits) = (pairs.collect(), bits / 2);
-            range = if is_signed || is_unsigned { range } else { Range::unsigned(bits) };
-        }
-        vectors
     }
 }
