@@ -159,7 +159,15 @@ impl Graph {
             let ranges = SmallVec::<[Range; 3]>::from_iter(operands.iter().map(|&id| self.nodes[id].range));
             let own = if let Op::Carried(index) = op { 1 << index } else { 0 };
             let carried = operands.iter().fold(own, |all, &id| all | self.nodes[id].carried);
-            self.nodes.push(Node { range: Range::of_result(&op, &ranges), op, operands, carried });
+            let mut range = Range::of_result(&op, &ranges);
+            if let (Op::Sub, &[from, taken]) = (&op, &operands[..])
+                && self.nodes[from].op == Op::Max
+                && self.nodes[from].operands.contains(&taken)
+                && range != Range::ANY
+            {
+                range.0 = range.0.max(0);
+            }
+            self.nodes.push(Node { range, op, operands, carried });
             self.nodes.len() - 1
         })
     }

@@ -37,6 +37,7 @@ pub(crate) mod refusals;
 mod resizing;
 mod sandbox;
 mod scalars;
+mod selects;
 pub(crate) mod straight;
 mod unroll;
 mod vector_loop;

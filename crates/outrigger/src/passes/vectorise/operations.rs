@@ -113,7 +113,7 @@ impl Graph {
     }
 
     /// Whether `negated` is `0 - value`, or the same difference the other way round.
-    fn is_negation(&self, value: Id, negated: Id, bits: u32) -> bool {
+    pub(super) fn is_negation(&self, value: Id, negated: Id, bits: u32) -> bool {
         let difference = |id| {
             let sides: [Id; 2] = self.operands(self.bare(id, bits), &Op::Sub)?;
             Some(sides.map(|side| self.bare(side, bits)))
@@ -123,14 +123,14 @@ impl Graph {
         })
     }
 
-    fn absolute(&mut self, value: Id, bits: u32) -> Id {
+    pub(super) fn absolute(&mut self, value: Id, bits: u32) -> Id {
         let (value, zero) = (self.exact(value, View { bits, is_signed: true }), self.constant(0));
         let has_common_view = |sides: &[Id; 2]| self[sides[0]].range.union(self[sides[1]].range).view().is_some();
         let sides = self.operands(value, &Op::Sub).filter(has_common_view).unwrap_or([value, zero]);
         self.node(Op::Distance, &sides)
     }
 
-    fn compare(&mut self, condition: IntCC, sides: [Id; 2], bits: u32) -> Id {
+    pub(super) fn compare(&mut self, condition: IntCC, sides: [Id; 2], bits: u32) -> Id {
         use IntCC::*;
         // A flag's comparison with zero is its mask, or the opposite.
         if let (Equal | NotEqual, Some(mask), Some(0)) = (condition, self.mask_of(sides[0]), self.as_constant(sides[1]))
@@ -162,7 +162,7 @@ impl Graph {
         self.node(Op::Sub, &[zero, mask])
     }
 
-    fn mask_of(&self, flag: Id) -> Option<Id> {
+    pub(super) fn mask_of(&self, flag: Id) -> Option<Id> {
         let [zero, mask] = self.operands(flag, &Op::Sub)?;
         (self.as_constant(zero) == Some(0) && self[mask].range == Range(-1, 0)).then_some(mask)
     }
@@ -171,50 +171,5 @@ impl Graph {
     pub(super) fn mask_where_not_zero(&mut self, condition: Id, bits: u32) -> Id {
         let zero = self.constant(0);
         self.mask_of(condition).unwrap_or_else(|| self.compare(IntCC::NotEqual, [condition, zero], bits))
-    }
-
-    pub(super) fn select(&mut self, (condition, condition_bits): (Id, u32), [mut a, mut b]: [Id; 2], bits: u32) -> Id {
-        let zero = self.constant(0);
-        let mut mask = self.mask_where_not_zero(condition, condition_bits);
-        // Both targets need a second instruction to negate a comparison.
-        match (&self[mask].op, &self[mask].operands[..]) {
-            (Op::Compare(IntCC::NotEqual), &[x, y]) => {
-                (mask, a, b) = (self.node(Op::Compare(IntCC::Equal), &[x, y]), b, a)
-            }
-            (Op::Compare(IntCC::SignedLessThanOrEqual), &[x, y]) => {
-                (mask, a, b) = (self.node(Op::Compare(IntCC::SignedLessThan), &[y, x]), b, a)
-            }
-            _ => {}
-        }
-        if let Some([less, more]) = self.operands(mask, &Op::Compare(IntCC::SignedLessThan)) {
-            let graph = &*self;
-            let is_same = |x: Id, y: Id| match graph.as_constant(x).zip(graph.as_constant(y)) {
-                Some((x, y)) => (x - y) % (1 << bits) == 0,
-                None => graph.bare(x, bits) == graph.bare(y, bits),
-            };
-            let is_difference = |id: Id| {
-                graph
-                    .operands(graph.bare(id, bits), &Op::Sub)
-                    .is_some_and(|[x, y]| is_same(x, more) && is_same(y, less))
-            };
-            let is_gap = is_difference(a) || (less == zero && is_same(a, more));
-            let op = match () {
-                () if is_same(a, less) && is_same(b, more) => Some(Op::Min),
-                () if is_same(a, more) && is_same(b, less) => Some(Op::Max),
-                () if is_gap && (self.is_negation(a, b, bits) || self.is_negation(b, a, bits)) => Some(Op::Distance),
-                () => None,
-            };
-            let tested = if less == zero { more } else { less };
-            match op {
-                Some(Op::Distance)
-                    if [less, more].contains(&zero) && graph[tested].range.fits(View { bits, is_signed: true }) =>
-                {
-                    return self.absolute(tested, bits);
-                }
-                Some(op) => return self.node(op, &[less, more]),
-                None => {}
-            }
-        }
-        self.node(Op::Select, &[mask, a, b])
     }
 }

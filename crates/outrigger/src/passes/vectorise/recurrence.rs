@@ -126,7 +126,12 @@ impl Reduction {
             });
             joined.unwrap_or(identity)
         });
-        [&a[..shared], &[(graph.node(Op::Select, &[mask, a_rest, b_rest]), false)]].concat()
+        // The terms of an extreme must be exact.
+        let chosen = match self.op {
+            Op::Min | Op::Max | Op::Float(..) => graph.node(Op::Select, &[mask, a_rest, b_rest]),
+            _ => graph.select_by_mask(mask, [a_rest, b_rest], self.ty.bits()),
+        };
+        [&a[..shared], &[(chosen, false)]].concat()
     }
 
     /// What changes nothing when it is joined.
