@@ -162,7 +162,7 @@ fn measured_turns(cx: &Editor, inner: &InnerLoop) -> Option<(f32, f32)> {
     Some((frequencies.of(inner.header) / entries, entries * cx.measured.calls?))
 }
 
-/// Transfers the original loop's profile counts to the new loop.
+/// Transfers the original loop's profile counts to the new loops, or guesses theirs.
 fn transfer_counts(
     cx: &mut Editor,
     inner: &InnerLoop,
@@ -171,11 +171,18 @@ fn transfer_counts(
     latches: &[(Inst, i64)],
 ) {
     const PASSES: [f32; 2] = [64.0, 1.0];
+    // Of the main loop, and of the one for what that leaves.
+    const TURNS: [f32; 2] = [48.0, 2.0];
     for &guard in guards {
         let odds = Runs { total: None, ..Runs::of(cx.func(), guard, PASSES) };
         cx.measured.insts.insert(guard, odds);
     }
-    let Some((mut left, entries)) = turns else { return };
+    let Some((mut left, entries)) = turns else {
+        for (&(latch, _), turns) in latches.iter().zip(TURNS) {
+            cx.measured.insts.insert(latch, Runs { total: None, ..Runs::of(cx.func(), latch, [turns, 1.0]) });
+        }
+        return;
+    };
     let all = left;
     for &(latch, each) in latches {
         let runs = Runs::of(cx.func(), latch, [entries * left / each as f32, entries]);
