@@ -66,6 +66,8 @@ fn has_wide_form(dfg: &DataFlowGraph, inst: Inst) -> bool {
         _ if !pattern::is_vector(ty) => false,
         Ishl | Ushr | Sshr => ty != types::I8X16 || pattern::unsigned(dfg, dfg.inst_args(inst)[1]).is_some(),
         FcvtFromSint => ty == types::F32X4,
+        FcvtToSintSat => ty == types::I32X4,
+        Popcnt => ty == types::I8X16,
         Iabs | UaddSat | SaddSat | UsubSat | SsubSat | AvgRound | IaddPairwise | Snarrow | Unarrow => {
             dfg.ctrl_typevar(inst).lane_bits() < 64 && ty.lane_bits() < 64
         }

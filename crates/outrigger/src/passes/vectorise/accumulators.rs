@@ -131,6 +131,11 @@ fn partial_sums(group: &mut Group, id: Id, wanted: u32) -> Vectors {
     let (home, target) = (group.shared.home(id), group.shared.target);
     let (mut vectors, mut bits, mut range) = match dot_products(group, id, wanted) {
         Some((vectors, range)) => (vectors, 32, range),
+        None if wanted > 8
+            && let Some([word]) = group.shared.graph.operands(id, &Op::Popcount) =>
+        {
+            (group.byte_popcounts(word, group.shared.sources[&id]), 8, Range(0, 8))
+        }
         None if home >= wanted.min(32) => return group.in_any_order([id], wanted)[0].clone(),
         None => (group.node(id, home), home, group.shared.graph[id].range),
     };

@@ -42,6 +42,12 @@ pub(super) enum Op {
     Xor,
     Shl(u32),
     Shr(u32),
+    /// A shift in a word of this width, by the second operand, which is invariant.
+    ShlBy(u32),
+    ShrBy(u32),
+    Popcount,
+    /// Of a word of this width.
+    SwapBytes(u32),
     /// The low bits, as a signed or unsigned number.
     Wrap(View),
     Min,
@@ -99,6 +105,8 @@ impl Range {
             (&Op::Wrap(view), _) => Self::of(view),
             (Op::Compare(_) | Op::FloatCompare(..) | Op::Bit(_), _) => Self(-1, 0),
             (Op::Float(_, ty), _) => Self::unsigned(ty.bits()),
+            (&Op::SwapBytes(bits), _) => Self::unsigned(bits),
+            (Op::ShrBy(_), &[a, _]) => a.union(Self(0, 0)),
             (Op::And, &[a, b]) if a.0 >= 0 || b.0 >= 0 => {
                 Self(0, [a, b].iter().filter(|side| side.0 >= 0).map(|side| side.1).min().unwrap_or(0))
             }
@@ -116,6 +124,7 @@ impl Range {
             }
             (&Op::Shl(by), &[a]) => Self(a.0.saturating_mul(1 << by), a.1.saturating_mul(1 << by)),
             (&Op::Shr(by), &[a]) => Self(a.0 >> by, a.1 >> by),
+            (Op::Popcount, &[a]) => Self(0, covering(a.1).ilog2().into()),
             (Op::Min, &[a, b]) => Self(a.0.min(b.0), a.1.min(b.1)),
             (Op::Max, &[a, b]) => Self(a.0.max(b.0), a.1.max(b.1)),
             (Op::Distance, &[a, b]) => Self(0, (a.1 - b.0).max(b.1 - a.0)),
@@ -229,7 +238,7 @@ impl Graph {
 impl Op {
     /// Whether the low bits of its result depend on the high bits of its integer operands.
     pub(super) fn needs_whole_operands(&self) -> bool {
-        matches!(self, Op::Compare(_) | Op::Min | Op::Max | Op::Distance | Op::Shr(_))
+        matches!(self, Op::Compare(_) | Op::Min | Op::Max | Op::Distance | Op::Shr(_) | Op::Popcount)
     }
 
     pub(super) fn is_commutative(&self) -> bool {

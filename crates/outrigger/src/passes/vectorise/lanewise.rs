@@ -53,6 +53,7 @@ pub(super) fn emit(at: &mut FuncCursor, op: &Op, is_signed: bool, operands: &[Va
         }
         Op::FloatCompare(condition, _) => return at.ins().fcmp(condition, operands[0], operands[1]),
         Op::Float(FcvtFromSint, lane) => return at.ins().fcvt_from_sint(vector_of(lane), operands[0]),
+        Op::Float(FcvtToSintSat, _) => return at.ins().fcvt_to_sint_sat(types::I32X4, operands[0]),
         Op::Float(opcode, _) => opcode,
         _ => unreachable!("it is no arithmetic"),
     };
@@ -92,7 +93,9 @@ pub(super) fn interleaved(at: &mut FuncCursor, halves: [Value; 2]) -> [Value; 2]
 }
 
 pub(super) fn shuffled(at: &mut FuncCursor, operands: [Value; 2], mask: [u8; 16], ty: Type) -> Value {
-    let [a, b] = operands.map(|operand| edit::convert(at, types::I8X16, operand));
+    // Lowering tells a shuffle of one vector only by its operands being the same.
+    let a = edit::convert(at, types::I8X16, operands[0]);
+    let b = if operands[1] == operands[0] { a } else { edit::convert(at, types::I8X16, operands[1]) };
     let mask = at.func.dfg.immediates.push(mask[..].into());
     let bytes = at.ins().shuffle(a, b, mask);
     edit::convert(at, ty, bytes)

@@ -191,6 +191,7 @@ impl Lifter<'_> {
             let mask = graph.node(Op::Bit(bitmap.clone()), &[]);
             return Some(graph.flag(mask));
         }
-        graph.operation(dfg, self.target, inst, operands)
+        let bits = lane_bits(dfg, dfg.first_result(inst))?;
+        graph.operation(dfg, self.target, inst, operands).or_else(|| graph.bit_operation(opcode, bits, operands))
     }
 }

@@ -15,6 +15,7 @@
 
 mod accesses;
 mod accumulators;
+mod bit_operations;
 mod bitmaps;
 mod fields;
 mod filters;
@@ -32,6 +33,7 @@ mod plan;
 mod poll;
 mod positions;
 mod prefix;
+mod products;
 mod recurrence;
 pub(crate) mod refusals;
 mod resizing;

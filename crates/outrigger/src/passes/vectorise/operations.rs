@@ -1,7 +1,7 @@
 //! Turns scalar arithmetic into nodes of a graph, and gives each idiom one spelling.
 
-use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{DataFlowGraph, Inst, InstructionData, Opcode, Value, types};
+use cranelift_codegen::ir::condcodes::{CondCode, FloatCC, IntCC};
+use cranelift_codegen::ir::{DataFlowGraph, Inst, InstructionData, Opcode, Type, Value, types};
 use smallvec::SmallVec;
 
 use super::graph::{Graph, Id, Op, Range, View};
@@ -16,7 +16,7 @@ pub(super) fn lane_bits(dfg: &DataFlowGraph, value: Value) -> Option<u32> {
 /// Whether it reads its operands, or what it loads, as signed numbers.
 pub(super) fn is_signed(opcode: Opcode) -> bool {
     use Opcode::*;
-    matches!(opcode, Sextend | Sshr | Smin | Smax | Iabs | Sload8 | Sload16 | Sload32)
+    matches!(opcode, Sextend | Sshr | Smulhi | Smin | Smax | Iabs | Sload8 | Sload16 | Sload32)
 }
 
 impl Graph {
@@ -50,7 +50,16 @@ impl Graph {
             Bor => (Op::Or, operands.into()),
             Bxor => (Op::Xor, operands.into()),
             Ishl => (Op::Shl(amount(self)?), operands[..1].into()),
-            Ushr | Sshr => (Op::Shr(amount(self)?), [exact(self, 0)][..].into()),
+            Ushr | Sshr => {
+                let (by, shifted) = (amount(self)?, exact(self, 0));
+                return Some(self.shifted_right(shifted, by));
+            }
+            Umulhi | Smulhi if bits < 64 => {
+                let factors = [exact(self, 0), exact(self, 1)];
+                let product = self.node(Op::Mul, &factors);
+                return Some(self.shifted_right(product, bits));
+            }
+            Bmask => return Some(self.mask_where_not_zero(operands[0], operand_bits[0])),
             Smin | Umin => (Op::Min, [exact(self, 0), exact(self, 1)][..].into()),
             Smax | Umax => (Op::Max, [exact(self, 0), exact(self, 1)][..].into()),
             Iabs => return Some(self.absolute(operands[0], bits)),
@@ -58,12 +67,7 @@ impl Graph {
             Icmp | Fcmp => {
                 let mask = match data {
                     InstructionData::FloatCompare { cond, args, .. } => {
-                        use cranelift_codegen::ir::condcodes::FloatCC::*;
-                        let is_plain = matches!(
-                            cond,
-                            Equal | NotEqual | LessThan | LessThanOrEqual | GreaterThan | GreaterThanOrEqual
-                        );
-                        is_plain.then(|| self.node(Op::FloatCompare(cond, dfg.value_type(args[0])), operands))?
+                        self.compare_floats(cond, [operands[0], operands[1]], dfg.value_type(args[0]))?
                     }
                     _ => self.compare(data.cond_code()?, [operands[0], operands[1]], operand_bits[0]),
                 };
@@ -73,7 +77,12 @@ impl Graph {
                 (Op::Float(opcode, ty), operands.into())
             }
             Fma if target.fma => (Op::Float(opcode, ty), operands.into()),
-            FcvtFromSint if (operand_bits[0], bits) == (32, 32) => (Op::Float(opcode, ty), operands.into()),
+            FcvtFromSint | FcvtFromUint if bits == 32 => {
+                let whole = self.exact(operands[0], View { bits: operand_bits[0], is_signed: opcode == FcvtFromSint });
+                let fits = self[whole].range.fits(View { bits, is_signed: true });
+                (Op::Float(FcvtFromSint, ty), [Some(whole).filter(|_| fits)?][..].into())
+            }
+            FcvtToSintSat if (operand_bits[0], bits) == (32, 32) => (Op::Float(opcode, types::F32), operands.into()),
             _ => return None,
         };
         Some(self.idiom(&op, &operands, bits).unwrap_or_else(|| self.node(op, &operands)))
@@ -101,6 +110,12 @@ impl Graph {
         };
         if let Some(of) = absolute {
             return Some(self.absolute(of, bits));
+        }
+        if *op == Op::Add {
+            let is_zero = |graph: &Graph, id: Id| graph.as_constant(id) == Some(0);
+            return orders
+                .into_iter()
+                .find_map(|(a, b)| if is_zero(self, b) { Some(a) } else { self.with_top_bit(a, b) });
         }
         if let (Op::And | Op::Or | Op::Xor, Some((a, b))) = (op, self.mask_of(a).zip(self.mask_of(b))) {
             let mask = self.node(op.clone(), &[a, b]);
@@ -156,8 +171,32 @@ impl Graph {
         }
     }
 
+    /// Both targets compare vectors of floats only in the six plain ways.
+    fn compare_floats(&mut self, condition: FloatCC, [a, b]: [Id; 2], ty: Type) -> Option<Id> {
+        use FloatCC::*;
+        let is_plain =
+            |own| matches!(own, Equal | NotEqual | LessThan | LessThanOrEqual | GreaterThan | GreaterThanOrEqual);
+        Some(match condition {
+            _ if is_plain(condition) => self.node(Op::FloatCompare(condition, ty), &[a, b]),
+            _ if is_plain(condition.complement()) => {
+                let sides = [self.node(Op::FloatCompare(condition.complement(), ty), &[a, b]), self.constant(-1)];
+                self.node(Op::Xor, &sides)
+            }
+            Ordered | Unordered => {
+                let (each, join) = if condition == Ordered { (Equal, Op::And) } else { (NotEqual, Op::Or) };
+                let sides = [a, b].map(|side| self.node(Op::FloatCompare(each, ty), &[side, side]));
+                self.node(join, &sides)
+            }
+            _ => return None,
+        })
+    }
+
     /// 1 where `mask` is -1.
     pub(super) fn flag(&mut self, mask: Id) -> Id {
+        let tested = self.beside_zero(mask).filter(|_| self[mask].op == Op::Compare(IntCC::NotEqual));
+        if let Some(bit) = tested.filter(|&tested| self[tested].range == Range(0, 1)) {
+            return bit;
+        }
         let zero = self.constant(0);
         self.node(Op::Sub, &[zero, mask])
     }

@@ -5,6 +5,8 @@ use std::collections::HashMap;
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Function, InstBuilder, InstructionData, Opcode, Value, types};
+use outrigger_backend::matcher::Matcher;
+use outrigger_backend::rules::Rewrite;
 
 use super::accumulators::Accumulator;
 use super::bitmaps::Bitmap;
@@ -19,8 +21,10 @@ use super::scalars::integer;
 use super::vectors::{Group, Shared};
 use crate::analysis::linear::Linear;
 use crate::analysis::pattern;
+use crate::analysis::uses::Uses;
 use crate::edit;
 use crate::model::Cycles;
+use crate::model::selection::Backend;
 use crate::model::target::Target;
 
 /// Cap the groups of an unrolled turn and their instructions, and the accumulators of all reductions. Two that go together
@@ -29,8 +33,8 @@ const MAX_GROUPS: i64 = 4;
 const MAX_UNROLLED: f64 = 48.0;
 const MAX_ACCUMULATORS: usize = 8;
 
-/// The most that a core issues, and the time that some take for the simplest.
-const VECTORS_PER_CYCLE: f64 = 4.0;
+/// The most that a core issues, with loads, and the time that some take for the simplest.
+const VECTORS_PER_CYCLE: f64 = 6.0;
 const MIN_LATENCY: f64 = 2.0;
 
 pub(super) struct VectorLoop<'a> {
@@ -73,8 +77,36 @@ impl VectorLoop<'_> {
         let stepped = Vec::from_iter(stepped.map(|bits| input(integer(bits))));
         let totals = Vec::from_iter(accumulators.iter().map(|accumulator| input(accumulator.ty)));
         self.turn((&mut scratch, blocks[1]), &mut shared, &accumulators, (&stepped, &totals), (1, false));
-        let price = |inst| self.price(&scratch, scratch.dfg.insts[inst], scratch.dfg.ctrl_typevar(inst).lane_bits());
-        scratch.layout.block_insts(blocks[1]).map(price).sum::<f64>() / self.lanes.groups() as f64
+        self.price_of_block(&scratch, blocks[1]) / self.lanes.groups() as f64
+    }
+
+    /// Without what only feeds an instruction that the backend tier selects.
+    fn price_of_block(&self, func: &Function, block: Block) -> f64 {
+        let (dfg, uses, mut total, mut taken_in) = (&func.dfg, Uses::compute(func), 0.0, HashMap::new());
+        for inst in func.layout.block_insts(block).rev() {
+            let is_taken_in = dfg.inst_results(inst).first().is_some_and(|result| taken_in.get(result) == Some(&true));
+            let selected = match self.target.backend.filter(|_| !is_taken_in) {
+                Some(backend @ Backend::X64(_)) => backend.select(Matcher { func, uses: &uses }, inst),
+                _ => None,
+            };
+            for &operand in dfg.inst_args(inst) {
+                *taken_in.entry(operand).or_insert(true) &= is_taken_in || selected.is_some();
+            }
+            let bits = dfg.ctrl_typevar(inst).lane_bits();
+            total += match selected {
+                Some((rewrite, sources)) => {
+                    taken_in.extend(sources.iter().map(|&source| (source, false)));
+                    if rewrite == Rewrite::HighHalves && dfg.value_type(sources[0]).lane_bits() == 32 {
+                        5.0
+                    } else {
+                        1.0
+                    }
+                }
+                None if is_taken_in => 0.0,
+                None => self.price(func, dfg.insts[inst], bits),
+            };
+        }
+        total
     }
 
     fn price(&self, func: &Function, data: InstructionData, bits: u32) -> f64 {
@@ -95,6 +127,7 @@ impl VectorLoop<'_> {
             Ishl | Ushr if is_x64 && bits == 8 => 2.0,
             Icmp if is_x64 && data.cond_code().is_some_and(|code| code == code.unsigned()) => 2.0,
             Fmin | Fmax if is_x64 => 8.0,
+            Popcnt | FcvtToSintSat if is_x64 => 6.0,
             Shuffle if is_x64 && self.lanes.has_fields => 2.0,
             Splat | Bitselect => 2.0,
             _ => 1.0,

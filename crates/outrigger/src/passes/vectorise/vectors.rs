@@ -29,7 +29,7 @@ pub(super) struct Shared<'a> {
     pub graph: &'a Graph,
     pub lanes: &'a Lanes,
     /// By node, the widest lanes that it is made from. Its range may ask for wider ones.
-    sources: HashMap<Id, u32>,
+    pub sources: HashMap<Id, u32>,
     /// The scalars of the invariant nodes, and where each bitmap starts.
     pub invariants: HashMap<Id, Value>,
     pub srclocs: HashMap<StreamAccess, SourceLoc>,
@@ -72,6 +72,10 @@ impl<'a> Shared<'a> {
                 Op::Load(place) | Op::FilteredLoad(place) => 8 * place.bytes,
                 Op::Counter(form, _) => widest.max(form.bits),
                 Op::Float(_, ty) | Op::FloatCompare(_, ty) => ty.bits(),
+                &Op::ShlBy(bits) | &Op::ShrBy(bits) | &Op::SwapBytes(bits) => {
+                    this.sources[&graph[id].operands[0]].max(bits)
+                }
+                _ if let Some(high) = graph.high_half(id).filter(|high| widest <= high.view.bits) => high.view.bits,
                 op if op.needs_whole_operands() => widest.max(bits_for(graph.joint_range(&graph[id].operands))),
                 _ => widest,
             };
@@ -209,6 +213,12 @@ impl Group<'_, '_> {
             }
             Op::FilteredLoad(place) => (self.filtered_load(place, operands[0]), source),
             Op::Add | Op::Sub | Op::And | Op::Or | Op::Xor | Op::Shl(_) => return plain(self, operands, bits, false),
+            Op::Mul
+                if bits == 32
+                    && let Some(products) = self.long_product(id) =>
+            {
+                return products;
+            }
             // x86_64 cannot multiply bytes.
             Op::Mul => (plain(self, operands, bits.max(16), false), bits.max(16)),
             Op::Wrap(view) if bits <= view.bits => return self.typed(operands[0], wanted),
@@ -231,6 +241,16 @@ impl Group<'_, '_> {
                 });
             }
             Op::Select => return plain(self, operands, bits, false),
+            Op::Shr(_) if let Some(high) = graph.high_half(id).filter(|high| high.view.bits == source) => {
+                (self.high_half(high), source)
+            }
+            Op::ShlBy(word) => (self.shifted(Ishl, operands, word, vector(bits.max(word))), bits.max(word)),
+            Op::ShrBy(word) => {
+                let opcode = if node.range.0 < 0 { Sshr } else { Ushr };
+                (self.shifted(opcode, operands, word, vector(source)), source)
+            }
+            Op::Popcount => (self.popcounts(operands[0], source), source),
+            Op::SwapBytes(word) => (self.swapped_bytes(operands[0], word, vector(source)), source),
             Op::Shr(_) => (plain(self, operands, source, graph[operands[0]].range.0 < 0), source),
             Op::Distance if is_signed && let Some(other) = graph.beside_zero(id) => {
                 (plain(self, &[other], source, true), source)
