@@ -1,30 +1,23 @@
 //! Plans a vector loop: rolls an unrolled turn up again, and finds the tests under which its elements may go side by side.
 
-use std::collections::{BTreeMap, HashMap};
-
-use cranelift_codegen::ir::condcodes::IntCC;
-use cranelift_codegen::ir::{Endianness, Function, Inst, MemFlagsData, Opcode, TrapCode, Value};
+use cranelift_codegen::ir::{Endianness, Function, Inst, Opcode, TrapCode, Value};
 use outrigger_ir::refusal::UNLIKE_FLAGS;
-use smallvec::SmallVec;
 
 use super::graph::{Graph, Id, Op};
 use super::lift::Turn;
 use super::model::{Counted, Limit, StreamAccess};
 use super::recurrence::{Purpose, Reduction};
-use super::refusals::{
-    CHECKED, CONDITIONAL_ACCESS, NO_VECTOR_FORM, OVERLAPS, POLLS, RECURRENCE, STORE_MAY_TRAP, STRIDED,
-};
+use super::refusals::{CHECKED, CONDITIONAL_ACCESS, NO_VECTOR_FORM, POLLS, RECURRENCE, STORE_MAY_TRAP, STRIDED};
+use super::shapes::Shapes;
 use super::{fields, filters, overflow, positions, sandbox};
 use crate::analysis::effects::Effect;
-use crate::analysis::linear::Linear;
 use crate::analysis::loop_path::LARGE_LOOP;
 use crate::analysis::loop_path::Step;
 use crate::edit::Editor;
 use crate::model::refusals::{SPECTRE_GUARD, STRICT_FLOAT};
 use crate::model::rules::Refusal;
 
-/// Cap the tests for overlap, the elements of one turn, and the nodes of one element.
-const MAX_OVERLAP_TESTS: usize = 12;
+/// Cap the elements of one turn, and the nodes of one element.
 const MAX_ELEMENTS: i64 = 32;
 const MAX_NODES: usize = 96;
 
@@ -148,8 +141,7 @@ impl Lanes {
 
     /// Changes nothing if it refuses.
     fn roll_up(&mut self, counted: &Counted, turn: &Turn, elements: i64) -> Result<(), Refusal> {
-        let (mut shapes, mut terms) =
-            (Shapes { graph: &turn.graph, elements, direction: self.direction, known: HashMap::new() }, Vec::new());
+        let (mut shapes, mut terms) = (Shapes::new(&turn.graph, elements, self.direction), Vec::new());
         for reduction in &self.reductions {
             terms.push(shapes.roll_up(&reduction.terms, |&(id, is_negated)| (id, None, is_negated))?);
         }
@@ -175,8 +167,7 @@ impl Lanes {
             let load = is_in_every_turn.then(|| turn.graph.node(Op::Load(place), &[]));
             idle.extend(load.filter(|load| !all.contains(load) && !idle.contains(load)));
         }
-        let mut shapes =
-            Shapes { graph: &turn.graph, elements: self.elements, direction: self.direction, known: HashMap::new() };
+        let mut shapes = Shapes::new(&turn.graph, self.elements, self.direction);
         self.idle_loads = shapes.roll_up(&idle, |&id| (id, None, false))?;
         Ok(())
     }
@@ -236,99 +227,6 @@ impl Lanes {
     /// Whether a stream has structures.
     pub(super) fn is_parted(&self, counted: &Counted, place: StreamAccess) -> bool {
         self.has_fields && counted.streams[place.stream].step != i64::from(place.bytes)
-    }
-
-    /// The vector loop does the loads of the groups that go together before their stores, and keeps those in order.
-    fn keep_order(
-        &mut self,
-        func: &Function,
-        counted: &Counted,
-        graph: &Graph,
-        accesses: &[(Inst, StreamAccess)],
-    ) -> Result<(), Refusal> {
-        let loads = self
-            .nodes
-            .iter()
-            .filter_map(|&id| if let Op::Load(place) = graph[id].op { Some((place, true)) } else { None });
-        let (mut others, mut tests) = (Vec::from_iter(loads), Vec::new());
-        let stride = |place: StreamAccess| counted.streams[place.stream].step.abs();
-        // Where an access starts from, in the direction of the loop.
-        let front = |place: StreamAccess| match self.direction {
-            _ if self.is_parted(counted, place) => counted.streams[place.stream].start.clone(),
-            1 => counted.start_of(place),
-            _ => counted.start_of(place).offset(stride(place)).times(-1),
-        };
-        for store in self.stores.iter().map(|store| counted.places[&store.0]) {
-            let is_apart =
-                |flags: MemFlagsData| store.flags.alias_region().zip(flags.alias_region()).is_some_and(|(a, b)| a != b);
-            if !counted.bitmaps.values().all(|bitmap| is_apart(bitmap.flags)) {
-                return Err(OVERLAPS);
-            }
-            for &(other, is_load) in &others {
-                let are_parted = [store, other].map(|place| self.is_parted(counted, place));
-                if is_apart(other.flags) || (are_parted[0] && store.stream == other.stream) {
-                    continue;
-                }
-                let (stored, accessed) = (front(store), front(other));
-                let (known_distance, ahead) = (stored.distance_from(&accessed), stored.plus(-1, &accessed));
-                if store.bytes != other.bytes || are_parted.contains(&true) {
-                    if known_distance == Some(0) {
-                        return Err(OVERLAPS);
-                    }
-                    // Neither may reach where the other starts.
-                    for (gap, place) in [(ahead.times(-1), store), (ahead, other)] {
-                        tests.push(Limit { first: None, distance: Some((gap, stride(place).unsigned_abs())) });
-                    }
-                    continue;
-                }
-                let bytes = self.together * self.turns() * stride(store);
-                let may_be_behind = is_load && self.loads_first(func, accesses, other, store);
-                let nearest = if may_be_behind { 1 } else { 1 - bytes };
-                let (from_nearest, unsafe_span) = (ahead.offset(-nearest), bytes - nearest);
-                match known_distance.map(|distance| distance.wrapping_sub(nearest)) {
-                    Some(distance) if (0..unsafe_span).contains(&distance) => return Err(OVERLAPS),
-                    Some(_) => {}
-                    None => {
-                        let sides = [from_nearest, Linear::constant(unsafe_span, 64)];
-                        tests.push(Limit { first: Some((IntCC::UnsignedGreaterThanOrEqual, sides)), distance: None });
-                    }
-                }
-            }
-            others.push((store, false));
-        }
-        let mut distinct = Vec::new();
-        for test in tests {
-            if !distinct.contains(&test) {
-                distinct.push(test);
-            }
-            if distinct.len() > MAX_OVERLAP_TESTS {
-                return Err(OVERLAPS);
-            }
-        }
-        self.limits.extend(distinct);
-        Ok(())
-    }
-
-    /// Whether the original stores no element before it has loaded that one and all before it.
-    fn loads_first(
-        &self,
-        func: &Function,
-        accesses: &[(Inst, StreamAccess)],
-        load: StreamAccess,
-        store: StreamAccess,
-    ) -> bool {
-        let element = |first: StreamAccess, (inst, place): (Inst, StreamAccess), stores: bool| {
-            let is_alike = StreamAccess { offset: first.offset, ..place } == first
-                && func.dfg.insts[inst].opcode().can_store() == stores;
-            Some((place.offset - first.offset).div_euclid(first.bytes.into()))
-                .filter(|element| is_alike && (0..self.elements).contains(element))
-                .map(|element| if self.direction > 0 { element } else { self.elements - 1 - element })
-        };
-        let mut highest_stored = -1;
-        accesses.iter().all(|&access| {
-            highest_stored = element(store, access, true).map_or(highest_stored, |stored| stored.max(highest_stored));
-            element(load, access, false).is_none_or(|loaded| loaded > highest_stored)
-        })
     }
 }
 
@@ -401,75 +299,4 @@ fn accesses(func: &Function, counted: &Counted, turn: &Turn) -> Result<Vec<(Inst
         if is_plain { Ok((inst, place)) } else { Err(NO_VECTOR_FORM) }
     });
     placed.collect()
-}
-
-/// Numbers the expressions of a turn, so that two are equal if they differ only in which element they work on.
-struct Shapes<'a> {
-    graph: &'a Graph,
-    elements: i64,
-    direction: i64,
-    known: HashMap<(Op, SmallVec<[usize; 3]>), usize>,
-}
-
-impl Shapes<'_> {
-    /// The first of each run of roots that do the same to neighbouring elements. `describe` gives a root's node, the
-    /// place that it is stored to, and whether it is subtracted.
-    fn roll_up<T: Copy>(
-        &mut self,
-        roots: &[T],
-        describe: impl Fn(&T) -> (Id, Option<StreamAccess>, bool),
-    ) -> Result<Vec<T>, Refusal> {
-        if self.elements == 1 {
-            return Ok(roots.to_vec());
-        }
-        let mut groups = BTreeMap::<(usize, bool), Vec<(i64, T)>>::new();
-        for root in roots {
-            let (id, stored, is_negated) = describe(root);
-            let (shape, element) = self.shape(id, stored).ok_or(STRIDED)?;
-            groups.entry((shape, is_negated)).or_default().push((element, *root));
-        }
-        let mut firsts = Vec::new();
-        for mut group in groups.into_values() {
-            group.sort_by_key(|member| member.0);
-            while let Some(&(first, root)) = group.first() {
-                for element in first..first + self.elements {
-                    group.remove(group.iter().position(|member| member.0 == element).ok_or(STRIDED)?);
-                }
-                firsts.push(root);
-            }
-        }
-        Ok(firsts)
-    }
-
-    /// The number of the expression as it would be for element 0, and the element that it is for.
-    fn shape(&mut self, root: Id, stored: Option<StreamAccess>) -> Option<(usize, i64)> {
-        let (graph, elements, nodes) = (self.graph, self.elements, self.graph.reach([root]));
-        let loads = nodes.iter().filter_map(|&id| if let Op::Load(place) = graph[id].op { Some(place) } else { None });
-        let anchor = stored.or(loads.min_by_key(|place| (place.stream, place.offset)))?;
-        let element = anchor.offset.div_euclid(anchor.bytes.into());
-        let moved = |place: StreamAccess| {
-            Op::Load(StreamAccess { offset: place.offset - element * i64::from(place.bytes), ..place })
-        };
-        let mut number = |op: Op, mut operands: SmallVec<[usize; 3]>| {
-            if op.is_commutative() {
-                operands.sort_unstable();
-            }
-            let next = self.known.len();
-            *self.known.entry((op, operands)).or_insert(next)
-        };
-        let mut numbers = HashMap::new();
-        for id in nodes {
-            let op = match graph[id].op.clone() {
-                Op::Load(place) => moved(place),
-                Op::FilteredLoad(_) => return None,
-                Op::Counter(_, step) if step % elements != 0 => return None,
-                Op::Counter(form, step) => {
-                    Op::Counter(form.offset((step / elements).wrapping_mul(-element * self.direction)), step)
-                }
-                op => op,
-            };
-            numbers.insert(id, number(op, graph[id].operands.iter().map(|operand| numbers[operand]).collect()));
-        }
-        Some((stored.map_or(numbers[&root], |place| number(moved(place), [numbers[&root]][..].into())), element))
-    }
 }
