@@ -20,13 +20,15 @@ pub(super) struct Accumulator<'a> {
     pub opcode: Opcode,
     /// Of the terms.
     range: Range,
+    /// Whether the terms are flags, for which it joins their masks.
+    takes_masks: bool,
 }
 
 impl<'a> Accumulator<'a> {
     pub(super) fn new(shared: &Shared, reduction: &'a Reduction) -> Self {
         let terms = reduction.terms.iter().map(|term| term.0);
         let (range, whole) =
-            (shared.graph.joint_range(&Vec::from_iter(terms.clone())), reduction.ty.bits().max(shared.lanes.narrowest));
+            (shared.graph.joint_range(&Vec::from_iter(terms.clone())), reduction.view.bits.max(shared.lanes.narrowest));
         let ty = match reduction.op {
             Op::Float(_, lane) => vector_of(lane),
             Op::Add => vector(whole),
@@ -39,6 +41,8 @@ impl<'a> Accumulator<'a> {
             ty,
             opcode: reduction.opcode(range.fits(View { bits: ty.lane_bits(), is_signed: true })),
             range,
+            takes_masks: matches!(reduction.op, Op::And | Op::Or | Op::Xor)
+                && reduction.terms.iter().all(|term| shared.graph.mask_of(term.0).is_some()),
         }
     }
 
@@ -69,6 +73,7 @@ impl<'a> Accumulator<'a> {
                 {
                     (mask, !is_negated)
                 }
+                Some([_, mask]) if self.takes_masks => (mask, is_negated),
                 _ => (id, is_negated),
             }));
         for is_negated in [false, true] {
@@ -113,15 +118,20 @@ impl<'a> Accumulator<'a> {
     pub(super) fn scalar(&self, at: &mut FuncCursor, total: Value, ty: Type) -> Value {
         let joined = join_lanes(at, self.opcode, total, self.ty.lane_count());
         let joined = at.ins().extractlane(joined, 0);
+        let joined = if self.takes_masks { at.ins().ineg(joined) } else { joined };
         resize(at, joined, ty, self.range.0 < 0)
     }
 
     /// The parameter's value after those terms.
     pub(super) fn finish(&self, at: &mut FuncCursor, total: Value, start: Value) -> Value {
         let Reduction { ty, view, .. } = *self.reduction;
-        let own = if ty.is_int() { integer(view.bits) } else { ty };
+        let own = if ty.is_int() { integer(view.bits.max(8)) } else { ty };
         let operands = [edit::convert(at, own, start), self.scalar(at, total, own)];
-        let result = operation(at, self.reduction.opcode(view.is_signed), &operands);
+        let mut result = operation(at, self.reduction.opcode(view.is_signed), &operands);
+        if view.bits == 1 {
+            let one = edit::constant(at, own, 1);
+            result = at.ins().band(result, one);
+        }
         resize(at, result, ty, view.is_signed)
     }
 }

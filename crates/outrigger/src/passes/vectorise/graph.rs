@@ -193,6 +193,12 @@ impl Graph {
         self[id].operands[..].try_into().ok().filter(|_| self[id].op == *op)
     }
 
+    /// The operands of a commutative `op`, if one is a constant.
+    pub(super) fn with_constant(&self, id: Id, op: &Op) -> Option<(Id, i128)> {
+        let [a, b] = self.operands(id, op)?;
+        [(a, b), (b, a)].into_iter().find_map(|(other, constant)| Some((other, self.as_constant(constant)?)))
+    }
+
     /// The other operand of a node that has two, if one is zero.
     pub(super) fn beside_zero(&self, id: Id) -> Option<Id> {
         match self[id].operands[..] {

@@ -131,8 +131,8 @@ impl Lanes {
             Op::Float(_, ty) | Op::FloatCompare(_, ty) => ty.bits() >= self.narrowest,
             _ => true,
         };
-        let mut floats = self.reductions.iter().filter(|it| matches!(it.op, Op::Float(..))).peekable();
-        let is_strict = floats.peek().is_some() && !cx.options.fast_math;
+        let mut floats = self.reductions.iter().filter(|it| matches!(it.op, Op::Float(..)));
+        let is_strict = floats.clone().any(|it| !it.is_float_extreme()) && !cx.options.fast_math;
         if !all.iter().all(has_vector_form) || floats.any(|it| it.ty.bits() < self.narrowest) {
             return Err(NO_VECTOR_FORM);
         }

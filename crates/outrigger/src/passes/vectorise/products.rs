@@ -100,11 +100,6 @@ impl Graph {
         let product = self.node(Op::Mul, &[x, whole]);
         Some(self.node(Op::Shr(by), &[product]))
     }
-
-    fn with_constant(&self, id: Id, op: &Op) -> Option<(Id, i128)> {
-        let [a, b] = self.operands(id, op)?;
-        [(a, b), (b, a)].into_iter().find_map(|(other, constant)| Some((other, self.as_constant(constant)?)))
-    }
 }
 
 impl Group<'_, '_> {

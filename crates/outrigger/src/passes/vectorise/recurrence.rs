@@ -23,7 +23,7 @@ pub(super) struct Reduction {
     pub ty: Type,
     pub op: Op,
     pub terms: Vec<Contribution>,
-    /// How a minimum or a maximum reads the parameter. Its terms fit that.
+    /// The bits of the parameter that are joined. The terms of a minimum or a maximum fit them.
     pub view: View,
     pub purpose: Purpose,
 }
@@ -47,7 +47,8 @@ impl Reduction {
             return None;
         }
         let links = Vec::from_iter(graph.reach([next]).into_iter().filter(|&id| graph[id].carried == own));
-        let op = links.iter().find_map(|&id| match graph[id].op {
+        let mut joins = links.iter().filter(|&&id| narrowing(graph, id).is_none());
+        let op = joins.find_map(|&id| match graph[id].op {
             Op::Sub => Some(Op::Add),
             Op::Float(Opcode::Fsub, ty) => Some(Op::Float(Opcode::Fadd, ty)),
             ref op @ (Op::Add
@@ -57,19 +58,30 @@ impl Reduction {
             | Op::Xor
             | Op::Min
             | Op::Max
-            | Op::Float(Opcode::Fadd | Opcode::Fmul, _)) => Some(op.clone()),
+            | Op::Float(Opcode::Fadd | Opcode::Fmul | Opcode::Fmin | Opcode::Fmax, _)) => Some(op.clone()),
             _ => None,
         })?;
         let is_ordered = matches!(op, Op::Min | Op::Max);
-        let wrap = links.iter().find_map(|&id| if let Op::Wrap(view) = graph[id].op { Some(view) } else { None });
-        let view = wrap.filter(|_| is_ordered).unwrap_or(View { bits: ty.bits(), is_signed: false });
+        let mut views = links.iter().filter_map(|&id| Some(narrowing(graph, id)?.0));
+        let view = match is_ordered {
+            true => views.find(|view| view.bits > 1),
+            // The low bits of such a join depend on no others, so a turn must only end with no more than those.
+            false => match views.map(|view| view.bits).min().filter(|&bits| bits < ty.bits()) {
+                Some(bits) => {
+                    let both = [false, bits > 1].map(|is_signed| View { bits, is_signed });
+                    Some(both.into_iter().find(|&view| graph[next].range.fits(view) && ty.is_int())?)
+                }
+                None => None,
+            },
+        };
+        let view = view.unwrap_or(View { bits: ty.bits(), is_signed: false });
         let is_of_its_type = if let Op::Float(_, own) = op { own == ty } else { ty.is_int() };
         let mut this = Some(Self { index, ty, op, terms: Vec::new(), view, purpose: Purpose::Value })
             .filter(|_| is_of_its_type && view.bits <= ty.bits())?;
         let mut terms = HashMap::<Id, Vec<Contribution>>::new();
         for id in links {
             let (op, operands) = (graph[id].op.clone(), graph[id].operands.clone());
-            let is_narrowed = view.bits < ty.bits() && op != Op::Wrap(view);
+            let is_narrowed = is_ordered && view.bits < ty.bits() && op != Op::Wrap(view);
             if is_narrowed && operands.iter().any(|&operand| graph[operand].op == Op::Carried(index)) {
                 return None;
             }
@@ -77,9 +89,11 @@ impl Reduction {
                 .contains(&(op.clone(), this.op.clone()));
             let joined = match (&op, &operands[..]) {
                 (Op::Carried(_), _) => Vec::new(),
-                (&Op::Wrap(own), [link]) if own == view || (!is_ordered && own.bits >= ty.bits()) => {
-                    terms[link].clone()
+                _ if let Some((own, link)) = narrowing(graph, id) => {
+                    terms.get(&link).filter(|_| own == view || !is_ordered)?.clone()
                 }
+                // With no term, a NaN would be passed on as it is.
+                (Op::Select, _) if this.is_float_extreme() => return None,
                 (Op::Select, &[mask, a, b]) if graph[mask].carried == 0 => {
                     this.choose(graph, mask, terms.get(&a)?, terms.get(&b)?)
                 }
@@ -94,6 +108,11 @@ impl Reduction {
         }
         this.terms = terms.remove(&next).filter(|terms| !terms.is_empty())?;
         Some(this)
+    }
+
+    /// These give the same in any order, but for the bits of a NaN.
+    pub(super) fn is_float_extreme(&self) -> bool {
+        matches!(self.op, Op::Float(Opcode::Fmin | Opcode::Fmax, _))
     }
 
     /// The terms of a term that is itself joined in the same way.
@@ -142,8 +161,14 @@ impl Reduction {
             Op::Min => Range::of(self.view).1,
             Op::Max => Range::of(self.view).0,
             Op::Float(Opcode::Fadd, ty) => 1 << (ty.bits() - 1),
-            Op::Float(_, types::F32) => 1f32.to_bits().into(),
-            Op::Float(..) => 1f64.to_bits().into(),
+            Op::Float(opcode, ty) => {
+                let number = match opcode {
+                    Opcode::Fmin => f32::INFINITY,
+                    Opcode::Fmax => f32::NEG_INFINITY,
+                    _ => 1.0,
+                };
+                if ty == types::F32 { number.to_bits().into() } else { f64::from(number).to_bits().into() }
+            }
             _ => 0,
         }
     }
@@ -159,6 +184,17 @@ impl Reduction {
             Op::Max => [Opcode::Umax, Opcode::Smax][usize::from(is_signed)],
             Op::Float(opcode, _) => opcode,
             _ => Opcode::Iadd,
+        }
+    }
+}
+
+/// The low bits that `id` keeps, and of what. A boolean is cut to one.
+fn narrowing(graph: &Graph, id: Id) -> Option<(View, Id)> {
+    match graph[id].op {
+        Op::Wrap(view) => Some((view, graph[id].operands[0])),
+        _ => {
+            let (whole, _) = graph.with_constant(id, &Op::And).filter(|&(_, mask)| mask == 1)?;
+            Some((View { bits: 1, is_signed: false }, whole))
         }
     }
 }
