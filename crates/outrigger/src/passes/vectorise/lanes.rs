@@ -9,7 +9,7 @@ use super::model::{Counted, Limit, StreamAccess};
 use super::recurrence::{Purpose, Reduction};
 use super::refusals::{CHECKED, CONDITIONAL_ACCESS, NO_VECTOR_FORM, POLLS, RECURRENCE, STORE_MAY_TRAP, STRIDED};
 use super::shapes::Shapes;
-use super::{fields, filters, overflow, positions, sandbox};
+use super::{choices, fields, filters, overflow, positions, sandbox};
 use crate::analysis::effects::Effect;
 use crate::analysis::loop_path::LARGE_LOOP;
 use crate::analysis::loop_path::Step;
@@ -104,9 +104,11 @@ impl Lanes {
         {
             return Err(STRIDED);
         }
-        if this.reductions.iter().any(|reduction| matches!(reduction.purpose, Purpose::Position(_))) {
-            this.limits.push(positions::limit());
-        }
+        this.limits.extend(this.reductions.iter().filter_map(|reduction| match &reduction.purpose {
+            Purpose::Position(_) => Some(positions::limit()),
+            Purpose::Choice(choice) => choice.limit(),
+            Purpose::Value | Purpose::Magnitude { .. } => None,
+        }));
         this.keep_traps(cx, counted, &accesses, !turn.checked_sums.is_empty())?;
         let can_widen = cx.can_pair_vectors() && turn.filtered.is_empty();
         this.together = if can_widen { 2 } else { 1 };
@@ -255,6 +257,8 @@ fn reductions(
     for (index, next) in others {
         if let Some(keys) = positions::reduction(graph, (index, next), &extremes) {
             more.push(keys);
+        } else if let Some(keys) = choices::reduction(graph, (index, next), dfg.value_type(params[index])) {
+            more.extend(Some(keys).filter(|_| is_live(params[index])));
         } else if is_live(params[index]) {
             // Cold code could read the stale value before a turn has replaced it.
             if graph[next].carried != 0 || counted.poll.is_some() {

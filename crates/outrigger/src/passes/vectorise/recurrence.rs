@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use cranelift_codegen::ir::{Opcode, Type, Value, types};
 
+use super::choices::Choice;
 use super::graph::{Graph, Id, Op, Range, View};
 use super::positions::Position;
 
@@ -38,6 +39,7 @@ pub(super) enum Purpose {
         is_signed: bool,
     },
     Position(Position),
+    Choice(Choice),
 }
 
 impl Reduction {

@@ -123,6 +123,10 @@ impl VectorLoop<'_> {
         let bits = Vec::from_iter(self.bitmaps().map(|(_, bitmap)| prefix.form(&bitmap.counter)));
         let recorded = self.lanes.reductions.iter().map(|reduction| match &reduction.purpose {
             Purpose::Position(position) => Some(prefix.form(&position.recorded.0)),
+            Purpose::Choice(choice) => {
+                let ty = prefix.func.dfg.value_type(prefix.starts[reduction.index]);
+                Some(choice.first(prefix, ty))
+            }
             _ => None,
         });
         let recorded = Vec::from_iter(recorded);
@@ -190,7 +194,8 @@ impl VectorLoop<'_> {
     }
 }
 
-/// What the accumulator's parameter is after `turns`, if it says. `recorded` is a position's counter in the first turn.
+/// What the accumulator's parameter is after `turns`, if it says. `recorded` is what a position or a choice would
+/// record in the first turn.
 fn finish(
     prefix: &mut Prefix,
     accumulator: &Accumulator,
@@ -207,6 +212,10 @@ fn finish(
             let guard = prefix.go_on_if(has_room);
             prefix.guards.push(guard);
             None
+        }
+        Purpose::Choice(choice) => {
+            let key = accumulator.scalar(&mut prefix.at(), total, reduction.ty);
+            Some(choice.decode(prefix, key, [recorded?, start]))
         }
         Purpose::Position(position) => {
             let (key, extreme) =
