@@ -5,8 +5,9 @@ use cranelift_codegen::ir::{InstBuilder, Opcode, Type, Value, types};
 use super::graph::{Id, Op};
 use super::model::StreamAccess;
 use super::vectors::{Group, Shared, Vectors};
-use super::{fields, filters};
+use super::{fields, filters, lanewise};
 use crate::edit;
+use crate::model::shuffle;
 
 impl Group<'_, '_> {
     /// Gives the address of each vector that holds some of these results, and that vector.
@@ -33,7 +34,9 @@ impl Group<'_, '_> {
     /// From the stream's pointer.
     fn offset(&self, place: StreamAccess, further: usize) -> i32 {
         let stride = self.shared.counted.streams[place.stream].step.abs() / self.shared.lanes.elements;
-        (place.offset + self.first * stride) as i32 + further as i32
+        let Shared { counted, lanes, .. } = *self.shared;
+        let lowest = if lanes.is_opposed(counted, place) { 1 - self.first - lanes.width() } else { self.first };
+        (place.offset + lowest * stride) as i32 + further as i32
     }
 
     fn address(&mut self, place: StreamAccess, further: usize) -> (Value, i32) {
@@ -47,7 +50,13 @@ impl Group<'_, '_> {
             this.at().ins().load(ty, place.flags, pointer, offset)
         };
         let (counted, size) = (self.shared.counted, place.bytes as usize);
-        if !self.shared.lanes.is_parted(counted, place) {
+        if self.shared.lanes.is_opposed(counted, place) {
+            let reversed = (0..count).rev().map(|index| {
+                let loaded = load(self, place, types::I8X16, index);
+                lanewise::shuffled(&mut self.at(), [loaded; 2], shuffle::lanes(size, |lane| 16 / size - 1 - lane), ty)
+            });
+            return reversed.collect();
+        } else if !self.shared.lanes.is_parted(counted, place) {
             return (0..count).map(|index| load(self, place, ty, index)).collect();
         }
         let per_structure = counted.streams[place.stream].step as usize / size;
@@ -82,7 +91,8 @@ impl Group<'_, '_> {
         let Shared { counted, graph, lanes, target, .. } = *self.shared;
         let Op::Load(place) = graph[graph.bare(id, bits / 2)].op else { return None };
         let doubles = 16 * place.bytes == bits && self.shared.home(id) == bits / 2;
-        (target.machine.has_memory_operands && doubles && !lanes.is_parted(counted, place)).then_some(place)
+        let is_in_order = !lanes.is_parted(counted, place) && !lanes.is_opposed(counted, place);
+        (target.machine.has_memory_operands && doubles && is_in_order).then_some(place)
     }
 
     /// Extends eight bytes at a time. Twins take these in turns, so that each two loads can become one.

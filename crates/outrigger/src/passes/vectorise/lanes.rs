@@ -31,7 +31,7 @@ pub(super) struct Lanes {
     pub elements: i64,
     /// The width of the narrowest access. No lane is narrower.
     pub narrowest: u32,
-    /// 1, or -1 if the loop goes down its arrays.
+    /// 1, or -1 if the loop goes down all its arrays.
     pub direction: i64,
     /// Whether some stream has structures, with one element in each.
     pub has_fields: bool,
@@ -51,12 +51,17 @@ impl Lanes {
         let accesses = accesses(cx.func(), counted, turn)?;
         let (reductions, leaves_a_turn) = reductions(cx, counted, turn, live)?;
         let step = |place: &StreamAccess| counted.streams[place.stream].step;
-        let direction = accesses.first().map(|access| step(&access.1).signum()).ok_or(STRIDED)?;
+        let mut stored = turn.stores.iter().map(|store| step(&counted.places[&store.0]).signum());
+        let direction = stored.next().or(accesses.iter().map(|access| step(&access.1).signum()).max()).unwrap_or(1);
+        // Only whole loads can go down in a loop that goes up.
+        let can_oppose = direction > 0 && turn.filtered.is_empty() && stored.all(|own| own > 0);
         let per_turn = |place: &StreamAccess| {
-            let (distance, bytes) = (direction * step(place), i64::from(place.bytes));
+            let (distance, bytes) =
+                (if can_oppose { step(place).abs() } else { direction * step(place) }, i64::from(place.bytes));
             Some(distance / bytes).filter(|count| distance % bytes == 0 && (1..=MAX_ELEMENTS).contains(count))
         };
-        let narrowest = accesses.iter().map(|access| 8 * access.1.bytes).fold(64, u32::min);
+        let narrowest = accesses.iter().map(|access| 8 * access.1.bytes).min();
+        let narrowest = narrowest.or(reductions.iter().map(|it| it.ty.bits().max(32)).min()).ok_or(STRIDED)?;
         let (stores, nodes, idle_loads, limits) = Default::default();
         let mut this = Self {
             reductions,
@@ -75,8 +80,8 @@ impl Lanes {
         let all = turn.graph.reach(this.roots().chain(turn.stores.iter().map(|store| store.1)));
         this.check_forms(cx, &turn.graph, &all)?;
 
-        let elements =
-            per_turn(&accesses[0].1).filter(|&count| accesses.iter().all(|access| per_turn(&access.1) == Some(count)));
+        let elements = accesses.first().map_or(Some(1), |access| per_turn(&access.1));
+        let elements = elements.filter(|&count| accesses.iter().all(|access| per_turn(&access.1) == Some(count)));
         if let Err(refusal) = elements.ok_or(STRIDED).and_then(|elements| this.roll_up(counted, turn, elements)) {
             this.has_fields = direction > 0 && fields::are_whole(cx.func(), counted, &accesses);
             this.stores = Some(turn.stores.clone()).filter(|_| this.has_fields).ok_or(refusal)?;
@@ -89,7 +94,7 @@ impl Lanes {
         if !turn.filtered.iter().all(|load| can_filter && is_gathered(load)) {
             return Err(CONDITIONAL_ACCESS);
         }
-        this.keep_idle_loads(cx.func(), turn, &accesses, &all)?;
+        this.keep_idle_loads((cx.func(), counted), turn, &accesses, &all)?;
         let graph = &turn.graph;
         this.nodes = graph.reach(this.roots().chain(this.idle_loads.iter().copied()));
         let bitmaps = || {
@@ -143,7 +148,7 @@ impl Lanes {
 
     /// Changes nothing if it refuses.
     fn roll_up(&mut self, counted: &Counted, turn: &Turn, elements: i64) -> Result<(), Refusal> {
-        let (mut shapes, mut terms) = (Shapes::new(&turn.graph, elements, self.direction), Vec::new());
+        let (mut shapes, mut terms) = (Shapes::new(&turn.graph, counted, elements, self.direction), Vec::new());
         for reduction in &self.reductions {
             terms.push(shapes.roll_up(&reduction.terms, |&(id, is_negated)| (id, None, is_negated))?);
         }
@@ -158,7 +163,7 @@ impl Lanes {
     /// `all` is what the turn needs, before it is rolled up.
     fn keep_idle_loads(
         &mut self,
-        func: &Function,
+        (func, counted): (&Function, &Counted),
         turn: &mut Turn,
         accesses: &[(Inst, StreamAccess)],
         all: &[Id],
@@ -169,7 +174,7 @@ impl Lanes {
             let load = is_in_every_turn.then(|| turn.graph.node(Op::Load(place), &[]));
             idle.extend(load.filter(|load| !all.contains(load) && !idle.contains(load)));
         }
-        let mut shapes = Shapes::new(&turn.graph, self.elements, self.direction);
+        let mut shapes = Shapes::new(&turn.graph, counted, self.elements, self.direction);
         self.idle_loads = shapes.roll_up(&idle, |&id| (id, None, false))?;
         Ok(())
     }
@@ -204,9 +209,9 @@ impl Lanes {
         accesses: &[(Inst, StreamAccess)],
         has_checks: bool,
     ) -> Result<(), Refusal> {
-        let code = accesses[0].1.flags.trap_code();
         let mut flags =
             accesses.iter().map(|access| access.1.flags).chain(counted.bitmaps.values().map(|bitmap| bitmap.flags));
+        let code = flags.next().and_then(|first| first.trap_code());
         if flags.any(|flags| flags.trap_code() != code) {
             return Err(UNLIKE_FLAGS);
         } else if has_checks && !self.stores.is_empty() {
@@ -224,6 +229,11 @@ impl Lanes {
             }
         }
         Ok(())
+    }
+
+    /// Whether a stream goes down in a loop that goes up.
+    pub(super) fn is_opposed(&self, counted: &Counted, place: StreamAccess) -> bool {
+        counted.streams[place.stream].step.signum() != self.direction
     }
 
     /// Whether a stream has structures.

@@ -47,6 +47,9 @@ impl Lanes {
                 if is_apart(other.flags) || (are_parted[0] && store.stream == other.stream) {
                     continue;
                 }
+                if self.is_opposed(counted, other) {
+                    return Err(OVERLAPS);
+                }
                 let (stored, accessed) = (front(store), front(other));
                 let (known_distance, ahead) = (stored.distance_from(&accessed), stored.plus(-1, &accessed));
                 if store.bytes != other.bytes || are_parted.contains(&true) {

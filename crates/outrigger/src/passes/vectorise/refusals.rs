@@ -6,7 +6,7 @@ refusals! {
     pub(super) SHORT_LOOP = "short-loop", "the loop is known to turn few times, or looks like a remainder; a profile would tell";
     pub(super) POLLS = "polls", "every turn loads from a fixed address that the loop may write to, or that decides its end; load it before the loop";
     pub(super) UNGUARDED = "unguarded", "a mispredicted turn could step out of a table, or of a memory or a GC heap that neither guard regions nor a clamp would keep it in";
-    pub(super) STRIDED = "strided", "the loop does not do the same to each element of contiguous arrays, or of whole structures, all in one direction";
+    pub(super) STRIDED = "strided", "the loop does not do the same to each element of contiguous arrays, or of whole structures";
     pub(super) RECURRENCE = "recurrence", "a value that the loop carries is no sum, product, minimum, maximum or bitwise join, or is used on the way";
     pub(super) NO_VECTOR_FORM = "no-vector-form", "an operation of the loop has no vector form here, or is a vector operation already";
     pub(super) CONDITIONAL_ACCESS = "conditional-access", "the loop stores under a condition, or loads under one in a way that has no vector form; do it in every turn, and select the value";

@@ -5,21 +5,22 @@ use std::collections::{BTreeMap, HashMap};
 use smallvec::SmallVec;
 
 use super::graph::{Graph, Id, Op};
-use super::model::StreamAccess;
+use super::model::{Counted, Stream, StreamAccess};
 use super::refusals::STRIDED;
 use crate::model::rules::Refusal;
 
 /// Numbers the expressions of a turn, so that two are equal if they differ only in which element they work on.
 pub(super) struct Shapes<'a> {
     graph: &'a Graph,
+    streams: &'a [Stream],
     elements: i64,
     direction: i64,
     known: HashMap<(Op, SmallVec<[usize; 3]>), usize>,
 }
 
 impl<'a> Shapes<'a> {
-    pub(super) fn new(graph: &'a Graph, elements: i64, direction: i64) -> Self {
-        Self { graph, elements, direction, known: HashMap::new() }
+    pub(super) fn new(graph: &'a Graph, counted: &'a Counted, elements: i64, direction: i64) -> Self {
+        Self { graph, streams: &counted.streams, elements, direction, known: HashMap::new() }
     }
 
     /// The first of each run of roots that do the same to neighbouring elements. `describe` gives a root's node, the
@@ -56,9 +57,11 @@ impl<'a> Shapes<'a> {
         let (graph, elements, nodes) = (self.graph, self.elements, self.graph.reach([root]));
         let loads = nodes.iter().filter_map(|&id| if let Op::Load(place) = graph[id].op { Some(place) } else { None });
         let anchor = stored.or(loads.min_by_key(|place| (place.stream, place.offset)))?;
-        let element = anchor.offset.div_euclid(anchor.bytes.into());
+        // An opposed stream has its elements the other way round.
+        let order = |place: StreamAccess| self.streams[place.stream].step.signum() * self.direction;
+        let element = order(anchor) * anchor.offset.div_euclid(anchor.bytes.into());
         let moved = |place: StreamAccess| {
-            Op::Load(StreamAccess { offset: place.offset - element * i64::from(place.bytes), ..place })
+            Op::Load(StreamAccess { offset: place.offset - order(place) * element * i64::from(place.bytes), ..place })
         };
         let mut number = |op: Op, mut operands: SmallVec<[usize; 3]>| {
             if op.is_commutative() {

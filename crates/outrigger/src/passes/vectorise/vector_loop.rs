@@ -155,6 +155,9 @@ impl VectorLoop<'_> {
             totals.push(edit::convert(&mut prefix.at(), accumulator.ty, identity));
         }
 
+        // With no stream to step, it counts down.
+        let counts = usize::from(counted.streams.is_empty());
+        stepped.splice(..0, std::iter::repeat_n((turns, -1), counts));
         let origin = stepped[0];
         for factor in [unrolling, 1].into_iter().take(if unrolling > 1 { 2 } else { 1 }) {
             let mask = prefix.at().ins().iconst(types::I64, -(factor * least));
@@ -169,7 +172,7 @@ impl VectorLoop<'_> {
                     (prefix.func, prefix.block),
                     &mut shared,
                     &accumulators,
-                    (stepped, totals),
+                    (&stepped[counts..], totals),
                     (factor, has_twins),
                 )
             };
