@@ -312,7 +312,11 @@ impl Pairing {
         let (dfg, mut this) = (&body.func.dfg, Self::default());
         let params = dfg.block_params(body.block).iter().copied().filter(|&param| dfg.value_type(param).is_vector());
         for &pair in Vec::from_iter(params).as_chunks().0 {
-            this = this.with(body, Seed::Values(pair)).unwrap_or(this);
+            let is_paired = |own: &Self| {
+                own.pairs.get(&body.uncast(body.passed_back(pair[0]))).map(|next| next[1])
+                    == Some(body.uncast(body.passed_back(pair[1])))
+            };
+            this = this.with(body, Seed::Values(pair)).filter(is_paired).unwrap_or(this);
         }
         this
     }

@@ -8,6 +8,7 @@ use outrigger_backend::matcher::Matcher;
 use outrigger_backend::rules::Rewrite;
 
 use super::accumulators::Accumulator;
+use super::lanewise::vector;
 use super::poll::MAX_UNPOLLED_TURNS;
 use super::scalars::integer;
 use super::vector_loop::VectorLoop;
@@ -58,7 +59,8 @@ impl VectorLoop<'_> {
         let mut input = |ty| scratch.dfg.append_block_param(blocks[1], ty);
         let stepped = self.counted.streams.iter().map(|_| 64).chain(self.counters().map(|(_, form, _)| form.bits));
         let stepped = Vec::from_iter(stepped.map(|bits| input(integer(bits))));
-        let totals = Vec::from_iter(accumulators.iter().map(|accumulator| input(accumulator.ty)));
+        let carries = self.lanes.delays.iter().map(|delay| vector(shared.home(delay.node)));
+        let totals = Vec::from_iter(accumulators.iter().map(|accumulator| accumulator.ty).chain(carries).map(input));
         self.turn((&mut scratch, blocks[1]), &mut shared, &accumulators, (&stepped, &totals), (1, false));
         self.price_of_block(&scratch, blocks[1]) / self.lanes.groups() as f64
     }

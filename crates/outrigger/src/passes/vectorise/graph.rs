@@ -32,6 +32,8 @@ pub(super) enum Op {
     Bit(Bitmap),
     /// A parameter of the header, by position.
     Carried(usize),
+    /// One that a `Delay` gives.
+    Previous(usize),
     /// What has no vector form.
     Opaque(Value),
     Add,
@@ -227,6 +229,19 @@ impl Graph {
             Op::Wrap(view) if view.bits >= bits => self[id].operands[0],
             _ => id,
         }
+    }
+
+    /// `root` with `leaf` in place of each node that has no operands.
+    pub(super) fn rebuilt(&mut self, root: Id, mut leaf: impl FnMut(&mut Self, Id) -> Option<Id>) -> Option<Id> {
+        let mut copies = HashMap::new();
+        for id in self.reach([root]) {
+            let operands = SmallVec::<[Id; 3]>::from_iter(self[id].operands.iter().map(|operand| copies[operand]));
+            copies.insert(
+                id,
+                if operands.is_empty() { leaf(self, id)? } else { self.node(self[id].op.clone(), &operands) },
+            );
+        }
+        copies.remove(&root)
     }
 
     /// `roots` and all that they are made from, in order.

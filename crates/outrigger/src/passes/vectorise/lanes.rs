@@ -1,8 +1,11 @@
 //! Plans a vector loop: rolls an unrolled turn up again, and finds the tests under which its elements may go side by side.
 
+use std::collections::HashMap;
+
 use cranelift_codegen::ir::{Endianness, Function, Inst, Opcode, TrapCode, Value};
 use outrigger_ir::refusal::UNLIKE_FLAGS;
 
+use super::delays::{self, Delay};
 use super::graph::{Graph, Id, Op};
 use super::lift::Turn;
 use super::model::{Counted, Limit, StreamAccess};
@@ -25,6 +28,7 @@ const MAX_NODES: usize = 96;
 pub(super) struct Lanes {
     pub reductions: Vec<Reduction>,
     pub stores: Vec<(Inst, Id)>,
+    pub delays: Vec<Delay>,
     /// All that those need, in order.
     pub nodes: Vec<Id>,
     /// The elements that a turn of the original takes from each stream.
@@ -66,6 +70,7 @@ impl Lanes {
         let mut this = Self {
             reductions,
             stores,
+            delays: turn.delays.clone(),
             nodes,
             elements: 1,
             narrowest,
@@ -130,6 +135,7 @@ impl Lanes {
             .flat_map(|it| &it.terms)
             .map(|term| term.0)
             .chain(self.stores.iter().map(|store| store.1))
+            .chain(self.delays.iter().flat_map(|delay| [delay.node, delay.source]))
     }
 
     fn check_forms(&self, cx: &Editor, graph: &Graph, all: &[Id]) -> Result<(), Refusal> {
@@ -143,20 +149,42 @@ impl Lanes {
         if !all.iter().all(has_vector_form) || floats.any(|it| it.ty.bits() < self.narrowest) {
             return Err(NO_VECTOR_FORM);
         }
+        if self.direction < 0 && !self.delays.is_empty() {
+            return Err(RECURRENCE);
+        }
         if is_strict { Err(STRICT_FLOAT) } else { Ok(()) }
     }
 
     /// Changes nothing if it refuses.
-    fn roll_up(&mut self, counted: &Counted, turn: &Turn, elements: i64) -> Result<(), Refusal> {
-        let (mut shapes, mut terms) = (Shapes::new(&turn.graph, counted, elements, self.direction), Vec::new());
-        for reduction in &self.reductions {
-            terms.push(shapes.roll_up(&reduction.terms, |&(id, is_negated)| (id, None, is_negated))?);
+    fn roll_up(&mut self, counted: &Counted, turn: &mut Turn, elements: i64) -> Result<(), Refusal> {
+        let (graph, mut delays, mut undelayed) = (&mut turn.graph, self.delays.clone(), HashMap::new());
+        if elements > 1 && !delays.is_empty() {
+            // A store could change an element between its two loads.
+            let is_plain = turn.stores.is_empty() && counted.streams.iter().all(|stream| stream.step > 0);
+            for id in self.reductions.iter().flat_map(|reduction| &reduction.terms).map(|term| term.0) {
+                undelayed.insert(
+                    id,
+                    delays::undelayed(graph, &delays, id, elements).filter(|_| is_plain).ok_or(RECURRENCE)?,
+                );
+            }
         }
-        self.stores = shapes.roll_up(&turn.stores, |&(inst, id)| (id, Some(counted.places[&inst]), false))?;
+        let (mut shapes, mut terms) = (Shapes::new(graph, counted, elements, self.direction), Vec::new());
+        for reduction in &self.reductions {
+            let describe = |&(id, is_negated): &(Id, bool)| (*undelayed.get(&id).unwrap_or(&id), None, is_negated);
+            terms.push(shapes.roll_up(&reduction.terms, describe)?);
+        }
+        let stores = shapes.roll_up(&turn.stores, |&(inst, id)| (id, Some(counted.places[&inst]), false))?;
+        if elements > 1 && !delays.is_empty() {
+            let read = graph.reach(terms.iter().flatten().map(|term| term.0));
+            for delay in &mut delays {
+                delay.source =
+                    delay.rolled_up(graph, elements).filter(|_| read.contains(&delay.node)).ok_or(RECURRENCE)?;
+            }
+        }
         for (reduction, terms) in self.reductions.iter_mut().zip(terms) {
             reduction.terms = terms;
         }
-        self.elements = elements;
+        (self.stores, self.delays, self.elements) = (stores, delays, elements);
         Ok(())
     }
 
@@ -255,7 +283,7 @@ fn reductions(
     let (dfg, graph) = (&cx.func().dfg, &mut turn.graph);
     let params = dfg.block_params(counted.inner.header);
     let (mut found, mut others) = (Vec::new(), Vec::new());
-    for &(index, next) in &turn.next {
+    for &(index, next) in turn.next.iter().filter(|own| turn.delays.iter().all(|delay| delay.index != own.0)) {
         match Reduction::of(graph, index, next, dfg.value_type(params[index])) {
             Some(_) if turn.next.len() > 1 && !is_live(params[index]) => {}
             Some(reduction) => found.push((reduction, next)),

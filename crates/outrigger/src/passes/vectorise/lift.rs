@@ -6,6 +6,7 @@ use cranelift_codegen::ir::{Endianness, Function, Inst, Opcode, Value};
 use smallvec::SmallVec;
 
 use super::bitmaps::Bitmap;
+use super::delays::{self, Delay};
 use super::graph::{Graph, Id, Op, Range, View};
 use super::model::Counted;
 use super::operations::{is_signed, lane_bits};
@@ -15,11 +16,14 @@ use crate::analysis::{bits, pattern};
 use crate::edit::Editor;
 use crate::model::target::Target;
 
+const MAX_DELAYS: usize = 4;
+
 /// One turn of a loop.
 pub(super) struct Turn {
     pub graph: Graph,
     /// By position, the next value of each parameter of the header that is no counter.
     pub next: Vec<(usize, Id)>,
+    pub delays: Vec<Delay>,
     /// In order, with what each stores.
     pub stores: Vec<(Inst, Id)>,
     /// A bit for each parameter of the header that an access or a trap depends on.
@@ -41,7 +45,28 @@ struct Lifter<'a> {
 }
 
 impl Turn {
+    /// A parameter whose next value depends on none is a delay if the turn reads it. The turn is then lifted again, since
+    /// the range of that value may make what follows from the parameter narrower.
     pub(super) fn of(cx: &Editor, counted: &Counted) -> Self {
+        let mut ranges = Vec::new();
+        loop {
+            let (mut this, known) = (Self::with_delays(cx, counted, &ranges), ranges.len());
+            let results = this.next.iter().map(|own| own.1).chain(this.stores.iter().map(|store| store.1));
+            let read = results.fold(0, |all, id| all | this.graph[id].carried);
+            for &(index, next) in &this.next {
+                if this.graph[next].carried == 0 && read >> index & 1 == 1 && ranges.len() < MAX_DELAYS {
+                    ranges.extend(
+                        delays::range(cx.func(), counted, &mut this.graph, (index, next)).map(|range| (index, range)),
+                    );
+                }
+            }
+            if ranges.len() == known {
+                return this;
+            }
+        }
+    }
+
+    fn with_delays(cx: &Editor, counted: &Counted, ranges: &[(usize, Range)]) -> Self {
         let (func, dfg, path) = (cx.func(), &cx.func().dfg, &counted.path);
         let mut lifter = Lifter {
             func,
@@ -55,7 +80,10 @@ impl Turn {
         let mut carried = Vec::from_iter(dfg.block_params(counted.inner.header).iter().copied().enumerate());
         carried.retain(|&(_, param)| counted.evolution.counter(param).is_none());
         for &(index, param) in &carried {
-            lifter.nodes.insert(param, lifter.graph.node(Op::Carried(index), &[]));
+            let range = ranges.iter().find(|own| own.0 == index).map(|own| own.1);
+            let id = lifter.graph.node(if range.is_some() { Op::Previous(index) } else { Op::Carried(index) }, &[]);
+            lifter.graph.nodes[id].range = range.unwrap_or(lifter.graph[id].range);
+            lifter.nodes.insert(param, id);
         }
         let (mut stores, mut observed, mut checked_sums) = (Vec::new(), 0, Vec::new());
         for &step in &path.steps {
@@ -104,8 +132,16 @@ impl Turn {
                 }
             }
         }
-        let next = carried.into_iter().map(|(index, param)| (index, lifter.merge(path.end(), param))).collect();
-        Self { graph: lifter.graph, next, stores, observed, checked_sums, filtered: lifter.filtered }
+        let (mut next, mut delays) = (Vec::new(), Vec::new());
+        for (index, param) in carried {
+            let (node, value) = (lifter.nodes[&param], lifter.merge(path.end(), param));
+            next.push((index, value));
+            if lifter.graph[node].op == Op::Previous(index) {
+                let view = View { bits: dfg.value_type(param).bits(), is_signed: lifter.graph[node].range.0 < 0 };
+                delays.push(Delay { index, node, source: lifter.graph.exact(value, view) });
+            }
+        }
+        Self { graph: lifter.graph, next, delays, stores, observed, checked_sums, filtered: lifter.filtered }
     }
 
     pub(super) fn is_filtered(&self, load: Inst) -> bool {

@@ -19,6 +19,7 @@ mod bit_operations;
 mod bitmaps;
 mod choices;
 mod costs;
+mod delays;
 mod fields;
 mod filters;
 mod graph;

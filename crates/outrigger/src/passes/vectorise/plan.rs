@@ -257,6 +257,7 @@ impl<'a, 'func> Planner<'a, 'func> {
             Body::Vectors { lanes, .. } => LastTurn::of(self.cx, counted, readers(), |position| {
                 let mut own = lanes.reductions.iter().filter(|reduction| reduction.index == position);
                 own.any(|reduction| !matches!(reduction.purpose, Purpose::Magnitude { .. }))
+                    || lanes.delays.iter().any(|delay| delay.index == position)
             }),
             Body::Unrolled(_) | Body::Interleaved(_) => LastTurn::of(self.cx, counted, readers(), |_| true),
         }
@@ -273,13 +274,9 @@ struct Bound {
 /// From constants and known bits. That of the remainder of an unrolled loop is small.
 fn most_turns(func: &Function, counted: &Counted) -> Bound {
     let (dfg, inner) = (&func.dfg, counted.inner);
-    let entry = pattern::edges(dfg, inner.entry).iter().find(|edge| edge.block(&dfg.value_lists) == inner.header);
     let start = |value| {
         let position = dfg.block_params(inner.header).iter().position(|&param| param == value);
-        position
-            .zip(entry)
-            .and_then(|(position, edge)| edge.args(&dfg.value_lists).nth(position)?.as_value())
-            .unwrap_or(value)
+        position.map_or(value, |position| counted.start(func, position))
     };
     let mut least = Bound { turns: f64::MAX, is_exact: false };
     'limits: for (distance, step) in counted.limits.iter().filter_map(|limit| limit.distance.as_ref()) {

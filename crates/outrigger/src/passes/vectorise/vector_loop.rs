@@ -14,7 +14,7 @@ use super::model::Counted;
 use super::overflow;
 use super::prefix::{Join, Prefix};
 use super::recurrence::Purpose;
-use super::vectors::{Group, Shared};
+use super::vectors::{Group, Shared, bits_for};
 use crate::analysis::linear::Linear;
 use crate::edit;
 use crate::model::target::Target;
@@ -50,7 +50,7 @@ impl VectorLoop<'_> {
     }
 
     /// Appends `factor` times the fewest groups. `totals` has the same number for each accumulator, which the groups take
-    /// in turn.
+    /// in turn, and then a carry for each delay.
     pub(super) fn turn(
         &self,
         (func, block): (&mut Function, Block),
@@ -62,6 +62,8 @@ impl VectorLoop<'_> {
         let first_new = func.dfg.num_insts();
         let (lanes, (pointers, counters)) = (self.lanes, stepped.split_at(self.counted.streams.len()));
         let counters = &self.counters().map(|counter| counter.0).zip(counters.iter().copied()).collect();
+        let (totals, carries) = totals.split_at(totals.len() - lanes.delays.len());
+        shared.carries = carries.to_vec();
         let (mut totals, srcloc) =
             (totals.to_vec(), shared.srclocs.values().copied().min_by_key(|srcloc| srcloc.bits()).unwrap_or_default());
         let (ways, turn_elements) =
@@ -94,8 +96,8 @@ impl VectorLoop<'_> {
                     let total = &mut totals[position * ways + index as usize % ways];
                     *total = accumulator.add(&mut group, *total);
                 }
-                for &load in &lanes.idle_loads {
-                    group.node(load, group.shared.home(load));
+                for &id in lanes.idle_loads.iter().chain(lanes.delays.iter().map(|delay| &delay.node)) {
+                    group.node(id, group.shared.home(id));
                 }
                 let results = lanes.stores.iter().map(|&(inst, id)| (self.counted.places[&inst], id));
                 let results = Vec::from_iter(results.map(|(place, id)| (place, group.node(id, 8 * place.bytes))));
@@ -112,6 +114,7 @@ impl VectorLoop<'_> {
             }
         }
         shared.hoist_invariants(func, block, first_new);
+        totals.extend(shared.carries.iter().map(|&carry| func.dfg.resolve_aliases(carry)));
         totals
     }
 
@@ -141,6 +144,9 @@ impl VectorLoop<'_> {
             prefix.guards.push(guard);
         }
         invariants.extend(self.invariants().map(|(id, value)| (id, prefix.value(value))));
+        let mut carries = Vec::from_iter(self.lanes.delays.iter().map(|delay| {
+            delay.first_carry(prefix, self.graph, bits_for(self.graph[delay.node].range).max(self.lanes.narrowest))
+        }));
         let mut shared = Shared::new(self, prefix.end_setup());
         shared.invariants = invariants;
         let placed = counted
@@ -166,7 +172,10 @@ impl VectorLoop<'_> {
             // Only the first loop has several, and so all start from the identity.
             let ways = if factor == unrolling { self.ways(prefix.func, &accumulators, factor, max_ways) } else { 1 };
             let has_twins = factor == unrolling && self.lanes.has_twins(factor);
-            let firsts = Vec::from_iter(totals.iter().flat_map(|&total| std::iter::repeat_n(total, ways)));
+            let firsts = Vec::from_iter(
+                totals.iter().flat_map(|&total| std::iter::repeat_n(total, ways)).chain(carries.iter().copied()),
+            );
+            totals.append(&mut carries);
             let body = |prefix: &mut Prefix, stepped: &[Value], totals: &[Value]| {
                 self.turn(
                     (prefix.func, prefix.block),
@@ -177,14 +186,14 @@ impl VectorLoop<'_> {
                 )
             };
             let join = |at: &mut FuncCursor, lasts: &[Value]| {
-                accumulators
-                    .iter()
-                    .zip(lasts.chunks(ways))
-                    .map(|(accumulator, own)| accumulator.join_ways(at, own))
-                    .collect()
+                let (sums, carries) = lasts.split_at(ways * accumulators.len());
+                let sums =
+                    accumulators.iter().zip(sums.chunks(ways)).map(|(accumulator, own)| accumulator.join_ways(at, own));
+                sums.chain(carries.iter().copied()).collect()
             };
             let join = (ways > 1).then_some(&join as &Join);
             totals = prefix.repeat_and_join((&mut stepped, end), factor * least, [&firsts, &totals], body, join);
+            carries = totals.split_off(accumulators.len());
         }
         let turns = prefix.turns_made(origin, stepped[0].0, turns);
         let mut results = HashMap::new();
@@ -192,6 +201,9 @@ impl VectorLoop<'_> {
             results.extend(
                 finish(prefix, accumulator, total, recorded, turns).map(|value| (accumulator.reduction.index, value)),
             );
+        }
+        for (delay, carry) in self.lanes.delays.iter().zip(carries) {
+            results.insert(delay.index, delay.finish(prefix, self.graph, carry));
         }
         prefix.resume(turns, &results);
     }

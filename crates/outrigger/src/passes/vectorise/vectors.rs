@@ -40,6 +40,8 @@ pub(super) struct Shared<'a> {
     /// By the loop, the counter and the width of the lanes.
     counter_splats: HashMap<(Block, Id, u32), Value>,
     hoisted: Vec<Inst>,
+    /// For each delay, the last vector of its source so far.
+    pub carries: Vec<Value>,
     pub spare: Option<Value>,
     /// By the loop, the bitmap, the word of the turn, and the width of the lanes.
     pub bitmap_splats: HashMap<(Block, Value, i64, u32), Value>,
@@ -62,6 +64,7 @@ impl<'a> Shared<'a> {
             splats,
             counter_splats,
             hoisted,
+            carries: Vec::new(),
             spare: None,
             bitmap_splats,
         };
@@ -70,6 +73,7 @@ impl<'a> Shared<'a> {
             let widest = operands.map(|operand| this.sources[operand]).fold(lanes.narrowest, u32::max);
             let source = match &graph[id].op {
                 Op::Load(place) | Op::FilteredLoad(place) => 8 * place.bytes,
+                Op::Previous(_) => widest.max(bits_for(graph[id].range)),
                 Op::Counter(form, _) => widest.max(form.bits),
                 Op::Float(_, ty) | Op::FloatCompare(_, ty) => ty.bits(),
                 &Op::ShlBy(bits) | &Op::ShrBy(bits) | &Op::SwapBytes(bits) => {
@@ -211,6 +215,8 @@ impl Group<'_, '_> {
                     (if bits == source { wanted } else { vector(source) }, source / self.shared.lanes.narrowest);
                 (self.load(place, ty, count as usize), source)
             }
+            Op::Previous(_) if bits < source => (self.node(id, source), source),
+            Op::Previous(_) => return self.delayed(id, bits),
             Op::FilteredLoad(place) => (self.filtered_load(place, operands[0]), source),
             Op::Add | Op::Sub | Op::And | Op::Or | Op::Xor | Op::Shl(_) => return plain(self, operands, bits, false),
             Op::Mul
