@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use cranelift_codegen::ir::{Endianness, Function, Inst, Opcode, TrapCode, Value};
 use outrigger_ir::refusal::UNLIKE_FLAGS;
 
+use super::cells::Cell;
 use super::delays::{self, Delay};
 use super::graph::{Graph, Id, Op};
 use super::lift::Turn;
@@ -29,6 +30,8 @@ pub(super) struct Lanes {
     pub reductions: Vec<Reduction>,
     pub stores: Vec<(Inst, Id)>,
     pub delays: Vec<Delay>,
+    /// With the position of the reduction that it is to hold.
+    pub cell: Option<(Cell, usize)>,
     /// All that those need, in order.
     pub nodes: Vec<Id>,
     /// The elements that a turn of the original takes from each stream.
@@ -53,7 +56,9 @@ pub(super) struct Lanes {
 impl Lanes {
     pub(super) fn plan(cx: &Editor, counted: &Counted, turn: &mut Turn, live: &Liveness) -> Result<Self, Refusal> {
         let accesses = accesses(cx.func(), counted, turn)?;
-        let (reductions, leaves_a_turn) = reductions(cx, counted, turn, live)?;
+        let (mut reductions, leaves_a_turn) = reductions(cx, counted, turn, live)?;
+        let cell =
+            turn.cell.is_some().then(|| accumulating_cell(turn, &mut reductions).ok_or(RECURRENCE)).transpose()?;
         let step = |place: &StreamAccess| counted.streams[place.stream].step;
         let mut stored = turn.stores.iter().map(|store| step(&counted.places[&store.0]).signum());
         let direction = stored.next().or(accesses.iter().map(|access| step(&access.1).signum()).max()).unwrap_or(1);
@@ -71,6 +76,7 @@ impl Lanes {
             reductions,
             stores,
             delays: turn.delays.clone(),
+            cell,
             nodes,
             elements: 1,
             narrowest,
@@ -239,12 +245,13 @@ impl Lanes {
     ) -> Result<(), Refusal> {
         let mut flags =
             accesses.iter().map(|access| access.1.flags).chain(counted.bitmaps.values().map(|bitmap| bitmap.flags));
-        let code = flags.next().and_then(|first| first.trap_code());
+        let (code, stores) =
+            (flags.next().and_then(|first| first.trap_code()), !self.stores.is_empty() || self.cell.is_some());
         if flags.any(|flags| flags.trap_code() != code) {
             return Err(UNLIKE_FLAGS);
-        } else if has_checks && !self.stores.is_empty() {
+        } else if has_checks && stores {
             return Err(CHECKED);
-        } else if code.is_none() || (self.stores.is_empty() && !has_checks) {
+        } else if code.is_none() || (!stores && !has_checks) {
             return Ok(());
         }
         let refusal = if has_checks { CHECKED } else { STORE_MAY_TRAP };
@@ -313,9 +320,27 @@ fn reductions(
     if turn.observed == 0 { Ok((all, leaves_a_turn)) } else { Err(RECURRENCE) }
 }
 
+/// The cell with the position of its reduction: one of these, or else its own, which is added.
+fn accumulating_cell(turn: &mut Turn, reductions: &mut Vec<Reduction>) -> Option<(Cell, usize)> {
+    let ((cell, held), graph) = (turn.cell.clone().filter(|_| turn.stores.is_empty())?, &mut turn.graph);
+    let is_held = |&&(index, next): &&(usize, Id)| {
+        graph.bare(next, cell.ty.bits()) == graph.bare(held, cell.ty.bits())
+            && reductions
+                .iter()
+                .any(|it| it.index == index && it.ty.bits() >= cell.ty.bits() && matches!(it.purpose, Purpose::Value))
+    };
+    if let Some(&(index, _)) = turn.next.iter().find(is_held) {
+        return Some((cell, index));
+    }
+    let index = cell.index;
+    reductions.push(Reduction::of(graph, index, held, cell.ty)?);
+    Some((cell, index))
+}
+
 /// In order, if a vector loop can make them all and nothing else in the loop has an effect.
 fn accesses(func: &Function, counted: &Counted, turn: &Turn) -> Result<Vec<(Inst, StreamAccess)>, Refusal> {
-    let all = Vec::from_iter(counted.accesses(func));
+    let is_of_cell = |inst: &Inst| turn.cell.as_ref().is_some_and(|cell| cell.0.accesses.contains(inst));
+    let all = Vec::from_iter(counted.accesses(func).filter(|inst| !is_of_cell(inst)));
     for &step in &counted.path.steps {
         match step {
             Step::Compute { inst, .. } if func.dfg.insts[inst].opcode() == Opcode::SelectSpectreGuard => {

@@ -6,6 +6,7 @@ use cranelift_codegen::ir::{Endianness, Function, Inst, Opcode, Value};
 use smallvec::SmallVec;
 
 use super::bitmaps::Bitmap;
+use super::cells::Cell;
 use super::delays::{self, Delay};
 use super::graph::{Graph, Id, Op, Range, View};
 use super::model::Counted;
@@ -24,6 +25,8 @@ pub(super) struct Turn {
     /// By position, the next value of each parameter of the header that is no counter.
     pub next: Vec<(usize, Id)>,
     pub delays: Vec<Delay>,
+    /// With what it holds at the end. Its stores are not among the others.
+    pub cell: Option<(Cell, Id)>,
     /// In order, with what each stores.
     pub stores: Vec<(Inst, Id)>,
     /// A bit for each parameter of the header that an access or a trap depends on.
@@ -51,7 +54,12 @@ impl Turn {
         let mut ranges = Vec::new();
         loop {
             let (mut this, known) = (Self::with_delays(cx, counted, &ranges), ranges.len());
-            let results = this.next.iter().map(|own| own.1).chain(this.stores.iter().map(|store| store.1));
+            let results = this
+                .next
+                .iter()
+                .map(|own| own.1)
+                .chain(this.stores.iter().map(|store| store.1))
+                .chain(this.cell.iter().map(|cell| cell.1));
             let read = results.fold(0, |all, id| all | this.graph[id].carried);
             for &(index, next) in &this.next {
                 if this.graph[next].carried == 0 && read >> index & 1 == 1 && ranges.len() < MAX_DELAYS {
@@ -86,8 +94,23 @@ impl Turn {
             lifter.nodes.insert(param, id);
         }
         let (mut stores, mut observed, mut checked_sums) = (Vec::new(), 0, Vec::new());
+        let mut cell = Cell::of(func, counted).map(|cell| (lifter.graph.node(Op::Carried(cell.index), &[]), cell));
         for &step in &path.steps {
             match step {
+                Step::Compute { inst, .. }
+                    if let Some((held, own)) = cell.as_mut().filter(|own| own.1.accesses.contains(&inst)) =>
+                {
+                    match *dfg.inst_results(inst) {
+                        [loaded] => {
+                            let view = View { bits: own.ty.bits(), is_signed: is_signed(dfg.insts[inst].opcode()) };
+                            let is_extended = dfg.value_type(loaded).bits() > view.bits;
+                            lifter
+                                .nodes
+                                .insert(loaded, if is_extended { lifter.graph.exact(*held, view) } else { *held });
+                        }
+                        _ => *held = lifter.value(dfg.inst_args(inst)[0]),
+                    }
+                }
                 Step::Merge { param, position } if !lifter.is_leaf(param) => {
                     let merged = lifter.merge(position, param);
                     lifter.nodes.insert(param, merged);
@@ -141,7 +164,16 @@ impl Turn {
                 delays.push(Delay { index, node, source: lifter.graph.exact(value, view) });
             }
         }
-        Self { graph: lifter.graph, next, delays, stores, observed, checked_sums, filtered: lifter.filtered }
+        Self {
+            graph: lifter.graph,
+            next,
+            delays,
+            cell: cell.map(|(held, cell)| (cell, held)),
+            stores,
+            observed,
+            checked_sums,
+            filtered: lifter.filtered,
+        }
     }
 
     pub(super) fn is_filtered(&self, load: Inst) -> bool {

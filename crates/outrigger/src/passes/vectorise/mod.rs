@@ -17,6 +17,7 @@ mod accesses;
 mod accumulators;
 mod bit_operations;
 mod bitmaps;
+mod cells;
 mod choices;
 mod costs;
 mod delays;

@@ -12,7 +12,7 @@ use crate::model::rules::Refusal;
 
 const MAX_OVERLAP_TESTS: usize = 12;
 
-pub(super) fn are_apart(a: MemFlagsData, b: MemFlagsData) -> bool {
+fn are_apart(a: MemFlagsData, b: MemFlagsData) -> bool {
     a.alias_region().zip(b.alias_region()).is_some_and(|(a, b)| a != b)
 }
 
@@ -76,6 +76,13 @@ impl Lanes {
                 }
             }
             others.push((store, false));
+        }
+        if let Some((cell, _)) = &self.cell {
+            for (index, stream) in counted.streams.iter().enumerate() {
+                if accesses.iter().any(|(_, place)| place.stream == index && !are_apart(place.flags, cell.flags)) {
+                    tests.push(cell.limit(stream));
+                }
+            }
         }
         let mut distinct = Vec::new();
         for test in tests {

@@ -130,11 +130,12 @@ impl<'a, 'func> Planner<'a, 'func> {
             None if is_leftover && steps.is_none() => return Err(NO_VECTOR_FORM),
             None => {
                 let turn = Turn::of(cx, &counted);
-                if turn.next.is_empty() && turn.stores.is_empty() {
+                let carries_nothing = turn.next.is_empty() && turn.cell.is_none();
+                if carries_nothing && turn.stores.is_empty() {
                     return Ok(None);
                 }
                 let only_moves =
-                    turn.next.is_empty() && turn.stores.iter().all(|store| turn.graph[store.1].operands.is_empty());
+                    carries_nothing && turn.stores.iter().all(|store| turn.graph[store.1].operands.is_empty());
                 if expects_leftovers && only_moves {
                     return Err(SHORT_LOOP);
                 }

@@ -129,7 +129,11 @@ impl<'a> Prefix<'a> {
     }
 
     pub(super) fn at(&mut self) -> FuncCursor<'_> {
-        let like = self.counted.inner.latches[0];
+        self.at_place_of(self.counted.inner.latches[0])
+    }
+
+    /// With the source location of `like`.
+    pub(super) fn at_place_of(&mut self, like: Inst) -> FuncCursor<'_> {
         edit::cursor(self.func, like, like).at_bottom(self.block)
     }
 

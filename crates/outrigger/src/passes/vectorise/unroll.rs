@@ -99,6 +99,7 @@ impl Unrolled {
         // The other passes do more for a loop that has vectors already.
         let is_scalar = |inst| func.dfg.inst_args(inst).iter().all(|&value| !func.dfg.value_type(value).is_vector());
         let is_plain = counted.path.computations().all(is_scalar)
+            && turn.cell.is_none()
             && !counted.path.has_choices
             && counted.scalar_size(func).0 <= MAX_SIZE;
         (is_plain && carried.iter().any(|own| own.1.is_some())).then_some(Self { carried, steps: None, factor: FACTOR })

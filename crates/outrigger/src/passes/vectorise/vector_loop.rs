@@ -196,11 +196,18 @@ impl VectorLoop<'_> {
             carries = totals.split_off(accumulators.len());
         }
         let turns = prefix.turns_made(origin, stepped[0].0, turns);
-        let mut results = HashMap::new();
+        let (mut results, mut starts) = (HashMap::new(), prefix.starts.clone());
+        starts.extend(
+            self.lanes.cell.as_ref().filter(|(cell, held)| *held == cell.index).map(|(cell, _)| cell.load(prefix)),
+        );
         for ((accumulator, total), recorded) in accumulators.iter().zip(totals).zip(recorded) {
             results.extend(
-                finish(prefix, accumulator, total, recorded, turns).map(|value| (accumulator.reduction.index, value)),
+                finish(prefix, accumulator, [starts[accumulator.reduction.index], total], recorded, turns)
+                    .map(|value| (accumulator.reduction.index, value)),
             );
+        }
+        if let Some((cell, held)) = &self.lanes.cell {
+            cell.store(prefix, results[held]);
         }
         for (delay, carry) in self.lanes.delays.iter().zip(carries) {
             results.insert(delay.index, delay.finish(prefix, self.graph, carry));
@@ -214,11 +221,11 @@ impl VectorLoop<'_> {
 fn finish(
     prefix: &mut Prefix,
     accumulator: &Accumulator,
-    total: Value,
+    [start, total]: [Value; 2],
     recorded: Option<Value>,
     turns: Value,
 ) -> Option<Value> {
-    let (reduction, start) = (accumulator.reduction, prefix.starts[accumulator.reduction.index]);
+    let reduction = accumulator.reduction;
     match &reduction.purpose {
         Purpose::Value => Some(accumulator.finish(&mut prefix.at(), total, start)),
         &Purpose::Magnitude { is_signed } => {
