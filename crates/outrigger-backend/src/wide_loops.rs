@@ -49,6 +49,8 @@ pub enum Role {
     Wide,
     /// Its two operands as one wide value.
     Pack,
+    /// The high half of its first operand and the low half of its second, which are wide.
+    Straddle,
     /// The lanes of its 128-bit operand, each twice as wide.
     Spread {
         signed: bool,
@@ -73,7 +75,7 @@ pub enum Invariant {
 
 pub type Roles = SecondaryMap<Inst, Role>;
 
-/// Stands for `Pack`, `Spread`, `Low` and `High`. It has the type of its operands, and no rule of lowering looks into it.
+/// Stands for `Pack`, `Straddle`, `Spread`, `Low` and `High`. It has the type of its operands, and no rule of lowering looks into it.
 const OPAQUE: Opcode = Opcode::AvgRound;
 
 /// Shows `lower` the function with its loops merged, which means nothing without the roles. The loops are then put back,
@@ -257,6 +259,13 @@ impl Merger<'_> {
             self.func.layout.insert_inst(copy, enter);
             self.roles[copy] = Role::Wide;
             return self.func.dfg.first_result(copy);
+        }
+        let whole = |half: Value, role: Role| {
+            let split = pattern::def(&self.func.dfg, half).filter(|&inst| self.roles[inst] == role)?;
+            Some(self.func.dfg.inst_args(split)[0]).filter(|_| pattern::home(self.func, half) == Some(body))
+        };
+        if let Some((first, second)) = whole(pair[0], Role::High).zip(whole(pair[1], Role::Low)) {
+            return self.opaque(Role::Straddle, [first, second], user, None);
         }
         let is_invariant = pair.iter().all(|&half| pattern::home(self.func, half) != Some(body));
         self.opaque(Role::Pack, pair, if is_invariant { enter } else { user }, None)

@@ -33,6 +33,12 @@ pub fn list() -> Vec<Inst> {
             vex256().w0().op(0x38).r().ib(),
             needs(avx2),
         ),
+        inst(
+            "vperm2i128",
+            fmt("A", [w(xmm1), r(xmm2), r(xmm_m128), r(imm8)]),
+            vex256().w0().op(0x46).r().ib(),
+            needs(avx2),
+        ),
         inst("vextracti128", fmt("A", [w(xmm_m128), r(xmm1), r(imm8)]), vex256().w0().op(0x39).r().ib(), needs(avx2)),
     ]
 }

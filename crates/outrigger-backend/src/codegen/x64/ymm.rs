@@ -116,6 +116,10 @@ pub(super) fn lower(ctx: &mut Lowering<Isa>, inst: Inst, role: Role) -> Option<I
             let high = isle.put_in_xmm_mem_128(high);
             terms::constructor_x64_vinserti128_a(isle, low, &high, 1)
         }
+        Role::Straddle => {
+            let [first, second] = [0, 1].map(|index| read(ctx, operand(ctx, index)));
+            emit_vector(ctx, |result| make!(vperm2i128_a(result, first, second, 0x21u8)))
+        }
         Role::Spread { signed } => {
             let (ty, narrow) = (ctx.value_ty(operand(ctx, 0)), read(ctx, operand(ctx, 0)));
             let spread = emit_vector(ctx, |result| match ty.lane_bits() {

@@ -426,7 +426,13 @@ impl Pairing {
 
         for pair in read.into_iter().filter(|pair| self.pairs.get(&pair[0]) != Some(pair)) {
             let is_loaded = pattern::opcode(dfg, pair[1]) == Some(Opcode::Load) && body.uses.count(pair[1]) == 1;
+            let is_half = |index: usize| self.pairs.get(&pair[index]).is_some_and(|own| own[1 - index] == pair[index]);
             match () {
+                // One instruction takes a high half and a low one from where they are.
+                () if is_half(0) && is_half(1) => {
+                    saved -= CROSSING;
+                    continue;
+                }
                 () if !pair.iter().any(|&half| body.is_inside(half)) => setup += 1.0,
                 () if is_loaded => saved -= 0.5,
                 // The loop would wait for it in every turn.
