@@ -27,11 +27,13 @@ pub(crate) fn first_function(bytes: &[u8]) -> Vec<u8> {
 }
 
 pub(crate) fn function(bytes: &[u8], index: u32) -> Vec<u8> {
+    symbol(bytes, &format!("wasm[0]::function[{index}]"))
+}
+
+fn symbol(bytes: &[u8], start_of_name: &str) -> Vec<u8> {
     let artifact = object::File::parse(bytes).unwrap();
-    let symbol = artifact
-        .symbols()
-        .find(|symbol| symbol.name().is_ok_and(|name| name.starts_with(&format!("wasm[0]::function[{index}]"))))
-        .unwrap();
+    let symbol =
+        artifact.symbols().find(|symbol| symbol.name().is_ok_and(|name| name.starts_with(start_of_name))).unwrap();
     artifact.section_by_name(".text").unwrap().data_range(symbol.address(), symbol.size()).unwrap().unwrap().into()
 }
 
@@ -170,4 +172,19 @@ fn the_accumulation_kernels_match_or_beat_llvm() -> anyhow::Result<()> {
         listing.0.retain(|line| !line.starts_with("ldr x"));
         Ok(listing)
     })
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
+fn a_trap_clears_the_upper_halves_where_there_are_any() {
+    let wasmtime = Wasmtime::patched();
+    let module = wasmtime.write("f.wat", r#"(module (func (export "f")) (func (export "g") (param i32 f64 i64)))"#);
+    let with_avx2 = "-Ccranelift-has_ssse3,cranelift-has_sse41,cranelift-has_avx,cranelift-has_avx2";
+    let capstone = reference_isa(&"x86_64".parse::<Machine>().unwrap()).to_capstone().unwrap();
+    for (flags, clears) in [(&[ON, X64, with_avx2][..], true), (&[ON, X64], false), (&[X64, with_avx2], false)] {
+        let trampoline = symbol(&wasmtime.compile(flags, &module), "wasm[0]::array_to_wasm_trampoline");
+        // A `Listing` would end at the first return, before the handler.
+        let listing = capstone.disasm_all(&trampoline, 0).unwrap().to_string();
+        assert_eq!((listing.contains("vzeroupper"), listing.contains("mfence")), (clears, false), "{listing}");
+    }
 }

@@ -16,6 +16,7 @@ pub mod matcher;
 pub mod rules;
 mod saved_block;
 pub mod scalar;
+pub mod trap_exit;
 #[cfg(not(patched))]
 mod unpatched;
 pub mod wide_loops;

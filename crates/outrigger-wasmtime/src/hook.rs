@@ -112,7 +112,7 @@ impl Hook {
                         outrigger.handle_short_ranges(&mut context.func, copies);
                     }
                 }
-                return lower(context, isa);
+                return outrigger.compile_trampoline(context, |context| lower(context, isa));
             }
             Progress::Prepared(notes) => self.compile(outrigger, context, &notes, None, None, &mut lower)?,
             Progress::Compiled(compiled) => (*compiled)?,

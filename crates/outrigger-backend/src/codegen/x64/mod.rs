@@ -83,7 +83,7 @@ impl MachineInst for MInst {
     const FINDS_ARGUMENTS_EARLY: bool = true;
     const LONG_JUMP: Option<LabelUse> = Some(LabelUse::JmpRel32);
     const TABLE_ENTRY: LabelUse = LabelUse::PCRel32;
-    const CLEAR_UPPER_HALVES: &[u8] = ymm::VZEROUPPER;
+    const CLEAR_UPPER_HALVES: &[u8] = &crate::trap_exit::VZEROUPPER;
 
     fn nothing() -> Self {
         Self::Args { args: Default::default() }

@@ -22,8 +22,6 @@ use crate::codegen::lowering::{Lowering, output};
 use crate::codegen::target::{Encoding, MachineInst};
 use crate::wide_loops::{Invariant, Role};
 
-pub(super) const VZEROUPPER: &[u8] = &[0xc5, 0xf8, 0x77];
-
 /// The mnemonics, or their beginnings, whose 256-bit form does to each half what the 128-bit form does. A broadcast fills
 /// both halves alike.
 const BY_HALVES: &[&str] = &[

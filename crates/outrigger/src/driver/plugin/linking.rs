@@ -10,10 +10,10 @@ use cranelift_codegen::cursor::{Cursor, FuncCursor};
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Function, InstBuilder, SigRef, UserExternalName, Value, types};
 use cranelift_codegen::settings::ProbestackStrategy;
-use cranelift_codegen::{CodegenResult, CompiledCode};
-use outrigger_backend::Tier;
+use cranelift_codegen::{CodegenResult, CompiledCode, Context};
 use outrigger_backend::calls::{BaseAddress, CallHints, ClobberHints, Clobbers, Convention};
 use outrigger_backend::hints::Hints;
+use outrigger_backend::{Tier, trap_exit};
 
 use super::{ModuleInfo, Outrigger};
 use crate::model::module::{Facts, TableEntry, name_of};
@@ -72,6 +72,26 @@ impl Outrigger {
         if self.handles_short_ranges() {
             short_ranges::add_to(trampoline, copies);
         }
+    }
+
+    /// Has `lower` compile one of the runtime's trampolines, so that no trap leaves it with wide values in registers.
+    #[doc(hidden)]
+    pub fn compile_trampoline<E>(
+        &self,
+        ctx: &mut Context,
+        lower: impl FnOnce(&mut Context) -> Result<CompiledCode, E>,
+    ) -> Result<CompiledCode, E> {
+        if !self.active.as_ref().is_some_and(|active| active.target.has_wide_vectors())
+            || !self.spec.runs("revectorise")
+        {
+            return lower(ctx);
+        }
+        let placeholders = trap_exit::reserve(&mut ctx.func);
+        let mut code = lower(ctx)?;
+        if let Some(placeholders) = placeholders {
+            placeholders.fill(&mut code);
+        }
+        Ok(code)
     }
 }
 
