@@ -295,7 +295,15 @@ impl<'a> Counted<'a> {
 
     /// About how many machine instructions a turn takes, and how many of them only count and address.
     pub(super) fn scalar_size(&self, func: &Function) -> (f64, f64) {
-        let (mut all, mut overhead) = (0.0, 0.0);
+        let (mut all, mut overhead, mut in_addresses) = (0.0, 0.0, HashSet::new());
+        for access in self.accesses(func).filter(|access| !self.places.contains_key(access)) {
+            let Some(&pointer) = func.dfg.inst_args(access).last() else { continue };
+            if let Some(addends) = pattern::operands::<2>(&func.dfg, pointer, Opcode::Iadd) {
+                let scaled =
+                    addends.into_iter().filter(|&addend| pattern::shift(&func.dfg, addend, Opcode::Ishl).is_some());
+                in_addresses.extend(scaled.flat_map(|scaled| [scaled, pointer]));
+            }
+        }
         for &step in &self.path.steps {
             let (size, is_overhead) = match step {
                 Step::Test { inst, .. } => (1.0, !self.checks.contains(&inst)),
@@ -304,6 +312,8 @@ impl<'a> Counted<'a> {
                     [result] if self.evolution.is_invariant(*result) => continue,
                     // Addresses take in much of this.
                     [result] if self.evolution.affine(func, *result).is_some() => (0.6, true),
+                    // A table's base and its scaled index are one address.
+                    [result] if in_addresses.contains(result) => continue,
                     _ if matches!(
                         func.dfg.insts[inst].opcode(),
                         Opcode::Icmp | Opcode::Ireduce | Opcode::Uextend | Opcode::Sextend
