@@ -13,6 +13,8 @@ pub(crate) const MAX_ELEMENTS: u64 = 159;
 pub(crate) enum Expression {
     /// Of this array, and this many fields ahead.
     Element(usize, usize),
+    /// Of this array, as far from its end as the element is from its start.
+    Mirrored(usize),
     /// The element's bit in this array, which is read in words of so many bytes.
     Bit(usize, usize),
     Constant(u64),
@@ -22,6 +24,7 @@ pub(crate) enum Expression {
     Carried,
     /// That of the next statement, which has not taken this element yet.
     Following,
+    Unary(Opcode, Box<Self>),
     Binary(Opcode, Box<[Self; 2]>),
     /// The low bits, extended as signed or not.
     Wrapped(u32, bool, Box<Self>),
@@ -64,10 +67,21 @@ impl Array {
     }
 }
 
+/// Where the first statement's accumulator is stored each time.
+#[derive(Clone, Copy)]
+pub(crate) struct Cell {
+    /// From the start of the first array.
+    pub offset: i32,
+    pub bytes: usize,
+    /// Whether it is also loaded from there.
+    pub is_loaded: bool,
+}
+
 pub(crate) struct ArrayLoop {
     pub bits: u32,
     pub arrays: [Array; 3],
     pub statements: Vec<Statement>,
+    pub cell: Option<Cell>,
     /// How many elements a turn takes, and whether it starts with the last of them.
     pub unrolling: usize,
     pub is_reversed: bool,
@@ -106,17 +120,25 @@ impl ArrayLoop {
             Array { bytes, fields, is_signed: choices.one_in(2), offset, overhang }
         });
         let (mut describer, mut statements) = (Describer { choices, bits, arrays }, Vec::new());
-        if describer.choices.one_in(10) {
-            statements.extend(describer.position());
+        match describer.choices.below(10) {
+            9 => statements.extend(describer.position()),
+            8 => statements.extend(describer.delays()),
+            _ => {}
         }
         for _ in statements.len()..describer.choices.pick(&[1, 1, 1, 2, 3]) {
             statements.push(describer.statement());
         }
         let is_plain = has_structures || describer.choices.one_in(3);
+        let cell = choices.one_in(10).then(|| Cell {
+            offset: choices.pick(&[-8, -8, -1, 0, 3, 130, 1290]),
+            bytes: (bits as usize / 8).min(choices.pick(&[8, 8, 2, 1])),
+            is_loaded: choices.one_in(2),
+        });
         Self {
             bits,
             arrays,
             statements,
+            cell,
             unrolling: if is_plain { 1 } else { choices.pick(&[1, 1, 2, 4, 4, 3, 8]) },
             is_reversed: choices.one_in(4),
             descends: choices.one_in(5),
@@ -149,7 +171,18 @@ impl Describer<'_, '_, '_> {
         if self.choices.one_in(24) {
             return Statement::Check(self.carry());
         }
-        let next = match self.choices.below(20) {
+        let next = match self.choices.below(24) {
+            20 | 21 => {
+                let (left, right) = (self.expression(0), self.expression(0));
+                let chosen = [self.constant(), Invariant, Index, Index][self.choices.below(4)].clone();
+                let arms = if self.choices.one_in(2) { [chosen, Carried] } else { [Carried, chosen] };
+                self.choice([left, right, arms[0].clone(), arms[1].clone()])
+            }
+            22 | 23 => {
+                let flag = Flag(self.condition(), [term, self.expression(0)].into());
+                let own = if self.choices.one_in(2) { binary(Band, Carried, Constant(1)) } else { Carried };
+                binary(self.choices.pick(&[Band, Bor, Bxor, Iadd]), own, flag)
+            }
             16 => return Statement::Unused(term),
             17 => {
                 // Only small terms leave the vector loop's sum standing.
@@ -187,7 +220,10 @@ impl Describer<'_, '_, '_> {
                 binary(self.choices.pick(&[Iadd, Isub]), binary(Ishl, Carried, Constant(5)), Carried),
                 term,
             ),
-            _ => Wrapped(self.choices.pick(&[8, 32]), false, binary(Iadd, Carried, term).into()),
+            _ => {
+                let joined = binary(self.choices.pick(&[Iadd, Iadd, Imul, Bxor]), Carried, term);
+                Wrapped(self.choices.pick(&[8, 16, 32]), self.choices.one_in(2), joined.into())
+            }
         };
         let (left, right) = (self.expression(0), self.expression(0));
         Statement::Accumulate(if self.choices.one_in(5) { self.choice([left, right, next, Carried]) } else { next })
@@ -207,9 +243,24 @@ impl Describer<'_, '_, '_> {
         .map(Statement::Accumulate)
     }
 
+    /// A sum that reads what the turn before has loaded, or the one before that, and what carries that over.
+    fn delays(&mut self) -> Vec<Statement> {
+        let depth = self.choices.pick(&[0, 0, 1]);
+        let current = self.expression(depth);
+        let term = binary(self.choices.pick(&[Isub, Bxor, Umin, Smax]), current.clone(), Following);
+        let mut statements = vec![binary(Iadd, Carried, term), Following, current];
+        if !self.choices.one_in(4) {
+            statements.remove(1);
+        }
+        statements.into_iter().map(Statement::Accumulate).collect()
+    }
+
     /// Of structures, something that mostly needs every field.
     fn element(&mut self) -> Expression {
         let array = self.choices.pick(&[0, 1, 0, 1, 2]);
+        if self.arrays[array].fields == 1 && self.choices.one_in(16) {
+            return Mirrored(array);
+        }
         let mut whole = Element(array, usize::from(self.choices.one_in(12)));
         for field in 1..self.arrays[array].fields {
             whole = binary(self.choices.pick(&[Isub, Iadd, Bxor, Imul]), whole, Element(array, field));
@@ -271,7 +322,32 @@ impl Describer<'_, '_, '_> {
             };
         };
         let [a, b] = [depth, depth / 2].map(|depth| self.expression(depth));
-        match self.choices.below(16) {
+        match self.choices.below(23) {
+            16 => Unary(self.choices.pick(&[Popcnt, Popcnt, Clz, Ctz, Bswap]), a.into()),
+            17 => {
+                let amount = if self.choices.one_in(2) { Invariant } else { self.constant() };
+                binary(self.choices.pick(&[Rotl, Rotr, Ishl, Ushr, Sshr]), a, amount)
+            }
+            18 | 19 => {
+                let divisor = self.choices.pick(&[3, 7, 10, 100, 127, 641, 4, 0x7fff, 0x8003, -5i64 as u64]);
+                binary(self.choices.pick(&[Udiv, Sdiv, Urem, Srem]), a, Constant(divisor))
+            }
+            20 => binary(
+                self.choices.pick(&[Ushr, Sshr]),
+                binary(Imul, a, b),
+                Constant(self.choices.pick(&[15, 16, 20, 32])),
+            ),
+            21 => {
+                // A clamp, whose comparison may be off by one.
+                let [inner, outer] = [(); 2].map(|()| self.choices.pick(&[0, 100, 255, -100i64 as u64]));
+                let (clamped, bound) = (
+                    self.extreme(a.clone(), Constant(inner)),
+                    outer.wrapping_add(self.choices.pick(&[0, 1, u64::MAX, 2])),
+                );
+                let arms = if self.choices.one_in(2) { [clamped, Constant(outer)] } else { [Constant(outer), clamped] };
+                self.choice([a, Constant(bound), arms[0].clone(), arms[1].clone()])
+            }
+            22 => self.choice([a.clone(), b.clone(), binary(Isub, a, b), Constant(0)]),
             14 | 15 => binary(self.choices.pick(&[Bxor, Iadd, Bor]), a, self.carry()),
             0..3 => binary(self.choices.pick(&[Iadd, Isub, Band, Bor, Bxor]), a, b),
             3 | 4 => binary(Imul, a, b),

@@ -21,6 +21,7 @@ struct Scope<'a> {
     starts: [Value; 3],
     element: usize,
     index: Value,
+    count: Value,
     invariant: Value,
     carried: Value,
     following: Value,
@@ -63,7 +64,13 @@ impl Writer<'_, '_, '_> {
         let wrapping =
             (!can_trap && is_small && self.choices.one_in(6)).then(|| (self.value(I8), self.choices.one_in(2)));
         let (invariant, bound, zero) = (self.value(ty), self.value(I8), self.constant(counter, 0));
-        let firsts = Vec::from_iter([zero].into_iter().chain(plan.statements.iter().map(|_| self.value(ty))));
+        let mut firsts = vec![zero];
+        for _ in &plan.statements {
+            // What a loop carries over from the turn before must start as small as the elements are.
+            let (noise, small) = (self.value(ty), self.choices.pick(&[0, 127, u64::MAX]));
+            let small = self.constant(ty, small);
+            firsts.push([noise, small, self.binary(Band, noise, small)][self.choices.pick(&[0, 0, 1, 2])]);
+        }
         let [header, body, exit] = [(); 3].map(|()| self.builder.create_block());
         let [mut values, lasts] = [header, exit].map(|block| {
             Vec::from_iter(firsts.iter().map(|&first| {
@@ -115,9 +122,25 @@ impl Writer<'_, '_, '_> {
         });
         for element in plan.elements() {
             for (number, statement) in plan.statements.iter().enumerate() {
-                let (carried, following) = (values[1 + number], values[plan.statements.len().min(2 + number)]);
-                let scope = Scope { plan, ty, flags, pointers, starts, element, index, invariant, carried, following };
-                values[1 + number] = self.execute(&scope, statement);
+                let (mut carried, following) = (values[1 + number], values[plan.statements.len().min(2 + number)]);
+                let cell = plan
+                    .cell
+                    .filter(|_| number == 0)
+                    .map(|cell| (cell, Type::int(8 * cell.bytes as u16).expect("it is a width")));
+                if let Some((cell, narrow)) = cell.filter(|own| own.0.is_loaded) {
+                    let loaded = self.builder.ins().load(narrow, flags, starts[0], cell.offset);
+                    carried = self.resize(ty, loaded);
+                }
+                let scope =
+                    Scope { plan, ty, flags, pointers, starts, element, index, count, invariant, carried, following };
+                let next = self.execute(&scope, statement);
+                if let Some((cell, narrow)) = cell {
+                    let data = self.resize(narrow, next);
+                    self.builder.ins().store(flags, data, starts[0], cell.offset);
+                }
+                if cell.is_none_or(|own| !own.0.is_loaded) {
+                    values[1 + number] = next;
+                }
             }
         }
         values[0] = self.binary(Iadd, counted, step);
@@ -240,6 +263,21 @@ impl Writer<'_, '_, '_> {
                 );
                 let loaded = self.builder.ins().load(narrow, scope.flags, scope.pointers[array], offset as i32);
                 extend(self, loaded, own.is_signed)
+            }
+            &Expression::Mirrored(array) => {
+                let own = scope.plan.arrays[array];
+                let [count, index] = [scope.count, scope.index].map(|narrow| self.resize(I64, narrow));
+                let (left, size) = (self.binary(Isub, count, index), self.constant(I64, own.bytes as u64));
+                let offset = self.binary(Imul, left, size);
+                let (pointer, behind) =
+                    (self.binary(Iadd, scope.starts[array], offset), (1 + scope.element) * own.bytes);
+                let narrow = Type::int(8 * own.bytes as u16).expect("it is a width");
+                let loaded = self.builder.ins().load(narrow, scope.flags, pointer, -(behind as i32));
+                extend(self, loaded, own.is_signed)
+            }
+            Expression::Unary(opcode, operand) => {
+                let operand = self.evaluate(scope, operand);
+                if *opcode == Bswap && ty == I8 { operand } else { self.unary(*opcode, operand) }
             }
             &Expression::Constant(bits) => self.constant(ty, bits),
             Expression::Invariant => scope.invariant,

@@ -111,6 +111,17 @@ pub(super) fn statement(choices: &mut Choices, space: Space) -> String {
                 carried: &format!("${ty}_{number}"),
                 following: &format!("${ty}_{}", number + 1),
             };
+            let cell = plan.cell.filter(|_| number == 0 && space != Space::GcHeap).map(|cell| {
+                let address =
+                    format!("(i32.add (local.get {base}) (i32.const {}))", plan.arrays[0].offset as i32 + cell.offset);
+                let width =
+                    if 8 * cell.bytes == plan.bits as usize { String::new() } else { (8 * cell.bytes).to_string() };
+                (cell, width, if space == Space::Memory64 { format!("(i64.extend_i32_u {address})") } else { address })
+            });
+            if let Some((_, width, address)) = cell.as_ref().filter(|own| own.0.is_loaded) {
+                let sign = if width.is_empty() { "" } else { "_u" };
+                body += &format!("\n(local.set {} ({ty}.load{width}{sign} {address}))", scope.carried);
+            }
             body += &match statement {
                 Statement::Accumulate(next) => format!("\n(local.set {} {})", scope.carried, scope.spell(next)),
                 Statement::Check(failure) => {
@@ -128,6 +139,9 @@ pub(super) fn statement(choices: &mut Choices, space: Space) -> String {
                     .map(|(field, data)| scope.store(*array, field, &scope.spell(data)))
                     .collect(),
             };
+            if let Some((_, width, address)) = cell {
+                body += &format!("\n({ty}.store{width} {address} (local.get {}))", scope.carried);
+            }
         }
     }
     for (number, array) in plan.arrays.iter().enumerate().filter(|_| moves_pointers) {
@@ -220,6 +234,20 @@ impl Scope<'_> {
         if self.plan.bits == 64 && array.bytes < 8 { format!("(i64.extend_i32{sign} {element})") } else { element }
     }
 
+    fn mirrored(&self, number: usize) -> String {
+        if self.space != Space::Memory32 || self.moves_pointers {
+            return self.load(number, 0);
+        }
+        let Array { bytes, is_signed, .. } = self.plan.arrays[number];
+        let width = match 8 * bytes {
+            bits if bits == self.plan.bits as usize => String::new(),
+            bits => format!("{bits}_{}", if is_signed { 's' } else { 'u' }),
+        };
+        let position =
+            format!("(i32.sub (i32.sub (local.get $count) (i32.const {})) {})", 1 + self.element, index(self.plan));
+        format!("({}.load{width} (i32.add (local.get $a{number}) (i32.mul {position} (i32.const {bytes}))))", self.ty)
+    }
+
     fn store(&self, number: usize, field: usize, data: &str) -> String {
         match self.space {
             Space::GcHeap if self.plan.bits == 64 && self.plan.arrays[number].bytes < 8 => {
@@ -236,6 +264,9 @@ impl Scope<'_> {
         let compare = |condition, a, b| format!("({ty}.{} {} {})", comparison(condition), self.spell(a), self.spell(b));
         match expression {
             &Expression::Element(array, ahead) => self.load(array, ahead),
+            &Expression::Mirrored(array) => self.mirrored(array),
+            Expression::Unary(Opcode::Bswap, operand) => self.spell(operand),
+            Expression::Unary(opcode, operand) => format!("({ty}.{opcode} {})", self.spell(operand)),
             &Expression::Bit(array, _) => {
                 format!(
                     "({ty}.and ({ty}.shr_u {} {}) ({ty}.const 1))",
@@ -260,7 +291,10 @@ impl Scope<'_> {
                             compare(condition.parse().expect("it is a condition"), a, b)
                         )
                     }
-                    Opcode::Sshr | Opcode::Ushr => format!("({ty}.shr_{} {left} {right})", &name[..1]),
+                    Opcode::Sshr | Opcode::Ushr | Opcode::Sdiv | Opcode::Udiv | Opcode::Srem | Opcode::Urem => {
+                        format!("({ty}.{}_{} {left} {right})", &name[1..], &name[..1])
+                    }
+                    Opcode::Rotl | Opcode::Rotr => format!("({ty}.{name} {left} {right})"),
                     _ => format!("({ty}.{} {left} {right})", &name[1..]),
                 }
             }
