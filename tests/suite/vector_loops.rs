@@ -50,6 +50,13 @@ const SHAPES: &[(&str, &str, &str, &str)] = &[
     ("zeros", "i16", "i16", "v30 = clz v20; v31 = ctz v21; v40 = iadd v11, v30; v42 = iadd v12, v31"),
     ("swaps", "i32", "i32", "v30 = bswap v20; v31 = rotr v21, #7; v40 = iadd v11, v30; v42 = iadd v12, v31"),
     ("shifts", "i32", "i32", "v30 = sshr v20, v8; v31 = ishl v21, v8; v40 = iadd v11, v30; v42 = iadd v12, v31"),
+    ("own_shifts", "i32", "i32", "v30 = sshr v20, v21; v31 = ishl v8, v21; v40 = iadd v11, v30; v42 = bor v12, v31"),
+    (
+        "long_own_shifts",
+        "i64",
+        "i64",
+        "v30 = ushr v20, v21; v31 = ishl v21, v20; v40 = iadd v11, v30; v42 = iadd v12, v31",
+    ),
     (
         "clamp",
         "i32",
@@ -120,9 +127,9 @@ fn each_shape_is_vectorised_at_full_width() -> Result<()> {
         for shape in SHAPES {
             let report = outrigger.optimize_with_report(&mut Context::for_function(function(&spell(shape))))?;
             let fired = |rule: &str| report.remarks().iter().any(|remark| remark.rule() == rule);
-            // Two lanes repay a comparison and a blend only in twos.
-            let (is_wide, has_two_lanes) = (machine.is_x64() && has_backend(), shape.1 == "i64");
-            assert!(fired("vectorise-loop") || (has_two_lanes && !is_wide), "{} on {machine}\n{report}", shape.0);
+            let (is_wide, needs_avx2) =
+                (machine.is_x64() && has_backend(), shape.1 == "i64" || shape.0 == "own_shifts");
+            assert!(fired("vectorise-loop") || (needs_avx2 && !is_wide), "{} on {machine}\n{report}", shape.0);
             assert_eq!(fired("pair-vectors"), is_wide, "{} on {machine}\n{report}", shape.0);
         }
     }
@@ -175,7 +182,10 @@ fn check_every_count(text: &str, spec: &str) -> Result<()> {
                 .with_context(|| format!("{} on {machine}", func.name))?;
         }
         assert_eq!(
-            ["vectorise-loop", "unroll-loop", "unroll-steps"].iter().map(|&rule| oracle.rules[rule]).sum::<u64>(),
+            ["vectorise-loop", "unroll-loop", "unroll-steps"]
+                .iter()
+                .filter_map(|&rule| oracle.rules.get(rule))
+                .sum::<u64>(),
             file.functions.len() as u64
         );
         assert!(oracle.traps > 1000 && oracle.returns > 1000);

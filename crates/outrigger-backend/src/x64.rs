@@ -22,6 +22,7 @@ const MAX_LOGIC: usize = 5;
 #[derive(Clone, Copy, Debug)]
 pub struct Features {
     pub sse41: bool,
+    pub avx2: bool,
     /// AVX-512F, with VL for 128-bit registers.
     pub avx512: bool,
     /// The same. A wide loop has only this part of it.
@@ -38,6 +39,8 @@ pub enum Selected {
     Dot([Value; 3]),
     /// `pmulhw` or `pmulhuw`, or two `pmuldq` or `pmuludq` whose results are blended.
     HighHalves(Operands),
+    /// `vpsllvd` or its kin, of the first by the second, which is first taken modulo the lanes' width.
+    ShiftLanes(Opcode, [Value; 2]),
     /// `vpternlogd`, which overwrites the first.
     Logic([Value; 3], u8),
     /// `vprold`.
@@ -60,7 +63,7 @@ impl Selected {
     pub fn sources(&self) -> SmallVec<[Value; 3]> {
         match *self {
             Self::ByteSums(a, b) => std::iter::once(a).chain(b).collect(),
-            Self::HighHalves((factors, _)) => factors.into_iter().collect(),
+            Self::HighHalves((operands, _)) | Self::ShiftLanes(_, operands) => operands.into_iter().collect(),
             Self::Dot(sources) | Self::Logic(sources, _) => sources.into(),
             Self::Rotate32(source, _) | Self::Rotate64(source, _) => smallvec![source],
             Self::Masked(_, [a, b], UnderMask::Add([sum, term])) => smallvec![sum, a, b, term],
@@ -75,6 +78,7 @@ impl Selected {
             Self::ByteSums(..) => Rewrite::SumLanes,
             Self::Dot(_) => Rewrite::Accumulate,
             Self::HighHalves(_) => Rewrite::HighHalves,
+            Self::ShiftLanes(..) => Rewrite::ShiftLanes,
             Self::Logic(..) => Rewrite::TernaryLogic,
             Self::Rotate32(..) | Self::Rotate64(..) => Rewrite::Rotate,
             Self::Masked(..) => Rewrite::MaskRegister,
@@ -87,6 +91,12 @@ pub fn select(m: Matcher, features: Features, inst: Inst) -> Option<Selected> {
     let &[result] = m.dfg().inst_results(inst) else { return None };
     match m.dfg().insts[inst].opcode() {
         _ if !pattern::is_vector(m.ty(result)) => None,
+        Bitselect
+            if features.avx2
+                && let Some(found) = shift_lanes(m, result) =>
+        {
+            Some(found)
+        }
         Iadd | Band | Bitselect
             if features.masks
                 && let Some(found) = masked(m, inst, result) =>
@@ -115,6 +125,28 @@ fn byte_sums(m: Matcher, value: Value) -> Option<Selected> {
         Some(([a, b], false)) => Selected::ByteSums(a, Some(b)),
         _ => Selected::ByteSums(bytes, None),
     })
+}
+
+/// CLIF shifts all lanes alike. So a shift by each lane's own amount has a stage for each bit of that, from the lowest:
+/// `x = amount & 1 << bit ? x << (1 << bit) : x`.
+fn shift_lanes(m: Matcher, value: Value) -> Option<Selected> {
+    let bits = Some(m.ty(value)).filter(|ty| matches!(*ty, types::I32X4 | types::I64X2))?.lane_bits();
+    let (mut rest, mut found) = (value, None);
+    for bit in (0..bits.ilog2()).rev() {
+        let [is_set, shifted, unshifted] = m.operands(rest, Opcode::Bitselect)?;
+        let opcode = pattern::opcode(m.dfg(), shifted)
+            .filter(|own| matches!(own, Opcode::Ishl | Opcode::Ushr | Opcode::Sshr))?;
+        let (on_top, spread) = m.shift(is_set, Opcode::Sshr)?;
+        let ((amounts, raised), (source, by)) = (m.shift(on_top, Opcode::Ishl)?, m.shift(shifted, opcode)?);
+        let is_stage = [spread, raised, by] == [bits - 1, bits - 1 - bit, 1 << bit] && m.same(source, unshifted);
+        let first = *found.get_or_insert((opcode, amounts));
+        if !is_stage || opcode != first.0 || !m.same(amounts, first.1) {
+            return None;
+        }
+        rest = unshifted;
+    }
+    let (opcode, amounts) = found.filter(|own| (own.0, bits) != (Opcode::Sshr, 64))?;
+    Some(Selected::ShiftLanes(opcode, [rest, amounts]))
 }
 
 /// The factors of the long products whose high halves `shuffle` gathers.

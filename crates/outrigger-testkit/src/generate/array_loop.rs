@@ -325,7 +325,7 @@ impl Describer<'_, '_, '_> {
         match self.choices.below(23) {
             16 => Unary(self.choices.pick(&[Popcnt, Popcnt, Clz, Ctz, Bswap]), a.into()),
             17 => {
-                let amount = if self.choices.one_in(2) { Invariant } else { self.constant() };
+                let amount = [Invariant, self.constant(), b][self.choices.below(3)].clone();
                 binary(self.choices.pick(&[Rotl, Rotr, Ishl, Ushr, Sshr]), a, amount)
             }
             18 | 19 => {

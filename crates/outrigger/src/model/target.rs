@@ -64,6 +64,7 @@ impl Target {
         let backend = match arch {
             Arch::X64 => Backend::X64(x64::Features {
                 sse41: has("has_sse41"),
+                avx2: has("has_avx") && has("has_avx2"),
                 avx512: has("has_avx512f") && has("has_avx512vl"),
                 masks: has("has_avx512f") && has("has_avx512vl"),
                 vnni: (has("has_avx") && has("has_avx_vnni")) || (has("has_avx512vnni") && has("has_avx512vl")),

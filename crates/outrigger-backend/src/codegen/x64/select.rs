@@ -1,15 +1,16 @@
 //! Lowers the vector instructions that `x64::select` has chosen, and the instructions that take a carry.
 
-use cranelift_codegen::ir::{Inst, Value, types};
-use cranelift_codegen::isa::x64::args::{CC, RegMemImm, WritableXmm, Xmm};
+use cranelift_codegen::ir::{Inst, Opcode, Value, types};
+use cranelift_codegen::isa::x64::args::{CC, RegMemImm, SyntheticAmode, WritableXmm, Xmm};
 use cranelift_codegen::isa::x64::external::AsmInst;
 use cranelift_codegen::isa::x64::inst::regs;
 use cranelift_codegen::isa::x64::lower::isle::generated_code::{self as terms, Context as _, MultiReg, ProduceFlagsOp};
 use cranelift_codegen::machinst::isle::IsleContext;
-use cranelift_codegen::machinst::{InstOutput, ValueRegs};
+use cranelift_codegen::machinst::{InstOutput, VCodeConstantData, ValueRegs};
 use outrigger_ir::pattern;
 
 use super::operands::is_one_of;
+use super::scalars::make;
 use super::{Isa, MInst, asm, masks};
 use crate::carry::Limb;
 use crate::codegen::lowering::{Lowering, output};
@@ -28,6 +29,7 @@ pub(super) fn lower(ctx: &mut Lowering<Isa>, inst: Inst) -> Option<InstOutput> {
     let has_vex_vnni = flags.has_avx() && flags.has_avx_vnni();
     let features = Features {
         sse41: flags.has_sse41(),
+        avx2: flags.has_avx() && flags.has_avx2(),
         avx512: flags.has_avx512f() && flags.has_avx512vl(),
         masks: ctx.state.takes_encodings && flags.has_avx512f() && (flags.has_avx512vl() || role == Role::Wide),
         vnni: has_vex_vnni || (flags.has_avx512vnni() && flags.has_avx512vl()),
@@ -35,6 +37,9 @@ pub(super) fn lower(ctx: &mut Lowering<Isa>, inst: Inst) -> Option<InstOutput> {
     let Some(selected) = select(matcher, features, inst) else { return ctx.loaded_lane(inst) };
     if let Selected::Masked(code, compared, operation) = selected {
         return Some(output(masks::lower(ctx, role, (code, compared), operation).to_reg()));
+    }
+    if let Selected::ShiftLanes(opcode, operands) = selected {
+        return Some(output(shift_lanes(ctx, opcode, operands).to_reg()));
     }
     let isle = &mut IsleContext { lower_ctx: &mut *ctx.lower, backend: ctx.isa };
     Some(output(lower_vector(isle, selected, has_vex_vnni).to_reg()))
@@ -77,7 +82,7 @@ fn lower_vector(isle: &mut Isle, selected: Selected, has_vex_vnni: bool) -> Xmm 
             let (a, b, c) = (register(isle, a), register(isle, b), operand(isle, c));
             terms::constructor_x64_vpternlogd_a(isle, a, b, &c, table)
         }
-        Selected::Masked(..) => unreachable!("Cranelift has no term for it"),
+        Selected::Masked(..) | Selected::ShiftLanes(..) => unreachable!("Cranelift has no term for it"),
         Selected::Rotate32(a, amount) => {
             let a = operand(isle, a);
             terms::constructor_x64_vprold_a(isle, &a, amount)
@@ -87,6 +92,20 @@ fn lower_vector(isle: &mut Isle, selected: Selected, has_vex_vnni: bool) -> Xmm 
             terms::constructor_x64_vprolq_a(isle, &a, amount)
         }
     }
+}
+
+fn shift_lanes(ctx: &mut Lowering<Isa>, opcode: Opcode, operands: [Value; 2]) -> Xmm {
+    let (is_long, [source, amounts]) =
+        (ctx.value_ty(operands[0]) == types::I64X2, operands.map(|own| Xmm::unwrap_new(ctx.read(own))));
+    let low_bits = if is_long { 63u64.to_le_bytes().repeat(2) } else { 31u32.to_le_bytes().repeat(4) };
+    let low_bits =
+        SyntheticAmode::ConstantOffset(ctx.lower.use_constant(VCodeConstantData::Generated(low_bits.into())));
+    let amounts = emit_vector(ctx, |result| make!(vpand_b(result, amounts, low_bits)));
+    emit_vector(ctx, |result| match opcode {
+        Opcode::Ishl => make!(is_long => vpsllvq_a | vpsllvd_a(result, source, amounts)),
+        Opcode::Ushr => make!(is_long => vpsrlvq_a | vpsrlvd_a(result, source, amounts)),
+        _ => make!(vpsravd_a(result, source, amounts)),
+    })
 }
 
 /// x64 multiplies only the even lanes of 32 bits, so the odd ones are moved there.

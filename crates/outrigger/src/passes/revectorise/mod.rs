@@ -49,7 +49,7 @@ pub(crate) const PASS: Pass = Pass {
 const SUMS: Kinds = Kinds::vectors(&[Opcode::Iadd]);
 
 /// Caps a loop's instructions. Some of the work on it is quadratic.
-const MAX_LENGTH: u32 = 600;
+pub(super) const MAX_LENGTH: u32 = 600;
 
 /// The pairs must save this share of a turn, since wide instructions have fewer ports on some cores.
 const MIN_SAVED_SHARE: f64 = 0.12;

@@ -5,7 +5,7 @@ use cranelift_codegen::ir::{Function, InstBuilder, Opcode, Type, Value};
 
 use super::graph::{Id, Op, Range, View};
 use super::lanewise::{self, vector, vector_of};
-use super::recurrence::Reduction;
+use super::recurrence::{Contribution, Reduction};
 use super::scalars::{integer, resize};
 use super::vectors::{Group, Shared, Vectors, bits_for};
 use crate::edit::summing::{Summing, emit_step, join_lanes};
@@ -20,6 +20,8 @@ pub(super) struct Accumulator<'a> {
     pub opcode: Opcode,
     /// Of the terms.
     range: Range,
+    /// The reduction's, but for flags that have given way to masks.
+    terms: Vec<Contribution>,
     /// Whether the terms are flags, for which it joins their masks.
     takes_masks: bool,
 }
@@ -36,14 +38,17 @@ impl<'a> Accumulator<'a> {
             // These stay within the range of their terms.
             _ => vector(terms.map(|id| shared.home(id)).fold(bits_for(range), u32::max).min(whole)),
         };
-        Self {
-            reduction,
-            ty,
-            opcode: reduction.opcode(range.fits(View { bits: ty.lane_bits(), is_signed: true })),
-            range,
-            takes_masks: matches!(reduction.op, Op::And | Op::Or | Op::Xor)
-                && reduction.terms.iter().all(|term| shared.graph.mask_of(term.0).is_some()),
-        }
+        let graph = shared.graph;
+        let takes_masks = matches!(reduction.op, Op::And | Op::Or | Op::Xor)
+            && reduction.terms.iter().all(|term| graph.mask_of(term.0).is_some());
+        let terms = reduction.terms.iter().map(|&(id, is_negated)| match graph.mask_of(id) {
+            // A count subtracts its mask, if that is as wide as the sum.
+            Some(mask) if reduction.op == Op::Add && shared.home(mask) >= ty.lane_bits() => (mask, !is_negated),
+            Some(mask) if takes_masks => (mask, is_negated),
+            _ => (id, is_negated),
+        });
+        let opcode = reduction.opcode(range.fits(View { bits: ty.lane_bits(), is_signed: true }));
+        Self { reduction, ty, opcode, range, terms: terms.collect(), takes_masks }
     }
 
     pub(super) fn latency(&self, target: &Target) -> Cycles {
@@ -62,22 +67,8 @@ impl<'a> Accumulator<'a> {
 
     /// Joins a group's terms to `total`.
     pub(super) fn add(&self, group: &mut Group, mut total: Value) -> Value {
-        // A count subtracts its mask, if that is as wide as the sum.
-        let graph = group.shared.graph;
-        let terms =
-            Vec::from_iter(self.reduction.terms.iter().map(|&(id, is_negated)| match graph.operands(id, &Op::Sub) {
-                Some([zero, mask])
-                    if self.reduction.op == Op::Add
-                        && graph.as_constant(zero) == Some(0)
-                        && group.shared.home(mask) >= self.ty.lane_bits() =>
-                {
-                    (mask, !is_negated)
-                }
-                Some([_, mask]) if self.takes_masks => (mask, is_negated),
-                _ => (id, is_negated),
-            }));
         for is_negated in [false, true] {
-            let terms = terms.iter().filter(|term| term.1 == is_negated);
+            let terms = self.terms.iter().filter(|term| term.1 == is_negated);
             let vectors = Vec::from_iter(terms.flat_map(|&(id, _)| match self.reduction.op {
                 Op::Add => partial_sums(group, id, self.ty.lane_bits()),
                 _ => group.typed(id, self.ty),

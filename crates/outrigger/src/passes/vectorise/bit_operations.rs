@@ -1,5 +1,6 @@
-//! The operations on bits that only a loop repays: counts, rotations, byte swaps and shifts by an invariant.
+//! The operations on bits that only a loop repays: counts, rotations, byte swaps and shifts by what is no constant.
 
+use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::{InstBuilder, Opcode, Type, Value, types};
 
 use super::graph::{Graph, Id, Op, View};
@@ -48,8 +49,15 @@ impl Graph {
                 self.node(Op::Or, &parts)
             }
             (Ishl | Ushr | Sshr, &[word, amount]) => {
-                let amount =
-                    Some(self.bare(amount, 8)).filter(|&amount| matches!(self[amount].op, Op::Invariant(_)))?;
+                let amount = match self.bare(amount, 8) {
+                    fixed if matches!(self[fixed].op, Op::Invariant(_)) => fixed,
+                    // Each lane takes its amount modulo its own width.
+                    varying if bits >= 32 => self
+                        .with_constant(varying, &Op::And)
+                        .filter(|own| own.1 == i128::from(bits - 1))
+                        .map_or(varying, |own| own.0),
+                    _ => return None,
+                };
                 let (op, word) =
                     if opcode == Ishl { (Op::ShlBy(bits), word) } else { (Op::ShrBy(bits), whole(self, word)) };
                 self.node(op, &[word, amount])
@@ -88,10 +96,36 @@ impl Group<'_, '_> {
 
     /// The lanes may be wider than the word, whose width the amount is taken modulo.
     pub(super) fn shifted(&mut self, opcode: Opcode, operands: &[Id], word_bits: u32, ty: Type) -> Vectors {
-        let (amount, at) = (self.shared.invariants[&operands[1]], &mut self.at());
-        let (amount, mask): (Value, _) =
-            (edit::convert(at, types::I32, amount), edit::constant(at, types::I32, (word_bits - 1).into()));
-        let amount = at.ins().band(amount, mask);
-        self.each(&operands[..1], ty, |at, values| operation(at, opcode, &[values[0], amount]))
+        let (sources, low_bits) = (self.typed(operands[0], ty), word_bits - 1);
+        if let Op::Invariant(_) = self.shared.graph[operands[1]].op {
+            let (amount, at) = (self.shared.invariants[&operands[1]], &mut self.at());
+            let (amount, mask) =
+                (edit::convert(at, types::I32, amount), edit::constant(at, types::I32, low_bits.into()));
+            let amount = at.ins().band(amount, mask);
+            return sources.into_iter().map(|source| operation(at, opcode, &[source, amount])).collect();
+        }
+        let mask = self.shared.constant(self.func, ty.lane_bits(), |_| low_bits.into());
+        let amounts = self.each(&operands[1..], ty, |at, values| {
+            if word_bits < ty.lane_bits() { at.ins().band(values[0], mask) } else { values[0] }
+        });
+        let first_new = self.func.dfg.num_insts();
+        let shifted = sources
+            .into_iter()
+            .zip(amounts)
+            .map(|operands| shift_lanes(&mut self.at(), opcode, operands.into()))
+            .collect();
+        self.shared.fused.extend(edit::insts_since(self.func, first_new));
+        shifted
     }
+}
+
+/// The spelling that the backend tier makes one instruction of, with AVX2. Without that it never pays.
+fn shift_lanes(at: &mut FuncCursor, opcode: Opcode, [source, amounts]: [Value; 2]) -> Value {
+    let top = at.func.dfg.value_type(source).lane_bits() - 1;
+    (0..top.count_ones()).fold(source, |unshifted, bit| {
+        let on_top = lanewise::shift(at, Opcode::Ishl, amounts, top - bit);
+        let (is_set, shifted) =
+            (lanewise::shift(at, Opcode::Sshr, on_top, top), lanewise::shift(at, opcode, unshifted, 1 << bit));
+        at.ins().bitselect(is_set, shifted, unshifted)
+    })
 }

@@ -24,26 +24,38 @@ const MAX_GROUPS: i64 = 4;
 const MAX_UNROLLED: f64 = 48.0;
 const MAX_ACCUMULATORS: usize = 8;
 
+/// Leaves room for the loop's own counting.
+const MAX_LENGTH: f64 = (crate::passes::revectorise::MAX_LENGTH - 64) as f64;
+
 /// The most that a core issues, with loads, and the time that some take for the simplest.
 const VECTORS_PER_CYCLE: f64 = 6.0;
 const MIN_LATENCY: f64 = 2.0;
 
+/// Of one group.
+#[derive(Clone, Copy)]
+pub(super) struct Cost {
+    pub machine_instructions: f64,
+    /// In CLIF, of which `revectorise` takes only so much.
+    length: f64,
+}
+
 impl VectorLoop<'_> {
     /// How often to unroll a loop whose groups cost so much.
-    pub(super) fn unrolling(&self, cost: f64) -> i64 {
+    pub(super) fn unrolling(&self, cost: Cost) -> i64 {
         let together = self.lanes.together;
         let fits = |&factor: &i64| {
             let groups = factor * self.lanes.groups() / together;
             groups <= MAX_GROUPS
-                && groups as f64 * cost <= MAX_UNROLLED
+                && groups as f64 * cost.machine_instructions <= MAX_UNROLLED
+                && (groups * together) as f64 * cost.length <= MAX_LENGTH
                 && factor * self.lanes.turns() <= MAX_UNPOLLED_TURNS
         };
         let least = if self.lanes.groups() % together == 0 { 1 } else { together };
         [8, 4, 2].into_iter().find(fits).unwrap_or(least).max(least)
     }
 
-    /// The machine instructions of one group, found by emitting it into a function of its own.
-    pub(super) fn cost(&self, func: &Function) -> f64 {
+    /// It is found by emitting a turn into a function of its own.
+    pub(super) fn cost(&self, func: &Function) -> Cost {
         let mut scratch = Function::new();
         let blocks: [Block; 2] = std::array::from_fn(|_| scratch.dfg.make_block());
         for &block in blocks.iter() {
@@ -62,7 +74,9 @@ impl VectorLoop<'_> {
         let carries = self.lanes.delays.iter().map(|delay| vector(shared.home(delay.node)));
         let totals = Vec::from_iter(accumulators.iter().map(|accumulator| accumulator.ty).chain(carries).map(input));
         self.turn((&mut scratch, blocks[1]), &mut shared, &accumulators, (&stepped, &totals), (1, false));
-        self.price_of_block(&scratch, blocks[1]) / self.lanes.groups() as f64
+        let groups = self.lanes.groups() as f64;
+        let machine_instructions = (self.price_of_block(&scratch, blocks[1]) / groups).max(1.0);
+        Cost { machine_instructions, length: scratch.layout.block_insts(blocks[1]).count() as f64 / groups }
     }
 
     /// Without what only feeds an instruction that the backend tier selects.
@@ -128,7 +142,8 @@ impl VectorLoop<'_> {
             // No later pass shortens this loop's chains.
             true => (
                 2,
-                ((latency.max(MIN_LATENCY) * VECTORS_PER_CYCLE / self.cost(func)).ceil() as usize).next_power_of_two(),
+                ((latency.max(MIN_LATENCY) * VECTORS_PER_CYCLE / self.cost(func).machine_instructions).ceil() as usize)
+                    .next_power_of_two(),
             ),
             // Two loads start in a cycle.
             false => (1, (2.0 * latency) as usize),

@@ -44,7 +44,7 @@ pub(super) enum Op {
     Xor,
     Shl(u32),
     Shr(u32),
-    /// A shift in a word of this width, by the second operand, which is invariant.
+    /// A shift in a word of this width, by the low bits of the second operand.
     ShlBy(u32),
     ShrBy(u32),
     Popcount,

@@ -233,8 +233,8 @@ impl<'a, 'func> Planner<'a, 'func> {
     ) -> Result<(i64, Cycles, f64), Refusal> {
         let (cx, func) = (self.cx, self.cx.func());
         let vector_loop = VectorLoop { target: cx.target, counted, graph: &turn.graph, lanes };
-        let cost = vector_loop.cost(func).max(1.0);
-        let mut unrolling = vector_loop.unrolling(cost);
+        let cost = vector_loop.cost(func);
+        let (mut unrolling, cost) = (vector_loop.unrolling(cost), cost.machine_instructions);
         while unrolling > 1 && turns < (2 * unrolling * lanes.turns()) as f64 {
             unrolling /= 2;
         }

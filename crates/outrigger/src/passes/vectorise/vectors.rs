@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 
 use cranelift_codegen::cursor::{Cursor, FuncCursor};
+use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Block, Function, Inst, InstBuilder, Opcode, SourceLoc, Type, Value};
 use smallvec::{SmallVec, smallvec};
@@ -40,6 +41,8 @@ pub(super) struct Shared<'a> {
     /// By the loop, the counter and the width of the lanes.
     counter_splats: HashMap<(Block, Id, u32), Value>,
     hoisted: Vec<Inst>,
+    /// The parts of one machine instruction, which must stay together.
+    pub fused: EntitySet<Inst>,
     /// For each delay, the last vector of its source so far.
     pub carries: Vec<Value>,
     pub spare: Option<Value>,
@@ -64,6 +67,7 @@ impl<'a> Shared<'a> {
             splats,
             counter_splats,
             hoisted,
+            fused: EntitySet::new(),
             carries: Vec::new(),
             spare: None,
             bitmap_splats,
@@ -111,8 +115,8 @@ impl<'a> Shared<'a> {
             let dfg = &func.dfg;
             let is_invariant = dfg.inst_args(inst).iter().all(|&operand| pattern::home(func, operand) != Some(body));
             // A widening may be part of a multiplication.
-            let is_free = pattern::is_widening(dfg.insts[inst].opcode());
-            if func.layout.inst_block(inst) != Some(body) || !is_invariant || !is_removable(dfg, inst) || is_free {
+            let is_fused = self.fused.contains(inst) || pattern::is_widening(dfg.insts[inst].opcode());
+            if func.layout.inst_block(inst) != Some(body) || !is_invariant || !is_removable(dfg, inst) || is_fused {
                 continue;
             }
             let describe = |own: Inst| (dfg.insts[own], dfg.ctrl_typevar(own));
