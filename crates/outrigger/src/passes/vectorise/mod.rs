@@ -56,11 +56,12 @@ use std::collections::HashMap;
 use cranelift_codegen::ir::{Block, Inst, Opcode};
 
 use self::last_turn::NewlyRead;
+use self::model::Counted;
 use self::plan::{Body, Plan, Planner};
 use self::prefix::Prefix;
 use self::vector_loop::VectorLoop;
 use crate::analysis::index::Kinds;
-use crate::analysis::loop_path::IRREGULAR_LOOP;
+use crate::analysis::loop_path::{IRREGULAR_LOOP, Step};
 use crate::analysis::loops::InnerLoop;
 use crate::edit::{Editor, Pass, Scope, dead_params, insts_since};
 use crate::model::notes::Runs;
@@ -119,7 +120,7 @@ fn run(cx: &mut Editor) {
     for (accepted, Plan { counted, body, last_turn, least }) in plans {
         let last_turn = last_turn.filter(|last_turn| last_turn.knows_all(&newly_read, &counted));
         let (turns, first_new) = (measured_turns(cx, counted.inner), cx.func().dfg.num_insts());
-        let (checks, guards, latches, exit) = cx.apply(accepted, |func| {
+        let (checks, length_test, guards, latches, exit) = cx.apply(accepted, |func| {
             let mut prefix = Prefix::begin(func, &counted, last_turn.as_ref(), least);
             let checks = prefix.block;
             match &body {
@@ -133,7 +134,7 @@ fn run(cx: &mut Editor) {
                 Body::Unrolled(unrolled) => unrolled.apply(&mut prefix, &counted),
                 Body::Interleaved(interleaved) => interleaved.apply(&mut prefix, &counted),
             }
-            (checks, prefix.guards, prefix.latches, prefix.exit)
+            (checks, prefix.length_test, prefix.guards, prefix.latches, prefix.exit)
         });
         last_turn::note_reads(cx, first_new, &mut newly_read);
         exits.extend(last_turn.zip(exit));
@@ -152,6 +153,7 @@ fn run(cx: &mut Editor) {
         transfer_counts(cx, counted.inner, turns, &guards, &latches);
         if turns.is_none() {
             expect_entry(cx, counted.inner);
+            guess_counts(cx, &counted, length_test, &latches);
         }
     }
     if !exits.is_empty() {
@@ -170,7 +172,7 @@ fn measured_turns(cx: &Editor, inner: &InnerLoop) -> Option<(f32, f32)> {
     Some((frequencies.of(inner.header) / entries, entries * cx.measured.calls?))
 }
 
-/// Transfers the original loop's profile counts to the new loops, or guesses theirs.
+/// Transfers the original loop's profile counts to the new loops.
 fn transfer_counts(
     cx: &mut Editor,
     inner: &InnerLoop,
@@ -179,18 +181,11 @@ fn transfer_counts(
     latches: &[(Inst, i64)],
 ) {
     const PASSES: [f32; 2] = [64.0, 1.0];
-    // Of the main loop, and of the one for what that leaves.
-    const TURNS: [f32; 2] = [48.0, 2.0];
     for &guard in guards {
         let odds = Runs { total: None, ..Runs::of(cx.func(), guard, PASSES) };
         cx.measured.insts.insert(guard, odds);
     }
-    let Some((mut left, entries)) = turns else {
-        for (&(latch, _), turns) in latches.iter().zip(TURNS) {
-            cx.measured.insts.insert(latch, Runs { total: None, ..Runs::of(cx.func(), latch, [turns, 1.0]) });
-        }
-        return;
-    };
+    let Some((mut left, entries)) = turns else { return };
     let all = left;
     for &(latch, each) in latches {
         let runs = Runs::of(cx.func(), latch, [entries * left / each as f32, entries]);
@@ -203,6 +198,28 @@ fn transfer_counts(
             *total *= left / all;
         }
     }
+}
+
+/// Without a profile, the way for few turns is taken to be the usual one, since only a long loop can repay a detour. And of
+/// all the loops only the main one is long, and so worth aligning.
+fn guess_counts(cx: &mut Editor, counted: &Counted, length_test: Option<Inst>, latches: &[(Inst, i64)]) {
+    const LONG_TO_SHORT: [f32; 2] = [4.0, 5.0];
+    const MAIN_TURNS: f32 = 63.0;
+    const LEFT_TURNS: f32 = 2.0;
+    let func = cx.func();
+    let mut odds = Vec::from_iter(length_test.map(|test| (test, LONG_TO_SHORT)));
+    odds.extend(latches.iter().zip([MAIN_TURNS, LEFT_TURNS]).map(|(latch, turns)| (latch.0, [turns, 1.0])));
+    for &step in &counted.path.steps {
+        if let Step::Test { inst, holds, .. } = step
+            && Some(inst) == counted.counting_test
+        {
+            odds.push((inst, if holds { [LEFT_TURNS, 1.0] } else { [1.0, LEFT_TURNS] }));
+        }
+    }
+    let runs = Vec::from_iter(
+        odds.into_iter().map(|(branch, odds)| (branch, Runs { total: None, ..Runs::of(func, branch, odds) })),
+    );
+    cx.measured.insts.extend(runs);
 }
 
 /// Makes the branch that skips a loop with no turns unlikely. The new loop splits the flow through the original, which

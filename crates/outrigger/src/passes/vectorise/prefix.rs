@@ -49,6 +49,8 @@ pub(super) struct Prefix<'a> {
     made: HashMap<Linear, Value>,
     /// The address that is polled, and what the word there is compared with.
     poll_operands: Option<[Value; 2]>,
+    /// The branch whose first edge is for long loops.
+    pub length_test: Option<Inst>,
     /// Branches that nearly always take their first edge.
     pub guards: Vec<Inst>,
     /// The latch of each new loop, and the turns of the original that one of its own makes.
@@ -90,6 +92,7 @@ impl<'a> Prefix<'a> {
             poll_operands,
             guards,
             latches,
+            length_test: None,
             exit: None,
         };
         let params = this.params_like(resume, &this.starts.clone());
@@ -100,16 +103,18 @@ impl<'a> Prefix<'a> {
         let Limit { first, distance } = &counted.limits[0];
         let (distance, step) = distance.as_ref().expect("the first limit counts");
         let is_signed = first.as_ref().is_some_and(|(condition, _)| *condition != condition.unsigned());
-        let (distance, ty) = (this.form(distance), integer(distance.bits));
-        let usual_turns = least - i64::from(last_turn.is_some());
-        let needed = step.saturating_mul(usual_turns as u64).min(u64::MAX >> (65 - ty.bits()));
+        let (ty, usual_turns) = (integer(distance.bits), least - i64::from(last_turn.is_some()));
+        let needed = step.saturating_mul(usual_turns as u64).min(u64::MAX >> (66 - ty.bits()));
+        // `count` decides, so this test need not mind a wrap, and can take a small constant to its other side.
+        let moved = if distance.constant.unsigned_abs() < needed { distance.constant } else { 0 };
+        let (distance, needed) = (this.form(&distance.clone().offset(-moved)), needed.wrapping_sub(moved as u64));
         if pattern::signed(&this.func.dfg, distance).is_some_and(|known| known >= needed.cast_signed()) {
             this.end_setup();
         } else {
             let needed = edit::constant(&mut this.at(), ty, needed);
             let condition = if is_signed { IntCC::SignedGreaterThanOrEqual } else { IntCC::UnsignedGreaterThanOrEqual };
             let is_long = this.at().ins().icmp(condition, distance, needed);
-            this.go_on_if(is_long);
+            this.length_test = Some(this.go_on_if(is_long));
         }
         // What the test computed is not worth keeping in registers for the loops that are long.
         this.forget();
