@@ -29,6 +29,11 @@ use crate::model::rules::{Refusal, Rewrite};
 /// With fewer elements, the tests and the horizontal sum cost more than the vectors save.
 const MIN_ELEMENTS: i64 = 12;
 
+/// The instructions that run before a vector loop and after it. One that saves little in a turn needs more turns for
+/// them, up to a cap.
+const SETUP_SIZE: f64 = 40.0;
+const MAX_LEAST_TURNS: f64 = 64.0;
+
 /// A vector instruction counts as this many scalar ones, since fewer ports take it and the loop must repay its tests.
 const VECTOR_WEIGHT: f64 = 1.8;
 
@@ -197,7 +202,9 @@ impl<'a, 'func> Planner<'a, 'func> {
         };
         let refusal = match lanes.and_then(|lanes| Ok((self.price_vectors(counted, &turn, &lanes, turns)?, lanes))) {
             Ok(((unrolling, gain, growth), lanes)) => {
-                let least = lanes.turns().max(if self.cx.is_priced() { MIN_ELEMENTS / lanes.elements } else { 1 });
+                let repaying = (SETUP_SIZE * cx.target.cpu.issue_slot().0 / gain.0).min(MAX_LEAST_TURNS) as i64;
+                let least =
+                    lanes.turns().max(if cx.is_priced() { repaying.max(MIN_ELEMENTS / lanes.elements) } else { 1 });
                 let body = Body::Vectors { turn: Box::new(turn), lanes, unrolling };
                 return Ok(Choice { rewrite: VECTORISE_LOOP, body, least, gain, growth });
             }
