@@ -318,7 +318,15 @@ impl Describer<'_, '_, '_> {
                 0..11 => self.element(),
                 11..14 => self.constant(),
                 14 => Invariant,
-                _ => Index,
+                _ if self.choices.one_in(2) => Index,
+                _ => {
+                    let bits = Constant(self.choices.pick(&[1, 3, 4, !1, !4, 0x7fff_fffe]));
+                    binary(
+                        Ishl,
+                        binary(self.choices.pick(&[Bor, Bxor]), Index, bits),
+                        Constant(self.choices.pick(&[0, 1])),
+                    )
+                }
             };
         };
         let [a, b] = [depth, depth / 2].map(|depth| self.expression(depth));

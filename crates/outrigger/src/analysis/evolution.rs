@@ -33,6 +33,8 @@ pub(crate) struct Evolution {
     pub guards: Vec<Value>,
     /// By parameter of the header, what a turn adds to it.
     counters: HashMap<Value, Option<i64>>,
+    /// How many low bits of such a parameter are always zero, if a constant starts it and one steps it.
+    low_zeros: HashMap<Value, u32>,
 }
 
 impl Evolution {
@@ -40,8 +42,14 @@ impl Evolution {
     pub(crate) fn of(func: &Function, inner: &InnerLoop, path: &LoopPath, memory_fields: Option<[i32; 2]>) -> Self {
         let (dfg, params) = (&func.dfg, func.dfg.block_params(inner.header));
         let (forms, invariants, extensions, guards, counters) = Default::default();
-        let mut this =
-            Self { forms, varying: params.iter().copied().collect(), invariants, extensions, guards, counters };
+        let low_zeros = params.iter().enumerate().filter_map(|(index, &param)| {
+            let &[next] = &path.arguments(func, path.end(), index)[..] else { return None };
+            let (_, step) =
+                pattern::displaced(dfg, pattern::operands(dfg, next, Opcode::Iadd)?).filter(|own| own.0 == param)?;
+            Some((param, (pattern::signed(dfg, inner.start(func, index))? | i64::from(step)).trailing_zeros()))
+        });
+        let (varying, low_zeros) = (params.iter().copied().collect(), low_zeros.collect());
+        let mut this = Self { forms, varying, invariants, extensions, guards, counters, low_zeros };
         this.forms.extend(params.iter().filter_map(|&param| Some((param, Linear::of_value(func, param)?))));
         let fields = memory_fields.zip(func.special_param(ArgumentPurpose::VMContext));
         for &step in &path.steps {
@@ -79,7 +87,7 @@ impl Evolution {
                                 .filter(|_| is_of_memory)
                                 .inspect(|_| this.guards.push(operands[0]))
                         }
-                        _ => this.derive(func, inst, &operands, is_invariant),
+                        _ => this.derive((func, path), inst, &operands, is_invariant),
                     };
                     this.forms.extend(
                         form.filter(|form| form.terms.len() <= MAX_TERMS).map(|form| (dfg.first_result(inst), form)),
@@ -101,7 +109,13 @@ impl Evolution {
         values[1..].iter().all(|&other| self.form(func, other).as_ref() == Some(&first)).then_some(first)
     }
 
-    fn derive(&mut self, func: &Function, inst: Inst, operands: &[Value], is_invariant: bool) -> Option<Linear> {
+    fn derive(
+        &mut self,
+        (func, path): (&Function, &LoopPath),
+        inst: Inst,
+        operands: &[Value],
+        is_invariant: bool,
+    ) -> Option<Linear> {
         use Opcode::*;
         let &[result] = func.dfg.inst_results(inst) else { return None };
         let (bits, opcode) = (Linear::of_value(func, result)?.bits, func.dfg.insts[inst].opcode());
@@ -124,8 +138,31 @@ impl Evolution {
                 (base.constant, *greatest) = (base.constant.min(constant), constant.max(*greatest));
                 Some(Linear::term(Term::Extended(position), bits).offset(constant))
             }
+            Bor | Bxor => self.with_bits(opcode, operand(0)?, operand(1)?.as_constant()?),
+            // LLVM clears the bits of a constant that the shift discards.
+            Ishl if let (Some([whole, constant]), Some((_, by))) =
+                (pattern::operands(&func.dfg, operands[0], Bxor), pattern::shift(&func.dfg, result, Ishl))
+                && operand(0).is_none() =>
+            {
+                let constant = wrapped(pattern::signed(&func.dfg, constant)?, bits - by);
+                Some(self.with_bits(Bxor, self.form(func, path.resolve(whole))?, constant)?.times(1 << by))
+            }
             _ => Linear::of_operation(opcode, bits, operand),
         }
+    }
+
+    /// `form | constant` or `form ^ constant`, if the constant changes only bits that every turn has alike, or all but
+    /// those. LLVM spells `i + 1` and `-i - 2` so where it knows that `i` is even.
+    fn with_bits(&self, opcode: Opcode, form: Linear, constant: i64) -> Option<Linear> {
+        let zeros = form.terms.iter().map(|&(term, times)| match term {
+            Term::Value(value) => times.trailing_zeros() + self.low_zeros.get(&value).unwrap_or(&0),
+            _ => times.trailing_zeros(),
+        });
+        let (alike, is_complement) = (zeros.min()?.min(form.bits - 1), opcode == Opcode::Bxor && constant < 0);
+        let low = Some(if is_complement { !constant } else { constant }).filter(|low| low >> alike == 0)?;
+        let changed = if opcode == Opcode::Bor { form.constant | low } else { form.constant ^ low };
+        let form = Linear { constant: changed, ..form };
+        Some(if is_complement { form.times(-1).offset(-1) } else { form })
     }
 
     /// `value` must be resolved by the path.

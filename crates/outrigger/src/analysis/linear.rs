@@ -50,12 +50,6 @@ impl Linear {
             Opcode::Isub => operand(0)?.plus(-1, &operand(1)?),
             Opcode::Ineg => operand(0)?.times(-1),
             Opcode::Bnot => operand(0)?.times(-1).offset(-1),
-            // LLVM spells a sum so if its operands share no bit, as in `2 * i | 1`.
-            Opcode::Bor => {
-                let (form, low) = (operand(0)?, operand(1)?.as_constant()?);
-                let zeros = form.terms.iter().map(|term| term.1.trailing_zeros()).min()?;
-                (low >= 0 && low >> zeros == 0 && low & form.constant == 0).then(|| form.offset(low))?
-            }
             Opcode::Imul => {
                 let (left, right) = (operand(0)?, operand(1)?);
                 match right.as_constant() {

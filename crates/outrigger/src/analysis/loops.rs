@@ -59,6 +59,14 @@ impl InnerLoop {
         found.collect()
     }
 
+    /// What the header's parameter at `index` is on entry.
+    pub(crate) fn start(&self, func: &Function, index: usize) -> Value {
+        let (lists, header) = (&func.dfg.value_lists, self.header);
+        let entry = pattern::edges(&func.dfg, self.entry).iter().find(|edge| edge.block(lists) == header);
+        let argument = entry.and_then(|edge| edge.args(lists).nth(index)?.as_value());
+        argument.unwrap_or(func.dfg.block_params(header)[index])
+    }
+
     pub(crate) fn contains(&self, flow: &Flow, block: Block) -> bool {
         flow.loops.innermost_loop(block) == Some(self.id)
     }

@@ -34,7 +34,7 @@ pub(super) fn range(
     graph: &mut Graph,
     (index, next): (usize, Id),
 ) -> Option<Range> {
-    let start = counted.start(func, index);
+    let start = counted.inner.start(func, index);
     let bits = lane_bits(&func.dfg, start)?;
     let source = graph.exact(next, View { bits, is_signed: graph[next].range.0 < 0 });
     let own = graph[source].range;

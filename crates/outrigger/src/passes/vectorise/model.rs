@@ -261,14 +261,6 @@ impl<'a> Counted<'a> {
         }
     }
 
-    /// What the header's parameter at `index` is on entry.
-    pub(super) fn start(&self, func: &Function, index: usize) -> Value {
-        let (lists, header) = (&func.dfg.value_lists, self.inner.header);
-        let entry = pattern::edges(&func.dfg, self.inner.entry).iter().find(|edge| edge.block(lists) == header);
-        let argument = entry.and_then(|edge| edge.args(lists).nth(index)?.as_value());
-        argument.unwrap_or(func.dfg.block_params(header)[index])
-    }
-
     /// The address of `place` in the first turn.
     pub(super) fn start_of(&self, place: StreamAccess) -> Linear {
         self.streams[place.stream].start.clone().offset(place.offset)

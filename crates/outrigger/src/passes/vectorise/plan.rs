@@ -284,7 +284,7 @@ fn most_turns(func: &Function, counted: &Counted) -> Bound {
     let (dfg, inner) = (&func.dfg, counted.inner);
     let start = |value| {
         let position = dfg.block_params(inner.header).iter().position(|&param| param == value);
-        position.map_or(value, |position| counted.start(func, position))
+        position.map_or(value, |position| inner.start(func, position))
     };
     let mut least = Bound { turns: f64::MAX, is_exact: false };
     'limits: for (distance, step) in counted.limits.iter().filter_map(|limit| limit.distance.as_ref()) {
