@@ -128,7 +128,7 @@ impl ArrayLoop {
         for _ in statements.len()..describer.choices.pick(&[1, 1, 1, 2, 3]) {
             statements.push(describer.statement());
         }
-        let is_plain = has_structures || describer.choices.one_in(3);
+        let is_plain = describer.choices.one_in(if has_structures { 2 } else { 3 });
         let cell = choices.one_in(10).then(|| Cell {
             offset: choices.pick(&[-8, -8, -1, 0, 3, 130, 1290]),
             bytes: (bits as usize / 8).min(choices.pick(&[8, 8, 2, 1])),

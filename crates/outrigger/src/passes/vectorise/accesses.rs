@@ -59,7 +59,7 @@ impl Group<'_, '_> {
         } else if !self.shared.lanes.is_parted(counted, place) {
             return (0..count).map(|index| load(self, place, ty, index)).collect();
         }
-        let per_structure = counted.streams[place.stream].step as usize / size;
+        let per_structure = (counted.streams[place.stream].step / self.shared.lanes.elements) as usize / size;
         if !self.structures.contains_key(&place.stream) {
             let whole = (0..count * per_structure)
                 .map(|index| load(self, StreamAccess { offset: 0, ..place }, types::I8X16, index));

@@ -9,8 +9,11 @@ use crate::edit;
 
 const MAX_FIELDS: i64 = 4;
 
-/// Whether each stream has one structure a turn, which is loaded whole if at all, and then stored whole if at all.
-pub(super) fn are_whole(func: &Function, counted: &Counted, accesses: &[(Inst, StreamAccess)]) -> bool {
+/// How many structures a turn may take, in the order to try.
+pub(super) const UNROLLINGS: [i64; 3] = [4, 2, 1];
+
+/// Whether each stream has so many structures a turn, which are loaded whole if at all, and then stored whole if at all.
+pub(super) fn are_whole(func: &Function, counted: &Counted, accesses: &[(Inst, StreamAccess)], count: i64) -> bool {
     counted.streams.iter().enumerate().all(|(index, stream)| {
         let own = Vec::from_iter(accesses.iter().filter(|access| access.1.stream == index));
         let Some(&&(_, first)) = own.first() else { return true };
@@ -26,13 +29,13 @@ pub(super) fn are_whole(func: &Function, counted: &Counted, accesses: &[(Inst, S
             }
             offsets.is_empty() || offsets.into_iter().eq((0..stream.step).step_by(size as usize))
         };
-        let is_structure = (2..=MAX_FIELDS).contains(&(stream.step / size))
-            && stream.step % size == 0
+        let is_structure = (2..=MAX_FIELDS).contains(&(stream.step / (count * size)))
+            && stream.step % (count * size) == 0
             && own.iter().all(|access| is_field(access.1))
             && own.is_sorted_by_key(|access| stores(access.0))
             && covers(false)
             && covers(true);
-        is_structure || own.iter().all(|access| i64::from(access.1.bytes) == stream.step)
+        is_structure || own.iter().all(|access| count * i64::from(access.1.bytes) == stream.step)
     })
 }
 

@@ -94,8 +94,14 @@ impl Lanes {
         let elements = accesses.first().map_or(Some(1), |access| per_turn(&access.1));
         let elements = elements.filter(|&count| accesses.iter().all(|access| per_turn(&access.1) == Some(count)));
         if let Err(refusal) = elements.ok_or(STRIDED).and_then(|elements| this.roll_up(counted, turn, elements)) {
-            this.has_fields = direction > 0 && fields::are_whole(cx.func(), counted, &accesses);
-            this.stores = Some(turn.stores.clone()).filter(|_| this.has_fields).ok_or(refusal)?;
+            let mut counts = fields::UNROLLINGS.into_iter().filter(|&count| direction > 0 && Some(count) != elements);
+            counts
+                .find(|&count| {
+                    fields::are_whole(cx.func(), counted, &accesses, count)
+                        && this.roll_up(counted, turn, count).is_ok()
+                })
+                .ok_or(refusal)?;
+            this.has_fields = true;
         }
         // The spare slot is outside a sandbox.
         let can_filter =
@@ -166,7 +172,9 @@ impl Lanes {
         let (graph, mut delays, mut undelayed) = (&mut turn.graph, self.delays.clone(), HashMap::new());
         if elements > 1 && !delays.is_empty() {
             // A store could change an element between its two loads.
-            let is_plain = turn.stores.is_empty() && counted.streams.iter().all(|stream| stream.step > 0);
+            let is_dense =
+                |place: &StreamAccess| counted.streams[place.stream].step == elements * i64::from(place.bytes);
+            let is_plain = turn.stores.is_empty() && counted.places.values().all(is_dense);
             for id in self.reductions.iter().flat_map(|reduction| &reduction.terms).map(|term| term.0) {
                 undelayed.insert(
                     id,
@@ -273,7 +281,7 @@ impl Lanes {
 
     /// Whether a stream has structures.
     pub(super) fn is_parted(&self, counted: &Counted, place: StreamAccess) -> bool {
-        self.has_fields && counted.streams[place.stream].step != i64::from(place.bytes)
+        self.has_fields && counted.streams[place.stream].step != self.elements * i64::from(place.bytes)
     }
 }
 

@@ -57,12 +57,11 @@ impl<'a> Shapes<'a> {
         let (graph, elements, nodes) = (self.graph, self.elements, self.graph.reach([root]));
         let loads = nodes.iter().filter_map(|&id| if let Op::Load(place) = graph[id].op { Some(place) } else { None });
         let anchor = stored.or(loads.min_by_key(|place| (place.stream, place.offset)))?;
-        // An opposed stream has its elements the other way round.
-        let order = |place: StreamAccess| self.streams[place.stream].step.signum() * self.direction;
-        let element = order(anchor) * anchor.offset.div_euclid(anchor.bytes.into());
-        let moved = |place: StreamAccess| {
-            Op::Load(StreamAccess { offset: place.offset - order(place) * element * i64::from(place.bytes), ..place })
-        };
+        // From one element to the next. An opposed stream has them the other way round.
+        let stride = |place: StreamAccess| self.streams[place.stream].step * self.direction / elements;
+        let element = stride(anchor).signum() * anchor.offset.div_euclid(stride(anchor).abs());
+        let moved =
+            |place: StreamAccess| Op::Load(StreamAccess { offset: place.offset - element * stride(place), ..place });
         let mut number = |op: Op, mut operands: SmallVec<[usize; 3]>| {
             if op.is_commutative() {
                 operands.sort_unstable();
