@@ -10,17 +10,14 @@ use std::collections::HashMap;
 use cranelift_codegen::ir::{InstBuilder, Type, Value, types};
 
 use super::graph::{Graph, Id, Op, Range};
-use super::model::Limit;
 use super::prefix::Prefix;
 use super::recurrence::{Purpose, Reduction};
-use super::scalars;
+use super::{positions, scalars};
 use crate::analysis::linear::Linear;
 use crate::edit;
 
+/// As wide as the distances that `positions::limit` allows.
 const KEY: Type = types::I32;
-
-/// Caps what a turn adds to a counter that is recorded.
-const MAX_STEP: u64 = 1 << 16;
 
 /// What the parameter is set to.
 #[derive(Clone)]
@@ -67,24 +64,16 @@ pub(super) fn reduction(graph: &mut Graph, (index, next): (usize, Id), ty: Type)
 
 /// How the key for `chosen` is joined, that key, and how far `chosen` is past the `first` that a turn may record.
 fn key(graph: &mut Graph, chosen: Id, first: Id) -> Option<(Op, Id, i64)> {
-    let (Op::Counter(form, step), Op::Counter(earliest, _)) = (&graph[chosen].op, &graph[first].op) else {
+    if !matches!(graph[first].op, Op::Counter(..)) {
         return (chosen == first).then(|| (Op::Or, graph.constant(-1), 0));
-    };
-    let stride = Some(step.unsigned_abs()).filter(|stride| (1..=MAX_STEP).contains(stride))? as i64;
-    let offset =
-        form.distance_from(earliest)?.checked_mul(step.signum()).filter(|offset| (0..stride).contains(offset))?;
+    }
+    let (offset, stride) = positions::distance_within_turn(graph, first, chosen)?;
     let key = graph.node(Op::Counter(Linear::constant(offset + 1, KEY.bits()), stride), &[]);
     graph.nodes[key].range = Range::unsigned(KEY.bits());
     Some((Op::Max, key, offset))
 }
 
 impl Choice {
-    /// The limit under which no key wraps.
-    pub(super) fn limit(&self) -> Option<Limit> {
-        let Self::Counter(_, step) = self else { return None };
-        Some(Limit { first: None, distance: Some((Linear::constant(u32::MAX.into(), 64), step.unsigned_abs())) })
-    }
-
     /// In the first turn.
     pub(super) fn first(&self, prefix: &mut Prefix, ty: Type) -> Value {
         let value = match self {

@@ -6,10 +6,12 @@ use cranelift_codegen::ir::{Endianness, Function, Inst, Opcode, TrapCode, Value}
 use outrigger_ir::refusal::UNLIKE_FLAGS;
 
 use super::cells::Cell;
+use super::choices::Choice;
 use super::delays::{self, Delay};
 use super::graph::{Graph, Id, Op};
 use super::lift::Turn;
 use super::model::{Counted, Limit, StreamAccess};
+use super::positions::Position;
 use super::recurrence::{Purpose, Reduction};
 use super::refusals::{CHECKED, CONDITIONAL_ACCESS, NO_VECTOR_FORM, POLLS, RECURRENCE, STORE_MAY_TRAP, STRIDED};
 use super::shapes::Shapes;
@@ -127,9 +129,10 @@ impl Lanes {
             return Err(STRIDED);
         }
         this.limits.extend(this.reductions.iter().filter_map(|reduction| match &reduction.purpose {
-            Purpose::Position(_) => Some(positions::limit()),
-            Purpose::Choice(choice) => choice.limit(),
-            Purpose::Value | Purpose::Magnitude { .. } => None,
+            Purpose::Position(Position { recorded: (_, step), .. }) | Purpose::Choice(Choice::Counter(_, step)) => {
+                Some(positions::limit(*step))
+            }
+            _ => None,
         }));
         this.keep_traps(cx, counted, &accesses, !turn.checked_sums.is_empty())?;
         let can_widen = cx.can_pair_vectors() && turn.filtered.is_empty();

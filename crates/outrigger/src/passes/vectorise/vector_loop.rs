@@ -242,8 +242,8 @@ fn finish(
         Purpose::Position(position) => {
             let (key, extreme) =
                 (accumulator.scalar(&mut prefix.at(), total, types::I64), prefix.starts[position.extreme]);
-            let (improves, turn) = position.decode(&mut prefix.at(), key, extreme);
-            let found = prefix.advance((recorded?, position.recorded.1), turn);
+            let (improves, distance) = position.decode(&mut prefix.at(), key, extreme);
+            let found = prefix.advance((recorded?, position.recorded.1.signum()), distance);
             let at = &mut prefix.at();
             let found = edit::convert(at, at.func.dfg.value_type(start), found);
             Some(at.ins().select(improves, found, start))
