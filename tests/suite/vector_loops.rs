@@ -69,6 +69,12 @@ const SHAPES: &[(&str, &str, &str, &str)] = &[
         "i8",
         "v30 = icmp ugt v20, v21; v31 = isub v20, v21; v32 = select v30, v31, #0; v40 = iadd v11, v32",
     ),
+    (
+        "counts",
+        "i16",
+        "i32",
+        "v30 = icmp ne v20, v21; v31 = icmp ule v20, #99; v32 = uextend.i32 v30; v33 = uextend.i32 v31; v40 = iadd v11, v32; v42 = isub v12, v33",
+    ),
     ("checksum", "i8", "i32", "v30 = uextend.i32 v20; v31 = iadd v11, v30; v40 = band v31, #255"),
     ("booleans", "i8", "i8", "v30 = icmp ugt v20, v21; v31 = band v11, #1; v40 = bxor v31, v30; v42 = bor v12, v30"),
     ("matches", "i8", "i64", "v30 = icmp ult v20, #9; v40 = select v30, v8, v11; v42 = select v30, v10, v12"),

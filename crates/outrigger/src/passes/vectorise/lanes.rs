@@ -30,6 +30,8 @@ const MAX_NODES: usize = 96;
 /// The work on the first element of a turn, which is the same for the others.
 pub(super) struct Lanes {
     pub reductions: Vec<Reduction>,
+    /// What each element adds to each reduction, besides its terms.
+    pub constant_terms: Vec<i64>,
     pub stores: Vec<(Inst, Id)>,
     pub delays: Vec<Delay>,
     /// With the position of the reduction that it is to hold.
@@ -76,6 +78,7 @@ impl Lanes {
         let (stores, nodes, idle_loads, limits) = Default::default();
         let mut this = Self {
             reductions,
+            constant_terms: Vec::new(),
             stores,
             delays: turn.delays.clone(),
             cell,
@@ -114,6 +117,8 @@ impl Lanes {
             return Err(CONDITIONAL_ACCESS);
         }
         this.keep_idle_loads((cx.func(), counted), turn, &accesses, &all)?;
+        this.constant_terms =
+            this.reductions.iter_mut().map(|reduction| reduction.count_opposites(&mut turn.graph)).collect();
         let graph = &turn.graph;
         this.nodes = graph.reach(this.roots().chain(this.idle_loads.iter().copied()));
         let bitmaps = || {

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, Type, Value, types};
 
 use super::choices::Choice;
@@ -110,6 +111,24 @@ impl Reduction {
         }
         this.terms = terms.remove(&next).filter(|terms| !terms.is_empty())?;
         Some(this)
+    }
+
+    /// Counts the opposite of each comparison that takes a second instruction, and gives what each element then adds.
+    pub(super) fn count_opposites(&mut self, graph: &mut Graph) -> i64 {
+        let mut added = 0;
+        for (term, is_negated) in self.terms.iter_mut().filter(|_| self.op == Op::Add) {
+            let Some(mask) = graph.mask_of(*term) else { continue };
+            let opposite = match (&graph[mask].op, &graph[mask].operands[..]) {
+                (Op::Compare(IntCC::NotEqual), &[a, b]) => graph.node(Op::Compare(IntCC::Equal), &[a, b]),
+                (Op::Compare(IntCC::SignedLessThanOrEqual), &[a, b]) => {
+                    graph.node(Op::Compare(IntCC::SignedLessThan), &[b, a])
+                }
+                _ => continue,
+            };
+            added += if *is_negated { -1 } else { 1 };
+            (*term, *is_negated) = (graph.flag(opposite), !*is_negated);
+        }
+        added
     }
 
     /// These give the same in any order, but for the bits of a NaN.

@@ -200,6 +200,10 @@ impl VectorLoop<'_> {
         starts.extend(
             self.lanes.cell.as_ref().filter(|(cell, held)| *held == cell.index).map(|(cell, _)| cell.load(prefix)),
         );
+        for (reduction, &each) in self.lanes.reductions.iter().zip(&self.lanes.constant_terms).filter(|own| *own.1 != 0)
+        {
+            starts[reduction.index] = prefix.advance((starts[reduction.index], each * self.lanes.elements), turns);
+        }
         for ((accumulator, total), recorded) in accumulators.iter().zip(totals).zip(recorded) {
             results.extend(
                 finish(prefix, accumulator, [starts[accumulator.reduction.index], total], recorded, turns)
