@@ -11,7 +11,7 @@ use super::accumulators::Accumulator;
 use super::lanewise::vector;
 use super::poll::MAX_UNPOLLED_TURNS;
 use super::scalars::integer;
-use super::vector_loop::VectorLoop;
+use super::vector_loop::{Unrolling, VectorLoop};
 use super::vectors::Shared;
 use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
@@ -73,7 +73,7 @@ impl VectorLoop<'_> {
         let stepped = Vec::from_iter(stepped.map(|bits| input(integer(bits))));
         let carries = self.lanes.delays.iter().map(|delay| vector(shared.home(delay.node)));
         let totals = Vec::from_iter(accumulators.iter().map(|accumulator| accumulator.ty).chain(carries).map(input));
-        self.turn((&mut scratch, blocks[1]), &mut shared, &accumulators, (&stepped, &totals), (1, false));
+        self.turn((&mut scratch, blocks[1]), &mut shared, &accumulators, (&stepped, &totals), Unrolling::NONE);
         let groups = self.lanes.groups() as f64;
         let machine_instructions = (self.price_of_block(&scratch, blocks[1]) / groups).max(1.0);
         Cost { machine_instructions, length: scratch.layout.block_insts(blocks[1]).count() as f64 / groups }

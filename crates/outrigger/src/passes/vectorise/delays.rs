@@ -13,7 +13,7 @@ use super::model::{Counted, StreamAccess};
 use super::operations::lane_bits;
 use super::prefix::Prefix;
 use super::scalars::{self, integer, resize};
-use super::vectors::{Group, Vectors};
+use super::vectors::{Group, Vectors, bits_for};
 use crate::analysis::pattern;
 use crate::edit;
 use crate::model::shuffle;
@@ -73,7 +73,7 @@ impl Delay {
     }
 
     /// Goes on only if the parameter starts in its range, and gives a vector with that in its last lane.
-    pub(super) fn first_carry(&self, prefix: &mut Prefix, graph: &Graph, lane_bits: u32) -> Value {
+    pub(super) fn first_carry(&self, prefix: &mut Prefix, graph: &Graph, narrowest: u32) -> Value {
         let (Range(least, most), start) = (graph[self.node].range, prefix.starts[self.index]);
         let ty = prefix.func.dfg.value_type(start).as_int();
         let start = edit::convert(&mut prefix.at(), ty, start);
@@ -84,10 +84,9 @@ impl Delay {
             let (above_least, span) =
                 (scalars::offset(at, start, -least as i64), edit::constant(at, ty, (most - least) as u64));
             let is_in_range = at.ins().icmp(IntCC::UnsignedLessThanOrEqual, above_least, span);
-            let guard = prefix.go_on_if(is_in_range);
-            prefix.guards.push(guard);
+            prefix.guard(is_in_range);
         }
-        let at = &mut prefix.at();
+        let (at, lane_bits) = (&mut prefix.at(), bits_for(graph[self.node].range).max(narrowest));
         let lane = resize(at, start, integer(lane_bits), least < 0);
         at.ins().splat(vector(lane_bits), lane)
     }

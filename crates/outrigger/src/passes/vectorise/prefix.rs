@@ -154,11 +154,17 @@ impl<'a> Prefix<'a> {
     }
 
     /// Otherwise the original loop starts from its beginning.
-    pub(super) fn go_on_if(&mut self, condition: Value) -> Inst {
+    fn go_on_if(&mut self, condition: Value) -> Inst {
         let (next, resume, starts) = (self.new_block(), self.resume, arguments(&self.starts));
         let branch = self.at().ins().brif(condition, next, &[], resume, &starts);
         self.block = next;
         branch
+    }
+
+    /// The same for a condition that nearly always holds.
+    pub(super) fn guard(&mut self, condition: Value) {
+        let branch = self.go_on_if(condition);
+        self.guards.push(branch);
     }
 
     /// Ends the block with a jump to a new one, and gives the jump.
@@ -322,8 +328,7 @@ impl<'a> Prefix<'a> {
         let mask = at.ins().iconst(types::I64, -multiple);
         let turns = at.ins().band(least, mask);
         for condition in conditions.into_iter().chain([turns]) {
-            let guard = self.go_on_if(condition);
-            self.guards.push(guard);
+            self.guard(condition);
         }
         turns
     }

@@ -12,9 +12,9 @@ use super::graph::{Graph, Id, Op};
 use super::lanes::Lanes;
 use super::model::Counted;
 use super::overflow;
-use super::prefix::{Join, Prefix};
-use super::recurrence::Purpose;
-use super::vectors::{Group, Shared, bits_for};
+use super::prefix::{Join, Prefix, Stepped};
+use super::recurrence::{Purpose, Reduction};
+use super::vectors::{Group, Shared};
 use crate::analysis::linear::Linear;
 use crate::edit;
 use crate::model::target::Target;
@@ -24,6 +24,19 @@ pub(super) struct VectorLoop<'a> {
     pub counted: &'a Counted<'a>,
     pub graph: &'a Graph,
     pub lanes: &'a Lanes,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Unrolling {
+    /// A turn has this many times the fewest groups.
+    factor: i64,
+    /// The copies of each accumulator, which the groups take in turn.
+    ways: usize,
+    has_twins: bool,
+}
+
+impl Unrolling {
+    pub(super) const NONE: Self = Self { factor: 1, ways: 1, has_twins: false };
 }
 
 impl VectorLoop<'_> {
@@ -49,15 +62,14 @@ impl VectorLoop<'_> {
         })
     }
 
-    /// Appends `factor` times the fewest groups. `totals` has the same number for each accumulator, which the groups take
-    /// in turn, and then a carry for each delay.
+    /// Appends a turn. `totals` has each accumulator's ways, and then a carry for each delay.
     pub(super) fn turn(
         &self,
         (func, block): (&mut Function, Block),
         shared: &mut Shared,
         accumulators: &[Accumulator],
         (stepped, totals): (&[Value], &[Value]),
-        (factor, has_twins): (i64, bool),
+        Unrolling { factor, ways, has_twins }: Unrolling,
     ) -> Vec<Value> {
         let first_new = func.dfg.num_insts();
         let (lanes, (pointers, counters)) = (self.lanes, stepped.split_at(self.counted.streams.len()));
@@ -66,8 +78,7 @@ impl VectorLoop<'_> {
         shared.carries = carries.to_vec();
         let (mut totals, srcloc) =
             (totals.to_vec(), shared.srclocs.values().copied().min_by_key(|srcloc| srcloc.bits()).unwrap_or_default());
-        let (ways, turn_elements) =
-            (totals.len() / accumulators.len().max(1), factor * self.lanes.groups() * lanes.width());
+        let turn_elements = factor * lanes.groups() * lanes.width();
         let lowest = if lanes.direction > 0 { 0 } else { lanes.elements - turn_elements };
         let indices = Vec::from_iter(0..factor * self.lanes.groups());
         let mut batches = Vec::from_iter(indices.chunks(lanes.together as usize));
@@ -124,15 +135,7 @@ impl VectorLoop<'_> {
         let mut invariants: HashMap<Id, Value> =
             self.bitmaps().map(|(id, bitmap)| (id, prefix.form(&bitmap.start))).collect();
         let bits = Vec::from_iter(self.bitmaps().map(|(_, bitmap)| prefix.form(&bitmap.counter)));
-        let recorded = self.lanes.reductions.iter().map(|reduction| match &reduction.purpose {
-            Purpose::Position(position) => Some(prefix.form(&position.recorded.0)),
-            Purpose::Choice(choice) => {
-                let ty = prefix.func.dfg.value_type(prefix.starts[reduction.index]);
-                Some(choice.first(prefix, ty))
-            }
-            _ => None,
-        });
-        let recorded = Vec::from_iter(recorded);
+        let recorded = Vec::from_iter(self.lanes.reductions.iter().map(|reduction| first_recorded(prefix, reduction)));
         let turns = prefix.count(&self.lanes.limits, least, self.lanes.leaves_a_turn.into());
         for bit in bits {
             let at = &mut prefix.at();
@@ -140,13 +143,12 @@ impl VectorLoop<'_> {
                 [0, unrolling * least - 1].map(|bits| edit::constant(at, at.func.dfg.value_type(bit), bits as u64));
             let within_turn = at.ins().band(bit, mask);
             let is_aligned = at.ins().icmp(IntCC::Equal, within_turn, zero);
-            let guard = prefix.go_on_if(is_aligned);
-            prefix.guards.push(guard);
+            prefix.guard(is_aligned);
         }
         invariants.extend(self.invariants().map(|(id, value)| (id, prefix.value(value))));
-        let mut carries = Vec::from_iter(self.lanes.delays.iter().map(|delay| {
-            delay.first_carry(prefix, self.graph, bits_for(self.graph[delay.node].range).max(self.lanes.narrowest))
-        }));
+        let carries = Vec::from_iter(
+            self.lanes.delays.iter().map(|delay| delay.first_carry(prefix, self.graph, self.lanes.narrowest)),
+        );
         let mut shared = Shared::new(self, prefix.end_setup());
         shared.invariants = invariants;
         let placed = counted
@@ -155,73 +157,101 @@ impl VectorLoop<'_> {
         shared.srclocs = placed.collect();
         let accumulators =
             Vec::from_iter(self.lanes.reductions.iter().map(|reduction| Accumulator::new(&shared, reduction)));
-        let mut totals = Vec::new();
+        let mut carried = Vec::new();
         for accumulator in &accumulators {
             let identity = accumulator.identity(prefix.func, &mut shared);
-            totals.push(edit::convert(&mut prefix.at(), accumulator.ty, identity));
+            carried.push(edit::convert(&mut prefix.at(), accumulator.ty, identity));
         }
+        carried.extend(carries);
 
-        // With no stream to step, it counts down.
-        let counts = usize::from(counted.streams.is_empty());
-        stepped.splice(..0, std::iter::repeat_n((turns, -1), counts));
-        let origin = stepped[0];
-        for factor in [unrolling, 1].into_iter().take(if unrolling > 1 { 2 } else { 1 }) {
-            let mask = prefix.at().ins().iconst(types::I64, -(factor * least));
-            let whole = if factor > 1 { prefix.at().ins().band(turns, mask) } else { turns };
+        if counted.streams.is_empty() {
+            stepped.insert(0, (turns, -1));
+        }
+        let (origin, ways) = (stepped[0], self.ways(prefix.func, &accumulators, unrolling, max_ways));
+        let main = Unrolling { factor: unrolling, ways, has_twins: self.lanes.has_twins(unrolling) };
+        for unrolling in [main, Unrolling::NONE].into_iter().take(if unrolling > 1 { 2 } else { 1 }) {
+            let mask = prefix.at().ins().iconst(types::I64, -(unrolling.factor * least));
+            let whole = if unrolling.factor > 1 { prefix.at().ins().band(turns, mask) } else { turns };
             let end = prefix.advance(origin, whole);
-            // Only the first loop has several, and so all start from the identity.
-            let ways = if factor == unrolling { self.ways(prefix.func, &accumulators, factor, max_ways) } else { 1 };
-            let has_twins = factor == unrolling && self.lanes.has_twins(factor);
-            let firsts = Vec::from_iter(
-                totals.iter().flat_map(|&total| std::iter::repeat_n(total, ways)).chain(carries.iter().copied()),
-            );
-            totals.append(&mut carries);
-            let body = |prefix: &mut Prefix, stepped: &[Value], totals: &[Value]| {
-                self.turn(
-                    (prefix.func, prefix.block),
-                    &mut shared,
-                    &accumulators,
-                    (&stepped[counts..], totals),
-                    (factor, has_twins),
-                )
-            };
-            let join = |at: &mut FuncCursor, lasts: &[Value]| {
-                let (sums, carries) = lasts.split_at(ways * accumulators.len());
-                let sums =
-                    accumulators.iter().zip(sums.chunks(ways)).map(|(accumulator, own)| accumulator.join_ways(at, own));
-                sums.chain(carries.iter().copied()).collect()
-            };
-            let join = (ways > 1).then_some(&join as &Join);
-            totals = prefix.repeat_and_join((&mut stepped, end), factor * least, [&firsts, &totals], body, join);
-            carries = totals.split_off(accumulators.len());
+            carried = self.repeat(prefix, (&mut shared, &accumulators), (&mut stepped, end), &carried, unrolling);
         }
         let turns = prefix.turns_made(origin, stepped[0].0, turns);
-        let (mut results, mut starts) = (HashMap::new(), prefix.starts.clone());
-        starts.extend(
-            self.lanes.cell.as_ref().filter(|(cell, held)| *held == cell.index).map(|(cell, _)| cell.load(prefix)),
-        );
-        for (reduction, &each) in self.lanes.reductions.iter().zip(&self.lanes.constant_terms).filter(|own| *own.1 != 0)
-        {
-            starts[reduction.index] = prefix.advance((starts[reduction.index], each * self.lanes.elements), turns);
+        self.resume(prefix, &accumulators, (&carried, &recorded), turns);
+    }
+
+    /// Makes one loop. `carried` has a total for each accumulator, and then a carry for each delay. Only totals that are
+    /// still the identity may have several ways.
+    fn repeat(
+        &self,
+        prefix: &mut Prefix,
+        (shared, accumulators): (&mut Shared, &[Accumulator]),
+        counted: (&mut [Stepped], Value),
+        carried: &[Value],
+        unrolling: Unrolling,
+    ) -> Vec<Value> {
+        let ((totals, carries), ways) = (carried.split_at(accumulators.len()), unrolling.ways);
+        let mut firsts = Vec::from_iter(totals.iter().flat_map(|&total| std::iter::repeat_n(total, ways)));
+        firsts.extend(carries);
+        let body = |prefix: &mut Prefix, stepped: &[Value], totals: &[Value]| {
+            // With no stream, the first only counts down.
+            let stepped = &stepped[usize::from(self.counted.streams.is_empty())..];
+            self.turn((prefix.func, prefix.block), shared, accumulators, (stepped, totals), unrolling)
+        };
+        let join = |at: &mut FuncCursor, lasts: &[Value]| {
+            let (totals, carries) = lasts.split_at(ways * accumulators.len());
+            let totals =
+                accumulators.iter().zip(totals.chunks(ways)).map(|(accumulator, own)| accumulator.join_ways(at, own));
+            totals.chain(carries.iter().copied()).collect()
+        };
+        let (each, join) = (unrolling.factor * self.lanes.turns(), (ways > 1).then_some(&join as &Join));
+        prefix.repeat_and_join(counted, each, [&firsts, carried], body, join)
+    }
+
+    /// Makes scalars of what the loops have carried, for the original to go on with.
+    fn resume(
+        &self,
+        prefix: &mut Prefix,
+        accumulators: &[Accumulator],
+        (carried, recorded): (&[Value], &[Option<Value>]),
+        turns: Value,
+    ) {
+        let (lanes, mut results) = (self.lanes, HashMap::new());
+        for (position, accumulator) in accumulators.iter().enumerate() {
+            let index = accumulator.reduction.index;
+            let start = match &lanes.cell {
+                Some((cell, _)) if cell.index == index => cell.load(prefix),
+                _ => prefix.starts[index],
+            };
+            let start = match lanes.constant_terms[position] {
+                0 => start,
+                each => prefix.advance((start, each * lanes.elements), turns),
+            };
+            let result = finish(prefix, accumulator, [start, carried[position]], recorded[position], turns);
+            results.extend(result.map(|result| (index, result)));
         }
-        for ((accumulator, total), recorded) in accumulators.iter().zip(totals).zip(recorded) {
-            results.extend(
-                finish(prefix, accumulator, [starts[accumulator.reduction.index], total], recorded, turns)
-                    .map(|value| (accumulator.reduction.index, value)),
-            );
-        }
-        if let Some((cell, held)) = &self.lanes.cell {
+        if let Some((cell, held)) = &lanes.cell {
             cell.store(prefix, results[held]);
         }
-        for (delay, carry) in self.lanes.delays.iter().zip(carries) {
+        for (delay, &carry) in lanes.delays.iter().zip(&carried[accumulators.len()..]) {
             results.insert(delay.index, delay.finish(prefix, self.graph, carry));
         }
         prefix.resume(turns, &results);
     }
 }
 
-/// What the accumulator's parameter is after `turns`, if it says. `recorded` is what a position or a choice would
-/// record in the first turn.
+/// What a position or a choice would record in the first turn.
+fn first_recorded(prefix: &mut Prefix, reduction: &Reduction) -> Option<Value> {
+    match &reduction.purpose {
+        Purpose::Position(position) => Some(prefix.form(&position.recorded.0)),
+        Purpose::Choice(choice) => {
+            let ty = prefix.func.dfg.value_type(prefix.starts[reduction.index]);
+            Some(choice.first(prefix, ty))
+        }
+        Purpose::Value | Purpose::Magnitude { .. } => None,
+    }
+}
+
+/// What the accumulator's parameter is after `turns`, if it says.
 fn finish(
     prefix: &mut Prefix,
     accumulator: &Accumulator,
@@ -235,8 +265,7 @@ fn finish(
         &Purpose::Magnitude { is_signed } => {
             let magnitude = accumulator.scalar(&mut prefix.at(), total, reduction.ty);
             let has_room = overflow::has_room(&mut prefix.at(), start, magnitude, turns, is_signed);
-            let guard = prefix.go_on_if(has_room);
-            prefix.guards.push(guard);
+            prefix.guard(has_room);
             None
         }
         Purpose::Choice(choice) => {
