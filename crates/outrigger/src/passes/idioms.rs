@@ -14,7 +14,9 @@
 
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::condcodes::{CondCode, FloatCC};
-use cranelift_codegen::ir::{DataFlowGraph, Function, Inst, InstBuilder, InstructionData, Opcode, Value, types};
+use cranelift_codegen::ir::{
+    DataFlowGraph, Function, Inst, InstBuilder, InstructionData, Opcode, Value, ValueDef, types,
+};
 
 use crate::analysis::bits;
 use crate::analysis::index::Kinds;
@@ -74,6 +76,8 @@ fn run(cx: &mut Editor) {
             Plan::FromSigned(value) => {
                 (FROM_SIGNED, if cx.func().dfg.value_type(value).bits() > 32 { 7.0 } else { 1.0 })
             }
+            // A loop seldom finds a new extreme, so the branch is predicted, where `maxss` would make each turn wait.
+            Plan::Extreme(_, sides) if sides.iter().any(|&side| is_running_extreme(cx, side)) => (FLOAT_EXTREME, 0.0),
             Plan::Extreme(..) => (FLOAT_EXTREME, 2.0),
             Plan::Clamp { .. } => (FLOAT_CLAMP, 2.0),
             // The loop would wait for the whole multiply-add, where it waited only for the addition. Under `fast-math`
@@ -88,6 +92,20 @@ fn run(cx: &mut Editor) {
         };
         cx.rewrite(inst, rewrite, saved * cx.target.cpu.issue_slot(), |func| apply(func, inst, plan));
     }
+}
+
+/// Whether `value` is what a loop carries, or is chosen from that, as in a loop that has been unrolled.
+fn is_running_extreme(cx: &Editor, value: Value) -> bool {
+    const MAX_CHOICES: usize = 16;
+    let (dfg, mut pending) = (&cx.func().dfg, vec![value]);
+    for _ in 0..MAX_CHOICES {
+        let Some(value) = pending.pop() else { break };
+        match dfg.value_def(value) {
+            ValueDef::Param(block, _) if cx.flow.loops.is_loop_header(block).is_some() => return true,
+            _ => pending.extend(pattern::operands(dfg, value, Opcode::Select).iter().flat_map(|&[_, a, b]| [a, b])),
+        }
+    }
+    false
 }
 
 /// The floats that depend on what a loop carries round, within that loop.
