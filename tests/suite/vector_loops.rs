@@ -85,6 +85,18 @@ const SHAPES: &[(&str, &str, &str, &str)] = &[
     ("stored_each_time", "i16", "i16", "v40 = umax v11, v20; store notrap v40, v1+64"),
     ("floats", "i32", "f32", "v30 = fcvt_from_sint.f32 v20; v40 = fmin v11, v30; v42 = fmax v12, v30"),
     (
+        "compared_floats",
+        "f32",
+        "f32",
+        "v30 = fcmp gt v20, v11; v31 = fcmp le v21, v12; v40 = select v30, v20, v11; v42 = select v31, v21, v12",
+    ),
+    (
+        "floats_that_take_nans",
+        "f32",
+        "f32",
+        "v30 = fcmp gt v11, v20; v31 = fcmp ult v21, v12; v40 = select v30, v11, v20; v42 = select v31, v21, v12",
+    ),
+    (
         "truncations",
         "f32",
         "i32",

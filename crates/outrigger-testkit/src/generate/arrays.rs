@@ -37,6 +37,9 @@ impl Writer<'_, '_, '_> {
         let (turns, step) = (self.binary(Iadd, turns, least), self.constant(counter, plan.unrolling as u64));
         let turns = self.resize(counter, turns);
         let count = self.binary(Imul, turns, step);
+        if self.choices.one_in(16) {
+            return self.float_extreme(count);
+        }
         let [last_count, result] = self.loop_over_arrays(&plan, count);
         // A second loop may take its count from the first one's counter.
         if self.choices.one_in(4) { self.loop_over_arrays(&plan, last_count)[1] } else { result }

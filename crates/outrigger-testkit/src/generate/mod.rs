@@ -9,6 +9,7 @@ mod chains;
 mod choices;
 mod control;
 mod exits;
+mod float_extremes;
 mod graphs;
 mod hazards;
 mod loops;

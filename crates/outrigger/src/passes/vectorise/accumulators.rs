@@ -3,9 +3,10 @@
 use cranelift_codegen::cursor::FuncCursor;
 use cranelift_codegen::ir::{Function, InstBuilder, Opcode, Type, Value};
 
+use super::compared_floats;
 use super::graph::{Id, Op, Range, View};
 use super::lanewise::{self, vector, vector_of};
-use super::recurrence::{Contribution, Reduction};
+use super::recurrence::{Contribution, Purpose, Reduction};
 use super::scalars::{integer, resize};
 use super::vectors::{Group, Shared, Vectors, bits_for};
 use crate::edit::summing::{Summing, emit_step, join_lanes};
@@ -74,6 +75,13 @@ impl<'a> Accumulator<'a> {
                 _ => group.typed(id, self.ty),
             }));
             let at = &mut group.at();
+            if let Purpose::Compared(_) = self.reduction.purpose {
+                // A term may be a NaN, which a total never is.
+                total = vectors
+                    .into_iter()
+                    .fold(total, |total, term| compared_floats::join(at, self.opcode, [total, term]));
+                continue;
+            }
             let inverse = if self.opcode == Opcode::Iadd { Opcode::Isub } else { Opcode::Fsub };
             if let Some(joined) = self.join(at, &vectors) {
                 total = lanewise::binary(at, if is_negated { inverse } else { self.opcode }, [total, joined]);

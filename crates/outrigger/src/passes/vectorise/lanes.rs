@@ -15,7 +15,7 @@ use super::positions::Position;
 use super::recurrence::{Purpose, Reduction};
 use super::refusals::{CHECKED, CONDITIONAL_ACCESS, NO_VECTOR_FORM, POLLS, RECURRENCE, STORE_MAY_TRAP, STRIDED};
 use super::shapes::Shapes;
-use super::{choices, fields, filters, overflow, positions, sandbox};
+use super::{choices, compared_floats, fields, filters, overflow, positions, sandbox};
 use crate::analysis::effects::Effect;
 use crate::analysis::loop_path::LARGE_LOOP;
 use crate::analysis::loop_path::Step;
@@ -320,6 +320,12 @@ fn reductions(
             more.push(keys);
         } else if let Some(keys) = choices::reduction(graph, (index, next), dfg.value_type(params[index])) {
             more.extend(Some(keys).filter(|_| is_live(params[index])));
+        } else if let Some(own) = compared_floats::reductions(graph, (index, next), dfg.value_type(params[index]))
+            // The original loop may have to start again.
+            && turn.stores.is_empty()
+            && turn.cell.is_none()
+        {
+            more.extend(own.into_iter().filter(|_| is_live(params[index])));
         } else if is_live(params[index]) {
             // Cold code could read the stale value before a turn has replaced it.
             if graph[next].carried != 0 || counted.poll.is_some() {

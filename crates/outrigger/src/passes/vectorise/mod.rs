@@ -19,6 +19,7 @@ mod bit_operations;
 mod bitmaps;
 mod cells;
 mod choices;
+mod compared_floats;
 mod costs;
 mod delays;
 mod fields;

@@ -6,6 +6,7 @@ use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::{Opcode, Type, Value, types};
 
 use super::choices::Choice;
+use super::compared_floats::Replaces;
 use super::graph::{Graph, Id, Op, Range, View};
 use super::positions::Position;
 
@@ -41,6 +42,9 @@ pub(super) enum Purpose {
     },
     Position(Position),
     Choice(Choice),
+    Compared(Replaces),
+    /// Nothing, but they must be zero, or else the original loop starts again.
+    Absence,
 }
 
 impl Reduction {

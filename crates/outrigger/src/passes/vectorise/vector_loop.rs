@@ -247,7 +247,7 @@ fn first_recorded(prefix: &mut Prefix, reduction: &Reduction) -> Option<Value> {
             let ty = prefix.func.dfg.value_type(prefix.starts[reduction.index]);
             Some(choice.first(prefix, ty))
         }
-        Purpose::Value | Purpose::Magnitude { .. } => None,
+        _ => None,
     }
 }
 
@@ -266,6 +266,17 @@ fn finish(
             let magnitude = accumulator.scalar(&mut prefix.at(), total, reduction.ty);
             let has_room = overflow::has_room(&mut prefix.at(), start, magnitude, turns, is_signed);
             prefix.guard(has_room);
+            None
+        }
+        Purpose::Compared(replaces) => {
+            let best = accumulator.scalar(&mut prefix.at(), total, reduction.ty);
+            Some(replaces.finish(prefix, start, best))
+        }
+        Purpose::Absence => {
+            let at = &mut prefix.at();
+            let (found, zero) = (at.ins().vany_true(total), at.ins().iconst(types::I8, 0));
+            let is_absent = at.ins().icmp(IntCC::Equal, found, zero);
+            prefix.guard(is_absent);
             None
         }
         Purpose::Choice(choice) => {
