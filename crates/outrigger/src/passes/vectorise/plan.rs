@@ -59,7 +59,7 @@ const GUARD_SIZE: f64 = 50.0;
 const MARGIN: f64 = 1.25;
 
 pub(super) enum Body {
-    Vectors { turn: Box<Turn>, lanes: Lanes, unrolling: i64 },
+    Vectors { turn: Box<Turn>, lanes: Box<Lanes>, unrolling: i64 },
     Unrolled(Unrolled),
     Interleaved(Interleaved),
 }
@@ -205,7 +205,7 @@ impl<'a, 'func> Planner<'a, 'func> {
                 let repaying = (SETUP_SIZE * cx.target.cpu.issue_slot().0 / gain.0).min(MAX_LEAST_TURNS) as i64;
                 let least =
                     lanes.turns().max(if cx.is_priced() { repaying.max(MIN_ELEMENTS / lanes.elements) } else { 1 });
-                let body = Body::Vectors { turn: Box::new(turn), lanes, unrolling };
+                let body = Body::Vectors { turn: Box::new(turn), lanes: Box::new(lanes), unrolling };
                 return Ok(Choice { rewrite: VECTORISE_LOOP, body, least, gain, growth });
             }
             Err(refusal) => refusal,
