@@ -167,6 +167,22 @@ fn aarch64_idioms() -> Vec<Idiom> {
     idioms
 }
 
+/// `v0` by `v1`, with a stage for each bit of `top`.
+fn shift_lanes(opcode: &str, top: u32) -> String {
+    let (mut body, mut rest) = (format!("v3 = iconst.i32 {top}"), 0);
+    for bit in 0..top.count_ones() {
+        let (tens, result) = (bit + 1, if top >> bit == 1 { 99 } else { 10 * bit + 15 });
+        body += &format!(
+            "; v{tens}0 = iconst.i32 {}; v{tens}1 = ishl v1, v{tens}0; v{tens}2 = sshr v{tens}1, v3",
+            top - bit
+        );
+        body += &format!("; v{tens}3 = iconst.i32 {}; v{tens}4 = {opcode} v{rest}, v{tens}3", 1 << bit);
+        body += &format!("; v{result} = bitselect v{tens}2, v{tens}4, v{rest}");
+        rest = result;
+    }
+    body
+}
+
 /// Each with the features that it needs.
 fn x64_idioms() -> Vec<(Idiom, &'static [&'static str])> {
     let byte_sums = |source| {
@@ -189,6 +205,24 @@ fn x64_idioms() -> Vec<(Idiom, &'static [&'static str])> {
     }
     for (name, ty, bits) in [("vprold", "i32x4", 32), ("vprolq", "i64x2", 64)] {
         idioms.extend([1, 13, bits - 1].map(|up| (Idiom(name.into(), [ty; 4], rotate(bits, up)), EVEX_VNNI)));
+    }
+    for (name, opcode, ty) in [
+        ("vpsllvd", "ishl", "i32x4"),
+        ("vpsrlvd", "ushr", "i32x4"),
+        ("vpsravd", "sshr", "i32x4"),
+        ("vpsllvq", "ishl", "i64x2"),
+        ("vpsrlvq", "ushr", "i64x2"),
+    ] {
+        idioms.push((Idiom(name.into(), [ty; 4], shift_lanes(opcode, if ty == "i32x4" { 31 } else { 63 })), AVX2));
+    }
+    for (name, sign, ty) in
+        [("vpmulhw", "s", "i16x8"), ("vpmulhuw", "u", "i16x8"), ("vpblendw", "s", "i32x4"), ("vpblendw", "u", "i32x4")]
+    {
+        let size = if ty == "i16x8" { 2 } else { 4 };
+        let mask = String::from_iter((0..32).filter(|byte| byte & size != 0).map(|byte| format!("{byte} ")));
+        let gather =
+            format!("v30 = bitcast.i8x16 little v12; v31 = bitcast.i8x16 little v22; v99 = shuffle v30, v31, [{mask}]");
+        idioms.push((Idiom(name.into(), [ty, ty, ty, "i8x16"], format!("{}; {gather}", products(sign))), AVX2));
     }
     let logic = [
         "v3 = bxor v0, v1; v99 = bxor v3, v2",
@@ -255,8 +289,9 @@ fn x64_instructions_agree_with_the_interpreter() -> Result<()> {
 #[test]
 fn no_instruction_is_used_without_its_flag() -> Result<()> {
     let [x64, aarch64] = Machine::both();
-    for (idiom, _) in x64_idioms().iter().filter(|(idiom, _)| !idiom.0.contains("psadbw")) {
-        assert_eq!(emitted(&x64, &isa_with(&x64, &[], AVX2), &idiom.function(), &idiom.0)?, [""; 0]);
+    for (idiom, features) in x64_idioms().iter().filter(|(_, features)| !features.is_empty()) {
+        let fewer = if *features == AVX2 { &[] } else { AVX2 };
+        assert_eq!(emitted(&x64, &isa_with(&x64, &[], fewer), &idiom.function(), &idiom.0)?, [""; 0]);
     }
     for idiom in aarch64_idioms().iter().filter(|idiom| idiom.0.ends_with("dot")) {
         assert_eq!(emitted(&aarch64, &isa_with(&aarch64, &[], &[]), &idiom.function(), &idiom.0)?, [""; 0]);
@@ -291,8 +326,8 @@ fn x64_bytes_are_what_llvm_reads_them_as() -> Result<()> {
         let written = Outrigger::new(isa.clone(), "backend".parse()?)?.compile(&mut ctx)?.vcode.clone().unwrap();
         let written: String = written.split_inclusive('\n').filter(|line| line.trim().starts_with(&name)).collect();
         // Left to itself, LLVM exchanges operands to reach a shorter prefix.
-        let expected =
-            llvm::disassemble(&machine, &llvm::assemble(&machine, &written.replace("vpsadbw", "{vex3} vpsadbw"))?)?;
+        let written = written.replace("vpsadbw", "{vex3} vpsadbw").replace("vpmulh", "{vex3} vpmulh");
+        let expected = llvm::disassemble(&machine, &llvm::assemble(&machine, &written)?)?;
         let read = emitted(&machine, &isa, &func, &name)?;
         let plain = |lines: &[String]| lines.iter().map(|line| line.replace("{vex} ", "")).collect::<Vec<_>>();
         assert_eq!(plain(&read), plain(&expected));
