@@ -41,6 +41,14 @@ pub(crate) fn loops(wasmtime: &Path) -> Result<()> {
     run(Command::new("python3").arg(root().join("corpus/loops.py")).arg(with_both_tiers).arg(wasmtime).arg(corpus))
 }
 
+pub(crate) fn reductions(options: &[OsString]) -> Result<()> {
+    let corpus = target_dir().join("corpus");
+    packages::ensure(packages::FOR_CORPUS)?;
+    backend::install(&corpus)?;
+    let (script, with_both_tiers) = (root().join("corpus/reductions.py"), corpus.join("bin/outrigger"));
+    run(Command::new("python3").arg(script).arg(with_both_tiers).arg(corpus.join("reductions")).args(options))
+}
+
 pub(crate) fn counts(wasmtime: &Path, arguments: &[OsString]) -> Result<()> {
     let corpus = target_dir().join("corpus");
     packages::ensure(packages::FOR_TESTS)?;

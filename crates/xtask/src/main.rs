@@ -116,6 +116,12 @@ enum Task {
     },
     /// Race loops over arrays: in a JIT, as wasm without SIMD, and against clang
     Loops { wasmtime: PathBuf },
+    /// Race many reductions, as a JIT would write them, against clang
+    Reductions {
+        /// For corpus/reductions.py, such as `--only sum`
+        #[arg(last = true)]
+        options: Vec<OsString>,
+    },
     /// Count the instructions, copies, spills, reloads, saves and taken jumps that modules execute, on both targets
     Counts {
         /// A Wasmtime with the flag
@@ -190,6 +196,7 @@ fn execute(task: Task) -> Result<()> {
         Task::Fuzz(fuzz) => fuzz.execute(),
         Task::Table { wasmtime, options } => corpus::table(&wasmtime, &options),
         Task::Applications { wasmtime, options } => corpus::applications(&wasmtime, &options),
+        Task::Reductions { options } => corpus::reductions(&options),
         Task::Loops { wasmtime } => corpus::loops(&wasmtime),
         Task::Counts { wasmtime, arguments } => corpus::counts(&wasmtime, &arguments),
         Task::Scaling { filter } => run(commands::cargo_in(commands::root(), "run")

@@ -36,6 +36,7 @@ pub(crate) const FOR_TESTS: &[Package] = &[
 pub(crate) const FOR_CORPUS: &[Package] = &[
     ("python3", "python3"),
     ("clang-22", "clang-22"),
+    ("llvm-22", "opt-22"),
     ("lld-22", "wasm-ld-22"),
     ("wasi-libc", "/usr/include/wasm32-wasi/stdio.h"),
     ("libclang-rt-22-dev-wasm32", "/usr/share/doc/libclang-rt-22-dev-wasm32"),
