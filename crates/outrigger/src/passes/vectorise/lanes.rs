@@ -2,9 +2,10 @@
 
 use std::collections::HashMap;
 
-use cranelift_codegen::ir::{Endianness, Function, Inst, Opcode, TrapCode, Value};
+use cranelift_codegen::ir::{Endianness, Function, Inst, Opcode, TrapCode};
 use outrigger_ir::refusal::UNLIKE_FLAGS;
 
+use super::carried::{self, Liveness};
 use super::cells::Cell;
 use super::choices::Choice;
 use super::delays::{self, Delay};
@@ -15,7 +16,7 @@ use super::positions::Position;
 use super::recurrence::{Purpose, Reduction};
 use super::refusals::{CHECKED, CONDITIONAL_ACCESS, NO_VECTOR_FORM, POLLS, RECURRENCE, STORE_MAY_TRAP, STRIDED};
 use super::shapes::Shapes;
-use super::{choices, compared_floats, fields, filters, overflow, positions, sandbox};
+use super::{fields, filters, positions, sandbox};
 use crate::analysis::effects::Effect;
 use crate::analysis::loop_path::LARGE_LOOP;
 use crate::analysis::loop_path::Step;
@@ -60,9 +61,12 @@ pub(super) struct Lanes {
 impl Lanes {
     pub(super) fn plan(cx: &Editor, counted: &Counted, turn: &mut Turn, live: &Liveness) -> Result<Self, Refusal> {
         let accesses = accesses(cx.func(), counted, turn)?;
-        let (mut reductions, leaves_a_turn) = reductions(cx, counted, turn, live)?;
-        let cell =
-            turn.cell.is_some().then(|| accumulating_cell(turn, &mut reductions).ok_or(RECURRENCE)).transpose()?;
+        let (mut reductions, leaves_a_turn) = carried::reductions(cx, counted, turn, live)?;
+        let cell = turn
+            .cell
+            .is_some()
+            .then(|| carried::accumulating_cell(turn, &mut reductions).ok_or(RECURRENCE))
+            .transpose()?;
         let step = |place: &StreamAccess| counted.streams[place.stream].step;
         let mut stored = turn.stores.iter().map(|store| step(&counted.places[&store.0]).signum());
         let direction = stored.next().or(accesses.iter().map(|access| step(&access.1).signum()).max()).unwrap_or(1);
@@ -291,72 +295,6 @@ impl Lanes {
     pub(super) fn is_parted(&self, counted: &Counted, place: StreamAccess) -> bool {
         self.has_fields && counted.streams[place.stream].step != self.elements * i64::from(place.bytes)
     }
-}
-
-/// The values that some effect of the function depends on. Few loops need to know.
-pub(super) type Liveness<'a> = dyn Fn(Value) -> bool + 'a;
-
-/// Also gives `Lanes::leaves_a_turn`. A parameter that gets no reduction keeps its first value through the new loop.
-fn reductions(
-    cx: &Editor,
-    counted: &Counted,
-    turn: &mut Turn,
-    is_live: &Liveness,
-) -> Result<(Vec<Reduction>, bool), Refusal> {
-    let (dfg, graph) = (&cx.func().dfg, &mut turn.graph);
-    let params = dfg.block_params(counted.inner.header);
-    let (mut found, mut others) = (Vec::new(), Vec::new());
-    for &(index, next) in turn.next.iter().filter(|own| turn.delays.iter().all(|delay| delay.index != own.0)) {
-        match Reduction::of(graph, index, next, dfg.value_type(params[index])) {
-            Some(_) if turn.next.len() > 1 && !is_live(params[index]) => {}
-            Some(reduction) => found.push((reduction, next)),
-            None => others.push((index, next)),
-        }
-    }
-    let (extremes, mut more, mut leaves_a_turn) =
-        (Vec::from_iter(found.iter().map(|own| (&own.0, own.1))), Vec::new(), false);
-    for (index, next) in others {
-        if let Some(keys) = positions::reduction(graph, (index, next), &extremes) {
-            more.push(keys);
-        } else if let Some(keys) = choices::reduction(graph, (index, next), dfg.value_type(params[index])) {
-            more.extend(Some(keys).filter(|_| is_live(params[index])));
-        } else if let Some(own) = compared_floats::reductions(graph, (index, next), dfg.value_type(params[index]))
-            // The original loop may have to start again.
-            && turn.stores.is_empty()
-            && turn.cell.is_none()
-        {
-            more.extend(own.into_iter().filter(|_| is_live(params[index])));
-        } else if is_live(params[index]) {
-            // Cold code could read the stale value before a turn has replaced it.
-            if graph[next].carried != 0 || counted.poll.is_some() {
-                return Err(RECURRENCE);
-            }
-            leaves_a_turn = true;
-        }
-    }
-    for &(sum, is_signed) in &turn.checked_sums {
-        let &(reduction, _) = extremes.iter().find(|own| own.1 == sum).ok_or(CHECKED)?;
-        more.push(overflow::magnitudes(graph, reduction, sum, is_signed).ok_or(CHECKED)?);
-    }
-    let all = Vec::from_iter(found.into_iter().map(|own| own.0).chain(more));
-    if turn.observed == 0 { Ok((all, leaves_a_turn)) } else { Err(RECURRENCE) }
-}
-
-/// The cell with the position of its reduction: one of these, or else its own, which is added.
-fn accumulating_cell(turn: &mut Turn, reductions: &mut Vec<Reduction>) -> Option<(Cell, usize)> {
-    let ((cell, held), graph) = (turn.cell.clone().filter(|_| turn.stores.is_empty())?, &mut turn.graph);
-    let is_held = |&&(index, next): &&(usize, Id)| {
-        graph.bare(next, cell.ty.bits()) == graph.bare(held, cell.ty.bits())
-            && reductions
-                .iter()
-                .any(|it| it.index == index && it.ty.bits() >= cell.ty.bits() && matches!(it.purpose, Purpose::Value))
-    };
-    if let Some(&(index, _)) = turn.next.iter().find(is_held) {
-        return Some((cell, index));
-    }
-    let index = cell.index;
-    reductions.push(Reduction::of(graph, index, held, cell.ty)?);
-    Some((cell, index))
 }
 
 /// In order, if a vector loop can make them all and nothing else in the loop has an effect.

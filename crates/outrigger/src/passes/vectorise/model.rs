@@ -6,7 +6,7 @@ use cranelift_codegen::ir::condcodes::{CondCode, IntCC};
 use cranelift_codegen::ir::{Function, Inst, MemFlagsData, Opcode, Value};
 
 use super::bitmaps::Bitmap;
-use super::lanes::Liveness;
+use super::carried::Liveness;
 use super::poll::Poll;
 use super::refusals::POLLS;
 use super::{overflow, sandbox};

@@ -6,6 +6,7 @@ use std::collections::BTreeMap;
 use cranelift_codegen::entity::EntitySet;
 use cranelift_codegen::ir::{Function, Opcode, Value};
 
+use super::counts::measured_turns;
 use super::interleave::{self, Interleaved};
 use super::lanes::Lanes;
 use super::last_turn::{self, LastTurn, Readers};
@@ -16,7 +17,7 @@ use super::recurrence::Purpose;
 use super::refusals::{NO_VECTOR_FORM, SHORT_LOOP};
 use super::unroll::Unrolled;
 use super::vector_loop::VectorLoop;
-use super::{INTERLEAVE_TURNS, LIFT_CHECKS, UNROLL_LOOP, UNROLL_STEPS, VECTORISE_LOOP, measured_turns, sandbox};
+use super::{INTERLEAVE_TURNS, LIFT_CHECKS, UNROLL_LOOP, UNROLL_STEPS, VECTORISE_LOOP, sandbox};
 use crate::analysis::linear::Term;
 use crate::analysis::loop_path::LARGE_LOOP;
 use crate::analysis::loops::InnerLoop;
