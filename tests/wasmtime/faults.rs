@@ -66,6 +66,17 @@ fn a_carry_out_of_32_bits_gives_its_sum_and_its_trap() {
 
 #[test]
 #[ignore = "needs Wasmtime"]
+fn an_empty_bulk_operation_does_not_vouch_for_the_byte_at_its_address() {
+    for export in ["load", "store"] {
+        let at = |address| invoke("empty-fill.wat", export, &["-Osignals-based-traps=n"], &[address]);
+        assert!(at("65535").status.success());
+        let past = at("65536");
+        assert!(String::from_utf8_lossy(&past.stderr).contains("out of bounds memory access"), "{past:?}");
+    }
+}
+
+#[test]
+#[ignore = "needs Wasmtime"]
 fn a_stack_probe_overwrites_no_register() {
     for size in 4..=12 {
         let setting = format!("-Ccranelift-probestack_size_log2={size}");

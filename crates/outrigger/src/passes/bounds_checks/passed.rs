@@ -117,7 +117,8 @@ pub(super) fn run(cx: &mut Editor) {
 
 fn is_as_strict(earlier: &Check, later: &Check) -> bool {
     // Wasmtime leaves an access's bytes unchecked only if the memory has guard pages, which then catch a single byte too.
-    let covers = later.bytes <= earlier.bytes || (earlier.bytes, later.bytes) == (0, 1);
+    // A bulk operation that is empty touches no such page.
+    let covers = later.bytes <= earlier.bytes || (later.bytes == 1 && !may_be_bulk(earlier));
     covers && earlier.guard.is_some() == later.guard.is_some() && !may_be_bulk(later)
 }
 
