@@ -146,7 +146,7 @@ fn each_shape_is_vectorised_at_full_width() -> Result<()> {
             let report = outrigger.optimize_with_report(&mut Context::for_function(function(&spell(shape))))?;
             let fired = |rule: &str| report.remarks().iter().any(|remark| remark.rule() == rule);
             let (is_wide, needs_avx2) =
-                (machine.is_x64() && has_backend(), shape.1 == "i64" || shape.0 == "own_shifts");
+                (machine.is_x64() && has_backend(), shape.1 == "i64" || ["own_shifts", "floats"].contains(&shape.0));
             assert!(fired("vectorise-loop") || (needs_avx2 && !is_wide), "{} on {machine}\n{report}", shape.0);
             assert_eq!(fired("pair-vectors"), is_wide, "{} on {machine}\n{report}", shape.0);
         }
