@@ -12,6 +12,9 @@ use crate::model::target::Target;
 /// Caps a loop's blocks. A longer one is rarely held up by what it carries.
 const MAX_BLOCKS: usize = 32;
 
+/// Caps the instructions of a loop whose vectors are paired, since some of that work is quadratic.
+pub(crate) const MAX_PAIRED_LENGTH: u32 = 600;
+
 #[derive(Clone)]
 pub(crate) struct InnerLoop {
     pub id: Loop,

@@ -26,7 +26,7 @@ use self::pairing::{Body, Pairing};
 use crate::analysis::effects::{Effect, is_removable};
 use crate::analysis::index::Kinds;
 use crate::analysis::loop_path::{CALL_IN_LOOP, LARGE_LOOP};
-use crate::analysis::loops::InnerLoop;
+use crate::analysis::loops::{InnerLoop, MAX_PAIRED_LENGTH};
 use crate::edit::control_flow::{edge_to, split_edge};
 use crate::edit::{Editor, Pass, Scope};
 use crate::model::refusals::{DEBUGGED, NO_GAIN};
@@ -47,9 +47,6 @@ pub(crate) const PASS: Pass = Pass {
 };
 
 const SUMS: Kinds = Kinds::vectors(&[Opcode::Iadd]);
-
-/// Caps a loop's instructions. Some of the work on it is quadratic.
-pub(super) const MAX_LENGTH: u32 = 600;
 
 /// The pairs must save this share of a turn, since wide instructions have fewer ports on some cores.
 const MIN_SAVED_SHARE: f64 = 0.12;
@@ -144,7 +141,7 @@ fn can_pair(cx: &Editor, inner: &InnerLoop) -> Result<bool, Refusal> {
     let is_barrier = |inst| inst != inner.latches[0] && matches!(Effect::of(func, inst), Effect::Barrier);
     if func.dfg.values_labels.is_some() {
         return Err(DEBUGGED);
-    } else if cx.index.blocks[block].length > MAX_LENGTH {
+    } else if cx.index.blocks[block].length > MAX_PAIRED_LENGTH {
         return Err(LARGE_LOOP);
     } else if func.layout.block_insts(block).any(is_barrier) {
         return Err(CALL_IN_LOOP);

@@ -13,6 +13,7 @@ use super::poll::MAX_UNPOLLED_TURNS;
 use super::scalars::integer;
 use super::vector_loop::{Unrolling, VectorLoop};
 use super::vectors::Shared;
+use crate::analysis::loops::MAX_PAIRED_LENGTH;
 use crate::analysis::pattern;
 use crate::analysis::uses::Uses;
 use crate::model::Cycles;
@@ -25,7 +26,7 @@ const MAX_UNROLLED: f64 = 48.0;
 const MAX_ACCUMULATORS: usize = 8;
 
 /// Leaves room for the loop's own counting.
-const MAX_LENGTH: f64 = (crate::passes::revectorise::MAX_LENGTH - 64) as f64;
+const MAX_LENGTH: f64 = (MAX_PAIRED_LENGTH - 64) as f64;
 
 /// The most that a core issues, with loads, and the time that some take for the simplest.
 const VECTORS_PER_CYCLE: f64 = 6.0;
