@@ -86,3 +86,21 @@ fn a_check_is_found_wherever_it_is_scheduled() {
         }
     }
 }
+
+/// Under fuel, the path that calls the routine and the one that multiplies each guard the fill's address.
+#[test]
+#[ignore = "needs Wasmtime"]
+fn guards_that_meet_after_a_call_on_one_path_are_not_taken_for_unsafe() {
+    let routine = include_str!("../routine.wat").trim_end().strip_suffix(')').unwrap();
+    let module = format!(
+        "{routine} (func (export \"g\") (param $p i32) (param $x i64) (result i64)
+           (call $routine (i32.add (local.get $p) (i32.const 24)) (local.get $x) (local.get $x))
+           (i64.load offset=24 (local.get $p))
+           (memory.fill (local.get $p) (i32.const 1) (i32.const 16))))"
+    );
+    for target in [AARCH64, X64] {
+        let settings = [target, "-Wfuel=1", "-Omemory-reservation=0,memory-guard-size=0"];
+        let (_, warnings) = remarks_and_warnings(ON, &settings, &module);
+        assert!(warnings.contains("undecided") && warnings.contains("guards on several paths"), "{warnings}");
+    }
+}

@@ -25,14 +25,13 @@ impl Facts<'_> {
     pub(super) fn across_generations(&self, block: BlockId, first: u32) -> Option<Shape> {
         let shapes = self.code.incoming(block, first).map(|(_, pointer)| *self.shape(pointer));
         let Kind::Region { region, .. } = shapes.clone().next()?.kind else { return None };
-        let is_current = |(shape, (_, generation)): (Shape, _)| {
-            shape.kind == Kind::Region { region, generation } && !shape.may_be_null
-        };
+        let is_current = |(shape, (_, generation)): (Shape, _)| shape.kind == Kind::Region { region, generation };
         self.subject.budget.spend(MAX_CANDIDATES).ok()?;
         let (generation, _) =
             self.phis_of(block).find(|&(_, own)| shapes.clone().zip(self.code.incoming(block, own)).all(is_current))?;
+        let may_be_null = shapes.clone().any(|shape| shape.may_be_null);
         let range = shapes.map(|shape| shape.range).reduce(|all, own| all.join(own))?;
-        Some(Shape { kind: Kind::Region { region, generation }, range, may_be_null: false })
+        Some(Shape { kind: Kind::Region { region, generation }, range, may_be_null })
     }
 
     /// For a phi of pointers into a region, the phi of the same block whose low bits always equal its offset, and how many
