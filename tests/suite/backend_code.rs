@@ -224,6 +224,8 @@ fn x64_idioms() -> Vec<(Idiom, &'static [&'static str])> {
             format!("v30 = bitcast.i8x16 little v12; v31 = bitcast.i8x16 little v22; v99 = shuffle v30, v31, [{mask}]");
         idioms.push((Idiom(name.into(), [ty, ty, ty, "i8x16"], format!("{}; {gather}", products(sign))), AVX2));
     }
+    let low_products = "v3 = iconst.i32 32; v4 = ishl v0, v3; v5 = ushr v4, v3; v6 = ushr v1, v3; v99 = imul v5, v6";
+    idioms.push((Idiom("vpmuludq".into(), ["i64x2"; 4], low_products.into()), AVX2));
     let logic = [
         "v3 = bxor v0, v1; v99 = bxor v3, v2",
         "v3 = bnot v1; v4 = bor v3, v2; v99 = band v0, v4",
@@ -326,7 +328,7 @@ fn x64_bytes_are_what_llvm_reads_them_as() -> Result<()> {
         let written = Outrigger::new(isa.clone(), "backend".parse()?)?.compile(&mut ctx)?.vcode.clone().unwrap();
         let written: String = written.split_inclusive('\n').filter(|line| line.trim().starts_with(&name)).collect();
         // Left to itself, LLVM exchanges operands to reach a shorter prefix.
-        let written = written.replace("vpsadbw", "{vex3} vpsadbw").replace("vpmulh", "{vex3} vpmulh");
+        let written = written.replace("vpsadbw", "{vex3} vpsadbw").replace("vpmul", "{vex3} vpmul");
         let expected = llvm::disassemble(&machine, &llvm::assemble(&machine, &written)?)?;
         let read = emitted(&machine, &isa, &func, &name)?;
         let plain = |lines: &[String]| lines.iter().map(|line| line.replace("{vex} ", "")).collect::<Vec<_>>();

@@ -30,6 +30,7 @@ rules!(Rewrite {
     SumLanes => "sum-lanes", "one instruction sums a vector's lanes, or groups of them";
     Rotate => "rotate", "two shifts that are joined need one instruction, or two";
     HighHalves => "high-halves", "took the high halves of products without widening their factors";
+    LowProducts => "low-products", "one instruction multiplies 64-bit lanes whose high halves are zero";
     ShiftLanes => "shift-lanes", "one instruction shifts each lane by its own amount";
     MaskRegister => "mask-register", "a comparison sets one of AVX-512's mask registers, under which the next operation runs";
     TernaryLogic => "ternary-logic", "one instruction does several bitwise operations";

@@ -39,6 +39,8 @@ pub enum Selected {
     Dot([Value; 3]),
     /// `pmulhw` or `pmulhuw`, or two `pmuldq` or `pmuludq` whose results are blended.
     HighHalves(Operands),
+    /// `pmuludq`, of the low halves of the lanes.
+    LowProducts([Value; 2]),
     /// `vpsllvd` or its kin, of the first by the second, which is first taken modulo the lanes' width.
     ShiftLanes(Opcode, [Value; 2]),
     /// `vpternlogd`, which overwrites the first.
@@ -63,7 +65,9 @@ impl Selected {
     pub fn sources(&self) -> SmallVec<[Value; 3]> {
         match *self {
             Self::ByteSums(a, b) => std::iter::once(a).chain(b).collect(),
-            Self::HighHalves((operands, _)) | Self::ShiftLanes(_, operands) => operands.into_iter().collect(),
+            Self::HighHalves((operands, _)) | Self::LowProducts(operands) | Self::ShiftLanes(_, operands) => {
+                operands.into_iter().collect()
+            }
             Self::Dot(sources) | Self::Logic(sources, _) => sources.into(),
             Self::Rotate32(source, _) | Self::Rotate64(source, _) => smallvec![source],
             Self::Masked(_, [a, b], UnderMask::Add([sum, term])) => smallvec![sum, a, b, term],
@@ -78,6 +82,7 @@ impl Selected {
             Self::ByteSums(..) => Rewrite::SumLanes,
             Self::Dot(_) => Rewrite::Accumulate,
             Self::HighHalves(_) => Rewrite::HighHalves,
+            Self::LowProducts(_) => Rewrite::LowProducts,
             Self::ShiftLanes(..) => Rewrite::ShiftLanes,
             Self::Logic(..) => Rewrite::TernaryLogic,
             Self::Rotate32(..) | Self::Rotate64(..) => Rewrite::Rotate,
@@ -104,6 +109,10 @@ pub fn select(m: Matcher, features: Features, inst: Inst) -> Option<Selected> {
             Some(found)
         }
         Ushr => byte_sums(m, result),
+        Imul if m.ty(result) == types::I64X2 => {
+            let [a, b] = m.operands(result, Imul)?.map(|factor| low_halves(m, factor));
+            Some(Selected::LowProducts([a?, b?]))
+        }
         Shuffle if features.sse41 => high_halves(m, inst).map(Selected::HighHalves),
         Iadd => rotate(m, features, result).or_else(|| dot(m, features, inst, result)),
         Band | Bor | Bxor | Bnot | Bitselect if features.avx512 => {
@@ -125,6 +134,18 @@ fn byte_sums(m: Matcher, value: Value) -> Option<Selected> {
         Some(([a, b], false)) => Selected::ByteSums(a, Some(b)),
         _ => Selected::ByteSums(bytes, None),
     })
+}
+
+/// A vector with the same low halves as `value`, if the high halves of that one's 64-bit lanes are zero.
+fn low_halves(m: Matcher, value: Value) -> Option<Value> {
+    const MASK: [u8; 16] = 0xffff_ffff_0000_0000_ffff_ffff_u128.to_le_bytes();
+    if let Some((shifted, by)) = m.shift(value, Opcode::Ushr) {
+        let whole = m.shift(shifted, Opcode::Ishl).filter(|&(_, up)| up == 32 && by == 32);
+        return (by >= 32).then_some(whole.map_or(value, |(whole, _)| whole));
+    }
+    let [a, b] = pattern::operands(m.dfg(), pattern::uncast(m.dfg(), value), Opcode::Band)?;
+    let is_mask = |mask| pattern::vector_constant(m.dfg(), mask) == Some(MASK);
+    [(a, b), (b, a)].into_iter().find(|&(_, mask)| is_mask(mask)).map(|(whole, _)| whole)
 }
 
 /// CLIF shifts all lanes alike. So a shift by each lane's own amount has a stage for each bit of that, from the lowest:

@@ -12,7 +12,11 @@ type Half = [bool; 2];
 impl Writer<'_, '_, '_> {
     pub(super) fn vector_idiom(&mut self) -> Value {
         let ty = self.choices.pick(&VECTORS);
-        match self.choices.below(7) {
+        match self.choices.below(8) {
+            7 => {
+                let [a, b] = [(); 2].map(|()| self.low_halves());
+                self.binary(Imul, a, b)
+            }
             0 => self.logic(ty),
             6 => self.under_a_mask(ty),
             1 => self.funnel(ty),
@@ -26,6 +30,22 @@ impl Writer<'_, '_, '_> {
                 self.through_a_local(link)
             }),
         }
+    }
+
+    /// Lanes of 64 bits, whose high halves are mostly zero.
+    fn low_halves(&mut self) -> Value {
+        let (mut lanes, amounts) = (self.value(I64X2), [32, 32, 32, 31, 33]);
+        if self.choices.one_in(3) {
+            let mask: u64 = self.choices.pick(&[0xffff_ffff, 0xffff_ffff, 0x1_ffff_ffff, 0xffff]);
+            let mask = self.builder.func.dfg.constants.insert(mask.to_le_bytes().repeat(2).into());
+            let mask = self.builder.ins().vconst(I64X2, mask);
+            return self.either_order(Band, lanes, mask);
+        }
+        for opcode in [Ishl, Ushr].into_iter().skip(self.choices.below(2)) {
+            let amount = self.choices.pick(&amounts);
+            lanes = self.shift(opcode, lanes, amount);
+        }
+        self.through_a_local(lanes)
     }
 
     fn under_a_mask(&mut self, ty: Type) -> Value {

@@ -78,6 +78,11 @@ fn lower_vector(isle: &mut Isle, selected: Selected, has_vex_vnni: bool) -> Xmm 
             multiply(isle, a, &b)
         }
         Selected::HighHalves((factors, signed)) => high_words(isle, factors, signed),
+        Selected::LowProducts([a, b]) => {
+            let (a, b) = (register(isle, a), register(isle, b));
+            let b = isle.xmm_to_xmm_mem_128(b);
+            terms::constructor_x64_pmuludq(isle, a, &b)
+        }
         Selected::Logic([a, b, c], table) => {
             let (a, b, c) = (register(isle, a), register(isle, b), operand(isle, c));
             terms::constructor_x64_vpternlogd_a(isle, a, b, &c, table)
