@@ -47,6 +47,8 @@ pub(super) struct Pairing {
     pub stores: Vec<[Inst; 2]>,
     /// The high instructions whose two operands must change places.
     pub commuted: Vec<Inst>,
+    /// Whether the vectoriser made the halves alike, with their operands in the same order.
+    keeps_order: bool,
     /// By value, the pair that it is in.
     pairs: HashMap<Value, [Value; 2]>,
 }
@@ -309,7 +311,7 @@ impl Pairing {
 
     /// Each accumulator with its neighbour. They share loads, so one pair alone may save nothing.
     fn of_accumulators(body: &Body) -> Self {
-        let (dfg, mut this) = (&body.func.dfg, Self::default());
+        let (dfg, mut this) = (&body.func.dfg, Self { keeps_order: true, ..Self::default() });
         let params = dfg.block_params(body.block).iter().copied().filter(|&param| dfg.value_type(param).is_vector());
         for &pair in Vec::from_iter(params).as_chunks().0 {
             let is_paired = |own: &Self| {
@@ -370,7 +372,7 @@ impl Pairing {
             if this.can_add(body, pair) {
                 this.values.push(pair);
                 this.pairs.extend(pair.map(|value| (value, pair)));
-                let is_commuted = this.likeness(body, pair, LOOKAHEAD).1;
+                let is_commuted = !this.keeps_order && this.likeness(body, pair, LOOKAHEAD).1;
                 this.commuted.extend(pattern::def(dfg, pair[1]).filter(|_| is_commuted));
                 pending.extend(body.operands(pair, is_commuted));
             }
