@@ -248,6 +248,20 @@ impl Writer<'_, '_, '_> {
         self.binary(Band, shifted, one)
     }
 
+    /// Each way of a branch on `holds` evaluates its own expression, so both may load one element.
+    fn in_two_arms(&mut self, scope: &Scope, holds: Value, expressions: &[Expression]) -> Value {
+        let ((first, []), (second, []), (join, [chosen])) =
+            (self.block_with([]), self.block_with([]), self.block_with([scope.ty]));
+        self.builder.ins().brif(holds, first, &[], second, &[]);
+        for (arm, expression) in [first, second].into_iter().zip(expressions) {
+            self.builder.switch_to_block(arm);
+            let value = self.evaluate(scope, expression);
+            self.builder.ins().jump(join, &arguments(&[value]));
+        }
+        self.builder.switch_to_block(join);
+        chosen
+    }
+
     fn evaluate(&mut self, scope: &Scope, expression: &Expression) -> Value {
         let ty = scope.ty;
         let extend = |this: &mut Self, narrow: Value, is_signed: bool| {
@@ -306,8 +320,12 @@ impl Writer<'_, '_, '_> {
                 self.resize(ty, flag)
             }
             &Expression::Choice(condition, branches, ref operands) => {
-                let [a, b, y] = [0, 1, 3].map(|index| self.evaluate(scope, &operands[index]));
+                let [a, b] = [0, 1].map(|index| self.evaluate(scope, &operands[index]));
                 let holds = self.builder.ins().icmp(condition, a, b);
+                if branches && self.choices.one_in(3) {
+                    return self.in_two_arms(scope, holds, &operands[2..]);
+                }
+                let y = self.evaluate(scope, &operands[3]);
                 let early = (!branches || self.choices.one_in(2)).then(|| self.evaluate(scope, &operands[2]));
                 if let Some(x) = early.filter(|_| !branches) {
                     return self.builder.ins().select(holds, x, y);

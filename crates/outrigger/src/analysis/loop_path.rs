@@ -165,20 +165,21 @@ impl LoopPath {
         trees[&self.blocks[0]]
     }
 
-    /// Whether a turn comes to `block`, as such a tree with the leaves `yes` and `no`.
+    /// Whether a turn comes to any of `blocks`, as such a tree with the leaves `yes` and `no`.
     pub(crate) fn reaches<S, T: Copy + PartialEq>(
         &self,
         (func, state): (&Function, &mut S),
-        block: Block,
+        blocks: &[Block],
         [yes, no]: [T; 2],
         choose: impl Fn(&mut S, Value, T, T) -> T,
     ) -> T {
-        let (usual, mut trees) = (&self.blocks[1..], HashMap::from([(block, yes)]));
-        for &earlier in self.blocks.iter().rev().skip_while(|&&own| own != block).skip(1) {
+        let (usual, mut trees) = (&self.blocks[1..], HashMap::new());
+        for &earlier in self.blocks[..self.end()].iter().rev() {
             let targets = func.block_successors(earlier).filter(|target| usual.contains(target));
             let ways = SmallVec::<[T; 2]>::from_iter(targets.map(|target| trees.get(&target).copied().unwrap_or(no)));
             let condition = || self.resolve(func.dfg.inst_args(last(func, earlier))[0]);
             let tree = match ways[..] {
+                _ if blocks.contains(&earlier) => yes,
                 [first, second] if first != second => choose(state, condition(), first, second),
                 _ => ways[0],
             };

@@ -307,7 +307,9 @@ fn accesses(func: &Function, counted: &Counted, turn: &Turn) -> Result<Vec<(Inst
                 counted.evolution.form(func, func.dfg.first_result(inst)).ok_or(SPECTRE_GUARD)?;
             }
             Step::Compute { inst, is_conditional: false } if counted.checked_sums.contains(&inst) => {}
-            Step::Compute { inst, is_conditional: true } if all.contains(&inst) && !turn.is_filtered(inst) => {
+            Step::Compute { inst, is_conditional: true }
+                if all.contains(&inst) && !turn.is_filtered(inst) && !turn.in_all_arms.contains(&inst) =>
+            {
                 return Err(CONDITIONAL_ACCESS);
             }
             Step::Compute { inst, .. } if matches!(Effect::of(func, inst), Effect::Trap) => {

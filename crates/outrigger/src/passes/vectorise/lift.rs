@@ -35,6 +35,8 @@ pub(super) struct Turn {
     pub checked_sums: Vec<(Id, bool)>,
     /// The loads that not every turn makes.
     pub filtered: Vec<(Inst, Id)>,
+    /// The conditional loads of an element that every turn loads, there or elsewhere.
+    pub in_all_arms: Vec<Inst>,
 }
 
 struct Lifter<'a> {
@@ -93,7 +95,7 @@ impl Turn {
             lifter.graph.nodes[id].range = range.unwrap_or(lifter.graph[id].range);
             lifter.nodes.insert(param, id);
         }
-        let (mut stores, mut observed, mut checked_sums) = (Vec::new(), 0, Vec::new());
+        let (mut stores, mut observed, mut checked_sums, mut in_all_arms) = (Vec::new(), 0, Vec::new(), Vec::new());
         let mut cell = Cell::of(func, counted).map(|cell| (lifter.graph.node(Op::Carried(cell.index), &[]), cell));
         for &step in &path.steps {
             match step {
@@ -139,7 +141,10 @@ impl Turn {
                         .map_or(dfg.inst_args(inst), |(_, data)| data);
                     let mut operands = SmallVec::<[Id; 3]>::from_iter(read.iter().map(|&value| lifter.value(value)));
                     if has_place && opcode.can_load() && matches!(step, Step::Compute { is_conditional: true, .. }) {
-                        operands.push(lifter.filter(inst));
+                        match lifter.filter(inst) {
+                            Some(filter) => operands.push(filter),
+                            None => in_all_arms.push(inst),
+                        }
                     }
                     if opcode.can_load() || opcode.can_store() || opcode.can_trap() {
                         observed = operands.iter().fold(observed, |all, &id| all | lifter.graph[id].carried);
@@ -173,6 +178,7 @@ impl Turn {
             observed,
             checked_sums,
             filtered: lifter.filtered,
+            in_all_arms,
         }
     }
 
@@ -228,16 +234,26 @@ impl Lifter<'_> {
         )
     }
 
-    /// -1 in the turns that come to `inst`, and 0 in the others.
-    fn filter(&mut self, inst: Inst) -> Id {
+    /// -1 in the turns that come to `load`, and 0 in the others. It needs none if those load its element elsewhere.
+    fn filter(&mut self, load: Inst) -> Option<Id> {
         let (func, counted, [yes, no]) = (self.func, self.counted, [-1, 0].map(|mask| self.graph.constant(mask)));
-        let block = func.layout.inst_block(inst).expect("it is in a block");
-        counted.path.reaches((func, self), block, [yes, no], |this, condition, a, b| {
+        let is_alike = |inst: &Inst| {
+            func.dfg.insts[*inst].opcode().can_load() && counted.places.get(inst) == counted.places.get(&load)
+        };
+        let blocks = Vec::from_iter(
+            counted.path.computations().filter(is_alike).filter_map(|inst| func.layout.inst_block(inst)),
+        );
+        if counted.path.reaches((func, &mut ()), &blocks, [true, false], |(), _, a, b| a && b) {
+            return None;
+        }
+        let own = [func.layout.inst_block(load).expect("it is in a block")];
+        let filter = counted.path.reaches((func, self), &own, [yes, no], |this, condition, a, b| {
             let tested = this.value(condition);
             let Some(bits) = this.bits(condition) else { return this.graph.node(Op::Opaque(condition), &[tested]) };
             let mask = this.graph.mask_where_not_zero(tested, bits);
             if [a, b] == [yes, no] { mask } else { this.graph.node(Op::Select, &[mask, a, b]) }
-        })
+        });
+        Some(filter)
     }
 
     fn operation(&mut self, inst: Inst, operands: &[Id]) -> Option<Id> {
