@@ -147,8 +147,12 @@ impl Reduction {
             let fit = |parts: &[Id; 2]| {
                 !matches!(self.op, Op::Min | Op::Max) || parts.iter().all(|&part| graph[part].range.fits(self.view))
             };
-            match graph.operands(id, &self.op).filter(|parts| fit(parts) && terms.len() + pending.len() < MAX_TERMS) {
-                Some([a, b]) => pending.extend([(a, is_negated), (b, is_negated)]),
+            // Each flag of a sum becomes its mask, so a difference of two is taken apart as well.
+            let are_flags =
+                |parts: &[Id; 2]| self.op == Op::Add && parts.iter().all(|&part| graph.mask_of(part).is_some());
+            let parts = graph.operands(id, &self.op).filter(fit).or(graph.operands(id, &Op::Sub).filter(are_flags));
+            match parts.filter(|_| terms.len() + pending.len() < MAX_TERMS) {
+                Some([a, b]) => pending.extend([(a, is_negated), (b, is_negated != (graph[id].op == Op::Sub))]),
                 None => terms.push((id, is_negated)),
             }
         }

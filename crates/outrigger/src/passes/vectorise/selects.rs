@@ -37,8 +37,21 @@ impl Graph {
         match [a, b].map(|arm| self.as_constant(arm)) {
             [Some(-1), Some(0)] => mask,
             [Some(1), Some(0)] => self.flag(mask),
-            _ => self.node(Op::Select, &[mask, a, b]),
+            _ => self.choice_of_flags(mask, [a, b]).unwrap_or_else(|| self.node(Op::Select, &[mask, a, b])),
         }
+    }
+
+    /// What `&&` and `||` leave: a choice between a flag and a constant, which is the flag of joined masks.
+    fn choice_of_flags(&mut self, mask: Id, [a, b]: [Id; 2]) -> Option<Id> {
+        let (other, constant, is_first) = match [a, b].map(|arm| (self.mask_of(arm), self.as_constant(arm))) {
+            [(Some(other), _), (_, Some(constant @ 0..=1))] => (other, constant, false),
+            [(_, Some(constant @ 0..=1)), (Some(other), _)] => (other, constant, true),
+            _ => return None,
+        };
+        let all = self.constant(-1);
+        let own = if is_first == (constant == 1) { mask } else { self.node(Op::Xor, &[mask, all]) };
+        let joined = self.node(if constant == 1 { Op::Or } else { Op::And }, &[own, other]);
+        Some(self.flag(joined))
     }
 
     /// The idiom that is `a` if `less < more`, and otherwise `b`.
