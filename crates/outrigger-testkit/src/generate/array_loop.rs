@@ -179,7 +179,7 @@ impl Describer<'_, '_, '_> {
                 self.choice([left, right, arms[0].clone(), arms[1].clone()])
             }
             22 | 23 => {
-                let flag = Flag(self.condition(), [term, self.expression(0)].into());
+                let flag = self.flag(term);
                 let own = if self.choices.one_in(2) { binary(Band, Carried, Constant(1)) } else { Carried };
                 binary(self.choices.pick(&[Band, Bor, Bxor, Iadd]), own, flag)
             }
@@ -290,6 +290,32 @@ impl Describer<'_, '_, '_> {
         }
     }
 
+    /// Whether a remainder is zero. If it is spelt out, its magic number or its correction may be wrong.
+    fn divisibility(&mut self, dividend: Expression) -> Expression {
+        let divisor: u64 = self.choices.pick(&[3, 7, 2, 4, 6, 10, 14, 25, 127, 641, -3i64 as u64]);
+        let remainder = if self.choices.one_in(2) {
+            binary(self.choices.pick(&[Urem, Srem]), dividend, Constant(divisor))
+        } else {
+            let (shift, is_signed) = (self.choices.pick(&[8, 9, 11, 16, 17, 18]), self.choices.one_in(2));
+            let dividend = Wrapped(self.choices.pick(&[8, 8, 16]), is_signed, dividend.into());
+            let magic = Constant((1 << shift) / divisor + self.choices.pick(&[1, 1, 0, 2]));
+            let mut quotient = binary(Sshr, binary(Imul, dividend.clone(), magic), Constant(shift));
+            if is_signed != self.choices.one_in(8) {
+                let sign = binary(Ushr, dividend.clone(), Constant((self.bits - 1).into()));
+                quotient = binary(Iadd, quotient, sign);
+            }
+            binary(Isub, dividend, binary(Imul, quotient, Constant(divisor)))
+        };
+        match self.choices.below(5) {
+            0 => remainder,
+            _ => Flag(self.choices.pick(&[IntCC::Equal, IntCC::NotEqual]), [remainder, Constant(0)].into()),
+        }
+    }
+
+    fn flag(&mut self, left: Expression) -> Expression {
+        Flag(self.condition(), [left, self.expression(0)].into())
+    }
+
     fn condition(&mut self) -> IntCC {
         self.choices.pick(IntCC::all())
     }
@@ -330,7 +356,24 @@ impl Describer<'_, '_, '_> {
             };
         };
         let [a, b] = [depth, depth / 2].map(|depth| self.expression(depth));
-        match self.choices.below(23) {
+        match self.choices.below(28) {
+            23 | 24 => self.divisibility(a),
+            25 => {
+                let flag = if self.choices.one_in(2) { self.flag(b) } else { binary(Band, b, Constant(1)) };
+                binary(Imul, a, flag)
+            }
+            26 => {
+                let (first, second) = (self.flag(b), Constant(self.choices.pick(&[0, 1])));
+                let [x, y] = if self.choices.one_in(2) { [first, second] } else { [second, first] };
+                let bound = self.expression(0);
+                if self.choices.one_in(4) { binary(Isub, self.flag(a), x) } else { self.choice([a, bound, x, y]) }
+            }
+            27 => {
+                let bits = self.choices.pick(&[16, 32, 32, 64]);
+                let [a, b] = [a, b].map(|side| Wrapped(bits, self.choices.one_in(2), side.into()));
+                let difference = binary(Isub, a.clone(), b.clone());
+                if self.choices.one_in(2) { binary(Imul, a, b) } else { binary(Imul, difference.clone(), difference) }
+            }
             16 => Unary(self.choices.pick(&[Popcnt, Popcnt, Clz, Ctz, Bswap]), a.into()),
             17 => {
                 let amount = [Invariant, self.constant(), b][self.choices.below(3)].clone();

@@ -16,7 +16,7 @@ use super::positions::Position;
 use super::recurrence::{Purpose, Reduction};
 use super::refusals::{CHECKED, CONDITIONAL_ACCESS, NO_VECTOR_FORM, POLLS, RECURRENCE, STORE_MAY_TRAP, STRIDED};
 use super::shapes::Shapes;
-use super::{fields, filters, positions, sandbox};
+use super::{divisions, fields, filters, positions, sandbox};
 use crate::analysis::effects::Effect;
 use crate::analysis::loop_path::LARGE_LOOP;
 use crate::analysis::loop_path::Step;
@@ -312,6 +312,7 @@ fn accesses(func: &Function, counted: &Counted, turn: &Turn) -> Result<Vec<(Inst
             {
                 return Err(CONDITIONAL_ACCESS);
             }
+            Step::Compute { inst, .. } if divisions::constant_divisor(&func.dfg, inst).is_some() => {}
             Step::Compute { inst, .. } if matches!(Effect::of(func, inst), Effect::Trap) => {
                 return Err(CHECKED);
             }

@@ -8,6 +8,7 @@ use smallvec::SmallVec;
 use super::bitmaps::Bitmap;
 use super::cells::Cell;
 use super::delays::{self, Delay};
+use super::divisions;
 use super::graph::{Graph, Id, Op, Range, View};
 use super::model::Counted;
 use super::operations::{is_signed, lane_bits};
@@ -276,6 +277,16 @@ impl Lifter<'_> {
             return Some(graph.flag(mask));
         }
         let bits = lane_bits(dfg, dfg.first_result(inst))?;
-        graph.operation(dfg, self.target, inst, operands).or_else(|| graph.bit_operation(opcode, bits, operands))
+        let cheaper = match (opcode, operands) {
+            (Opcode::Imul, &[a, b]) => graph.cheaper_product([a, b], bits),
+            (Opcode::Isub, &[a, b]) => graph.remainder([a, b], bits),
+            _ if let Some(divisor) = divisions::constant_divisor(dfg, inst).filter(|_| bits <= 16) => {
+                Some(graph.divided(opcode, bits, operands[0], divisor))
+            }
+            _ => None,
+        };
+        cheaper
+            .or_else(|| graph.operation(dfg, self.target, inst, operands))
+            .or_else(|| graph.bit_operation(opcode, bits, operands))
     }
 }

@@ -24,6 +24,7 @@ mod compared_floats;
 mod costs;
 mod counts;
 mod delays;
+mod divisions;
 mod fields;
 mod filters;
 mod graph;

@@ -9,7 +9,7 @@ use super::bitmaps::Bitmap;
 use super::carried::Liveness;
 use super::poll::Poll;
 use super::refusals::POLLS;
-use super::{overflow, sandbox};
+use super::{divisions, overflow, sandbox};
 use crate::analysis::effects::Effect;
 use crate::analysis::evolution::Evolution;
 use crate::analysis::linear::{Linear, Term};
@@ -24,6 +24,9 @@ use crate::model::rules::Refusal;
 /// Cap the bytes that an address moves in a turn, and those between two accesses of a stream.
 const MAX_STRIDE: u64 = 1 << 12;
 const MAX_SPREAD: u64 = 1 << 16;
+
+/// The instructions that any core could run in the time of one division.
+const DIVISION_SIZE: f64 = 10.0;
 
 /// Bounds the turns that the new loop may take over.
 #[derive(Clone, Default, PartialEq)]
@@ -306,6 +309,7 @@ impl<'a> Counted<'a> {
                     [result] if self.evolution.affine(func, *result).is_some() => (0.6, true),
                     // A table's base and its scaled index are one address.
                     [result] if in_addresses.contains(result) => continue,
+                    _ if divisions::is_division(func.dfg.insts[inst].opcode()) => (DIVISION_SIZE, false),
                     _ if matches!(
                         func.dfg.insts[inst].opcode(),
                         Opcode::Icmp | Opcode::Ireduce | Opcode::Uextend | Opcode::Sextend

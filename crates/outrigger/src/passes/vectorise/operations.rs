@@ -153,6 +153,11 @@ impl Graph {
             let all = self.constant(-1);
             return if condition == Equal { self.node(Op::Xor, &[mask, all]) } else { mask };
         }
+        if matches!(condition, Equal | NotEqual)
+            && let Some(mask) = self.divisibility(condition, sides, bits)
+        {
+            return mask;
+        }
         let is_signed = match condition {
             Equal | NotEqual => {
                 !sides.iter().all(|&side| {

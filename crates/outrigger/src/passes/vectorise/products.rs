@@ -39,6 +39,22 @@ impl Graph {
         Some(HighHalf { factors, view, further: by.checked_sub(view.bits)? })
     }
 
+    /// A product with a flag as a choice, and a long square of a difference as that of a distance, which has no sign.
+    pub(super) fn cheaper_product(&mut self, [a, b]: [Id; 2], bits: u32) -> Option<Id> {
+        if self[a].carried | self[b].carried != 0 {
+            return None;
+        }
+        if let Some((flag, other)) = [(a, b), (b, a)].into_iter().find(|own| self[own.0].range == Range(0, 1)) {
+            let zero = self.constant(0);
+            let mask = self.mask_of(flag).unwrap_or_else(|| self.node(Op::Sub, &[zero, flag]));
+            return Some(self.select_by_mask(mask, [other, zero], bits));
+        }
+        let sides: [Id; 2] = self.operands(a, &Op::Sub).filter(|_| a == b && bits == 64)?;
+        self.joint_range(&sides).view().filter(|view| matches!(view.bits, 16 | 32))?;
+        let distance = self.node(Op::Distance, &sides);
+        Some(self.node(Op::Mul, &[distance, distance]))
+    }
+
     /// `id` must be exact.
     pub(super) fn shifted_right(&mut self, id: Id, by: u32) -> Id {
         let Range(least, most) = self[id].range;
