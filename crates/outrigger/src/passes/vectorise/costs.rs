@@ -9,6 +9,7 @@ use outrigger_backend::rules::Rewrite;
 
 use super::accumulators::Accumulator;
 use super::lanewise::vector;
+use super::long_lanes::PRODUCT_LENGTH;
 use super::poll::MAX_UNPOLLED_TURNS;
 use super::scalars::integer;
 use super::vector_loop::{Unrolling, VectorLoop};
@@ -77,7 +78,13 @@ impl VectorLoop<'_> {
         self.turn((&mut scratch, blocks[1]), &mut shared, &accumulators, (&stepped, &totals), Unrolling::NONE);
         let groups = self.lanes.groups() as f64;
         let machine_instructions = (self.price_of_block(&scratch, blocks[1]) / groups).max(1.0);
-        Cost { machine_instructions, length: scratch.layout.block_insts(blocks[1]).count() as f64 / groups }
+        let length = scratch.layout.block_insts(blocks[1]).map(|inst| {
+            let (dfg, opcode) = (&scratch.dfg, scratch.dfg.insts[inst].opcode());
+            let is_long =
+                opcode == Opcode::Imul && dfg.ctrl_typevar(inst) == types::I64X2 && !pattern::reads_widened(dfg, inst);
+            if is_long && self.lanes.together > 1 { 1 + PRODUCT_LENGTH } else { 1 }
+        });
+        Cost { machine_instructions, length: length.sum::<usize>() as f64 / groups }
     }
 
     /// Without what only feeds an instruction that the backend tier selects.

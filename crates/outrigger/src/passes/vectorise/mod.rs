@@ -33,6 +33,7 @@ mod lanes;
 mod lanewise;
 mod last_turn;
 mod lift;
+mod long_lanes;
 mod model;
 mod narrow_steps;
 mod operations;

@@ -16,13 +16,21 @@ impl Group<'_, '_> {
         let Shared { graph, lanes, .. } = *self.shared;
         let signed = graph[id].range.0 < 0;
         // `pmuludq` is found only under widenings.
-        let multiplies_it = |&user: &Id| graph[user].op == Op::Mul && graph[user].operands.contains(&id);
+        let multiplies_it = |&user: &Id| {
+            graph[user].op == Op::Mul
+                && graph[user].operands.contains(&id)
+                && self.are_widened_alike(&graph[user].operands)
+        };
         let is_factor = bits == 64 && lanes.nodes.iter().any(multiplies_it);
         if let Some(place) = self.extensible_load(id, bits).filter(|_| self.twin.is_none() && !is_factor) {
             return self.extending_loads(place, signed);
         }
         let halves = self.node(id, bits / 2).into_iter().flat_map(|value| match is_factor {
             true => [false, true].map(|high| emit_step(&mut self.at(), Summing::Widen { signed, high }, value)),
+            // A mask is its own sign.
+            false if self.twin.is_some() && graph[id].range == Range(-1, 0) => {
+                lanewise::interleaved(&mut self.at(), [value; 2])
+            }
             false => self.halves(value, signed),
         });
         halves.collect()

@@ -78,7 +78,6 @@ impl<'a> Shared<'a> {
             let source = match &graph[id].op {
                 Op::Load(place) | Op::FilteredLoad(place) => 8 * place.bytes,
                 Op::Previous(_) => widest.max(bits_for(graph[id].range)),
-                Op::Counter(form, _) => widest.max(form.bits),
                 Op::Float(_, ty) | Op::FloatCompare(_, ty) => ty.bits(),
                 &Op::ShlBy(bits) | &Op::ShrBy(bits) | &Op::SwapBytes(bits) => {
                     this.sources[&graph[id].operands[0]].max(bits)
@@ -198,6 +197,7 @@ impl Group<'_, '_> {
         // For the operations that need their operands whole, in lanes of `source` bits.
         let is_signed =
             !operands.is_empty() && graph.joint_range(operands).fits(View { bits: source, is_signed: true });
+        let is_long_on_x64 = source == 64 && self.shared.target.machine.needs_x64_patterns;
         let (vectors, have) = match node.op {
             Op::Constant(number) => return smallvec![self.shared.constant(self.func, bits, |_| number); count],
             Op::Invariant(_) => return smallvec![self.splat(id, bits); count],
@@ -228,6 +228,10 @@ impl Group<'_, '_> {
                     && let Some(products) = self.long_product(id) =>
             {
                 return products;
+            }
+            // In any other loop a later pass could respell the parts, and each would become a whole product.
+            Op::Mul if bits == 64 && self.twin.is_some() && !self.are_widened_alike(operands) => {
+                return self.product_by_words([operands[0], operands[1]]);
             }
             // x86_64 cannot multiply bytes.
             Op::Mul => (plain(self, operands, bits.max(16), false), bits.max(16)),
@@ -261,9 +265,13 @@ impl Group<'_, '_> {
             }
             Op::Popcount => (self.popcounts(operands[0], source), source),
             Op::SwapBytes(word) => (self.swapped_bytes(operands[0], word, vector(source)), source),
+            Op::Shr(by @ 1..63) if is_long_on_x64 && graph[operands[0]].range.0 < 0 => {
+                (self.long_signed_shift(operands[0], by), source)
+            }
             Op::Shr(_) => (plain(self, operands, source, graph[operands[0]].range.0 < 0), source),
             Op::Distance if is_signed && let Some(other) = graph.beside_zero(id) => {
-                (plain(self, &[other], source, true), source)
+                let is_paired = is_long_on_x64 && self.twin.is_some();
+                (if is_paired { self.long_magnitude(other) } else { plain(self, &[other], source, true) }, source)
             }
             Op::Compare(condition @ IntCC::SignedLessThan) if !is_signed && self.compares_only_signed(source) => {
                 let sign = self.shared.constant(self.func, source, |_| 1 << (source - 1));
@@ -272,6 +280,11 @@ impl Group<'_, '_> {
                     at.ins().icmp(condition, a, b)
                 });
                 (masks, source)
+            }
+            // Lowering would make the mask in every turn.
+            Op::Float(Fabs, _) if self.twin.is_some() => {
+                let mask = self.shared.constant(self.func, source, |_| (1 << (source - 1)) - 1);
+                (self.each(operands, vector(source), |at, values| at.ins().band(values[0], mask)), source)
             }
             Op::Min | Op::Max | Op::Distance | Op::Compare(_) | Op::FloatCompare(..) | Op::Float(..) => {
                 (plain(self, operands, source, is_signed), source)
