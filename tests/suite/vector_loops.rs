@@ -46,6 +46,69 @@ const SHAPES: &[(&str, &str, &str, &str)] = &[
         "i32",
         "v30 = sextend.i32 v20; v31 = uextend.i32 v21; v32 = sdiv v30, #10; v33 = sdiv v31, #255; v40 = iadd v11, v32; v42 = iadd v12, v33",
     ),
+    (
+        "short_divisions",
+        "i16",
+        "i16",
+        "v30 = urem v20, #10; v31 = sdiv v21, #7; v32 = srem v21, #6; v33 = bxor v31, v32; v40 = iadd v11, v30; v42 = iadd v12, v33",
+    ),
+    ("byte_divisions", "i8", "i8", "v30 = udiv v20, #7; v31 = srem v21, #3; v40 = iadd v11, v30; v42 = iadd v12, v31"),
+    (
+        "multiples",
+        "i32",
+        "i32",
+        "v30 = urem v20, #7; v31 = srem v21, #6; v32 = select v30, #0, v21; v33 = select v31, #1, v20; v40 = iadd v11, v32; v42 = iadd v12, v33",
+    ),
+    (
+        "multiples_where_they_wrap",
+        "i32",
+        "i32",
+        "v30 = ireduce.i32 v10; v31 = iadd v30, #-150; v32 = iadd v30, #2147483500; v33 = urem v31, #5; v34 = srem v32, #7; \
+         v35 = select v33, v20, v30; v36 = select v34, v30, v20; v40 = iadd v11, v35; v42 = iadd v12, v36",
+    ),
+    (
+        "multiples_of_powers",
+        "i32",
+        "i32",
+        "v30 = srem v20, #4; v31 = srem v21, #2; v32 = select v30, #0, v21; v33 = select v31, #1, v20; v40 = iadd v11, v32; v42 = iadd v12, v33",
+    ),
+    (
+        "wrong_magic",
+        "i8",
+        "i32",
+        "v30 = uextend.i32 v20; v31 = imul v30, #86; v32 = ushr v31, #8; v33 = imul v32, #3; v34 = isub v30, v33; v35 = select v34, #1, v30; \
+         v40 = iadd v11, v35",
+    ),
+    ("whole_products", "i64", "i64", "v30 = imul v20, v21; v40 = iadd v11, v30"),
+    ("long_squares", "i64", "i64", "v30 = imul v20, v20; v31 = bxor v30, v21; v40 = iadd v11, v31"),
+    (
+        "half_products",
+        "i64",
+        "i64",
+        "v30 = band v20, #4294967295; v31 = ushr v21, #32; v32 = imul v30, v31; v40 = iadd v11, v32",
+    ),
+    ("mixed_products", "i64", "i64", "v30 = ushr v21, #40; v31 = imul v20, v30; v40 = iadd v11, v31"),
+    ("long_signs", "i64", "i64", "v30 = sshr v20, #17; v31 = iabs v21; v40 = iadd v11, v30; v42 = iadd v12, v31"),
+    (
+        "long_squared_error",
+        "i32",
+        "i64",
+        "v30 = sextend.i64 v20; v31 = sextend.i64 v21; v32 = isub v30, v31; v33 = imul v32, v32; v40 = iadd v11, v33",
+    ),
+    ("times_a_flag", "i32", "i32", "v30 = band v20, #1; v31 = imul v30, v21; v40 = iadd v11, v31"),
+    (
+        "joined_flags",
+        "i8",
+        "i8",
+        "v30 = icmp ugt v20, v21; v31 = icmp slt v20, #9; v32 = select v30, v31, #0; v33 = isub v30, v31; v40 = iadd v11, v32; v42 = iadd v12, v33",
+    ),
+    (
+        "loaded_in_both_arms",
+        "i16",
+        "i16",
+        "v30 = icmp slt v20, #0; brif v30, block4, block5; block4:; v31 = load.i16 v15; v32 = ineg v31; jump block6(v32); \
+         block5:; v33 = load.i16 v15; jump block6(v33); block6(v34: i16):; v40 = iadd v11, v34",
+    ),
     ("population", "i32", "i32", "v30 = popcnt v20; v31 = popcnt v21; v40 = iadd v11, v30; v42 = umax v12, v31"),
     ("zeros", "i16", "i16", "v30 = clz v20; v31 = ctz v21; v40 = iadd v11, v30; v42 = iadd v12, v31"),
     ("swaps", "i32", "i32", "v30 = bswap v20; v31 = rotr v21, #7; v40 = iadd v11, v30; v42 = iadd v12, v31"),
@@ -96,6 +159,7 @@ const SHAPES: &[(&str, &str, &str, &str)] = &[
         "f32",
         "v30 = fcmp gt v11, v20; v31 = fcmp ult v21, v12; v40 = select v30, v11, v20; v42 = select v31, v21, v12",
     ),
+    ("magnitudes", "f32", "i32", "v30 = fabs v20; v31 = fcmp lt v30, v21; v32 = uextend.i32 v31; v40 = iadd v11, v32"),
     (
         "truncations",
         "f32",
@@ -150,6 +214,34 @@ fn each_shape_is_vectorised_at_full_width() -> Result<()> {
             assert!(fired("vectorise-loop") || (needs_avx2 && !is_wide), "{} on {machine}\n{report}", shape.0);
             assert_eq!(fired("pair-vectors"), is_wide, "{} on {machine}\n{report}", shape.0);
         }
+    }
+    Ok(())
+}
+
+#[test]
+fn idioms_take_their_cheap_form() -> Result<()> {
+    let isa = isa_with(&"x86_64".parse()?, &["opt_level=speed"], AVX2);
+    let outrigger = Outrigger::new(isa, "on+verify+cpu=generic".parse()?)?;
+    // With what the plain form has.
+    for (name, operation, is_left) in [
+        ("multiples", "widen_low", false),
+        ("multiples_where_they_wrap", "widen_low", false),
+        ("quotients", "widen_low", true),
+        ("multiples_of_powers", "ushr", false),
+        ("wrong_magic", "ushr", true),
+        ("times_a_flag", "imul", false),
+        ("long_squared_error", "smin", true),
+        ("long_signs", "sshr", false),
+    ] {
+        let shape = SHAPES.iter().find(|shape| shape.0 == name).context(name)?;
+        let mut ctx = Context::for_function(function(&spell(shape)));
+        outrigger.optimize(&mut ctx)?;
+        let (dfg, layout) = (&ctx.func.dfg, &ctx.func.layout);
+        let mut insts = layout.blocks().flat_map(|block| layout.block_insts(block));
+        let has = insts.any(|inst| {
+            dfg.ctrl_typevar(inst).is_vector() && dfg.insts[inst].opcode().to_string().ends_with(operation)
+        });
+        assert_eq!(has, is_left, "{operation} in {}", ctx.func);
     }
     Ok(())
 }
