@@ -97,7 +97,7 @@ class Function:
         match words:
             case ["load", ty, _, address]:
                 return f"load.{clif_type(ty)} notrap {value('ptr', address)}"
-            case ["getelementptr", ty, _, base, "i64", index]:
+            case ["getelementptr", ty, _, base, _, index]:
                 offset = self.emit(f"imul {value('i64', index)}, {value('i64', str(int(clif_type(ty)[1:]) // 8))}")
                 return f"iadd {value('ptr', base)}, {offset}"
             case ["icmp" | "fcmp", condition, ty, left, right]:
