@@ -62,12 +62,16 @@ impl InnerLoop {
         found.collect()
     }
 
-    /// What the header's parameter at `index` is on entry.
+    /// What the entry passes for the header's parameter at `index`, unless that is a call's own result.
+    pub(crate) fn passed_in(&self, func: &Function, index: usize) -> Option<Value> {
+        let lists = &func.dfg.value_lists;
+        let entry = pattern::edges(&func.dfg, self.entry).iter().find(|edge| edge.block(lists) == self.header)?;
+        entry.args(lists).nth(index)?.as_value()
+    }
+
+    /// What that parameter is on entry.
     pub(crate) fn start(&self, func: &Function, index: usize) -> Value {
-        let (lists, header) = (&func.dfg.value_lists, self.header);
-        let entry = pattern::edges(&func.dfg, self.entry).iter().find(|edge| edge.block(lists) == header);
-        let argument = entry.and_then(|edge| edge.args(lists).nth(index)?.as_value());
-        argument.unwrap_or(func.dfg.block_params(header)[index])
+        self.passed_in(func, index).unwrap_or(func.dfg.block_params(self.header)[index])
     }
 
     pub(crate) fn contains(&self, flow: &Flow, block: Block) -> bool {

@@ -73,10 +73,8 @@ impl<'a> Accumulator<'a> {
 
     /// As it is now: rewriting an earlier loop may have changed it.
     pub(crate) fn start(&self, func: &Function) -> Value {
-        let (dfg, lists) = (&func.dfg, &func.dfg.value_lists);
-        let edge = pattern::edges(dfg, self.inner.entry).iter().find(|edge| edge.block(lists) == self.inner.header);
-        let start = edge.and_then(|edge| edge.args(lists).nth(dfg.value_def(self.param).num())?.as_value());
-        dfg.resolve_aliases(start.expect("the loop is entered"))
+        let start = self.inner.passed_in(func, func.dfg.value_def(self.param).num());
+        func.dfg.resolve_aliases(start.expect("the loop is entered"))
     }
 
     /// Adds a parameter that begins as `start`. `pass_back` must follow.
