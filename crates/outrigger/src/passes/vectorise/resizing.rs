@@ -15,7 +15,7 @@ impl Group<'_, '_> {
     pub(super) fn widened(&mut self, id: Id, bits: u32) -> Vectors {
         let Shared { graph, lanes, .. } = *self.shared;
         let signed = graph[id].range.0 < 0;
-        // `pmuludq` is found only under widenings.
+        // Cranelift's own `pmuludq` and `pmuldq` are found only under widenings.
         let multiplies_it = |&user: &Id| {
             graph[user].op == Op::Mul
                 && graph[user].operands.contains(&id)
